@@ -1,0 +1,1 @@
+"""Typed records of GenAI operations, and their attributes in each convention."""

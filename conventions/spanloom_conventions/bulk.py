@@ -1,0 +1,143 @@
+"""Writes the fields that can be of any size, within a span's budgets for keys and bytes."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from spanloom_conventions.limits import Cuts, Limits, measure
+from spanloom_conventions.records import Record
+from spanloom_conventions.rows import Attributes, Flat, Key
+from spanloom_conventions.values import encodable
+
+_SHORTEST_TEXT = 32
+# Below this many characters a text says too little, so whole items are dropped first.
+_USEFUL_TEXT = 256
+
+
+class BulkField(NamedTuple):
+    name: str
+    keys: tuple[Key, ...]
+    flat: Flat | None
+    # Holds the whole list when `flat` has no room for it and no other row does.
+    spill: Key | None
+    has_schema: bool
+
+
+class _Written(NamedTuple):
+    field: BulkField
+    room: int
+    attributes: Attributes
+    cuts: Cuts
+    size: int
+    longest: int
+
+
+def write_bulk(fields: list[BulkField], record: Record, room: int, limits: Limits, cuts: Cuts) -> Attributes:
+    """Small fields take what they need, and large ones share the rest evenly."""
+    values = vars(record)
+    room -= sum(len(field.keys) + (field.spill is not None) for field in fields)
+    lists_left = sum(field.flat is not None for field in fields)
+    if lists_left > 1:
+        fields = sorted(fields, key=lambda field: len(values[field.name]) if field.flat else 0)
+
+    written = []
+    for field in fields:
+        share = room // lists_left if field.flat else 0
+        result = _write(field, values[field.name], record, share, Cuts())
+        if field.flat:
+            lists_left -= 1
+            room -= max(len(result.attributes) - len(field.keys), 0)
+        written.append(result)
+
+    attributes: Attributes = {}
+    bytes_left = limits.content_bytes
+    written.sort(key=lambda result: result.size)
+    for position, result in enumerate(written):
+        share = bytes_left // (len(written) - position)
+        if not _fits(result, share, limits):
+            result = _shrink(result, record, share, limits)
+        bytes_left -= result.size
+        cuts.add(result.cuts)
+        attributes.update(result.attributes)
+    return attributes
+
+
+def _fits(result: _Written, size: int, limits: Limits) -> bool:
+    return result.size <= size and (limits.value_length is None or result.longest <= limits.value_length)
+
+
+def _shrink(result: _Written, record: Record, size: int, limits: Limits) -> _Written:
+    field, value = result.field, vars(record)[result.field.name]
+    length = min(size, limits.value_length or size)
+    items = 8192
+    while True:
+        cuts = Cuts()
+        if field.has_schema:
+            shortened = cuts.entries(value, length, items, keep_latest=field.name == "input_messages")
+        else:
+            shortened = cuts.value(value, length, items)
+        result = _write(field, shortened, record, result.room, cuts)
+        if _fits(result, size, limits):
+            return result
+        excess = max(
+            result.size / max(size, 1), result.longest / (limits.value_length or result.longest or 1)
+        )
+        factor = max(min(0.95 / excess, 0.75), 0.25)
+        if length > _USEFUL_TEXT:
+            length = max(int(length * factor), _USEFUL_TEXT)
+        elif items > 2:
+            items = max(int(items * factor), 2)
+        elif length > _SHORTEST_TEXT:
+            length //= 2
+        elif items > 1:
+            items = 1
+        else:
+            cuts = Cuts()
+            cuts.attributes = len(result.attributes)
+            return _Written(field, 0, {}, cuts, 0, 0)
+
+
+def _write(field: BulkField, value: Any, record: Record, room: int, cuts: Cuts) -> _Written:
+    attributes: Attributes = {}
+    rows = field.keys
+    if field.flat and not _flatten(field.flat, value, record, room, attributes, cuts) and field.spill:
+        rows = (*rows, field.spill)
+    for row in rows:
+        _put(attributes, row.key, row.codec.encode(value))
+    return _Written(field, room, attributes, cuts, *measure(attributes))
+
+
+def _put(attributes: Attributes, key: str, value: Any) -> None:
+    if isinstance(value, str):
+        attributes[key] = encodable(value)
+    elif isinstance(value, list) and value and isinstance(value[0], str):
+        attributes[key] = [encodable(item) if isinstance(item, str) else item for item in value]
+    elif value is not None:
+        attributes[key] = value
+
+
+def _flatten(row: Flat, value: Any, record: Record, room: int, attributes: Attributes, cuts: Cuts) -> bool:
+    """Spread as many items as there is room for, and say whether that was all of them."""
+    items = [value] if row.single else value
+    order = list(range(len(items)))
+    if row.keep_latest and len(items) > 2:
+        order = [order[-1], 0, *order[-2:0:-1]]
+    kept = {}
+    for position in order:
+        entries = [
+            {member: item for member, item in entry.items() if item is not None}
+            for entry in row.flatten(items[position])
+        ]
+        room -= sum(map(len, entries))
+        if room < 0:
+            break
+        kept[position] = entries
+
+    index = 1 if row.after and getattr(record, row.after) else 0
+    for position in sorted(kept):
+        for entry in kept[position]:
+            for member, item in entry.items():
+                _put(attributes, f"{row.key}.{index}.{member}", item)
+            index += 1
+    cuts.items += len(items) - len(kept)
+    return len(kept) == len(items)

@@ -1,0 +1,40 @@
+"""The complete list of rows for a record type in a convention."""
+
+from __future__ import annotations
+
+from spanloom_conventions import genai, neutral, openinference
+from spanloom_conventions.records import Record
+from spanloom_conventions.rows import JSON, SCALAR, Derived, Key, Row, Table, rows_for
+
+CONVENTIONS = ("genai", "openinference", "both")
+GENAI_VERSIONS = tuple(genai.SCHEMA_URLS)
+
+_SCALAR_ANNOTATIONS = frozenset(f"{name} | None" for name in ("str", "int", "float", "bool", "Sequence[str]"))
+
+
+def is_scalar(kind: type[Record], field: str) -> bool:
+    return kind.annotations[field] in _SCALAR_ANNOTATIONS
+
+
+def own_row(kind: type[Record], field: str) -> Key:
+    """Where a field goes when the convention has no key for it."""
+    return Key(field, neutral.OWN_PREFIX + field, SCALAR if is_scalar(kind, field) else JSON)
+
+
+def fields_held(row: Row) -> tuple[str, ...]:
+    """The fields that can be read back from a row."""
+    if isinstance(row, Derived):
+        return row.holds
+    return () if isinstance(row, Key) and row.codec.decode is None else (row.field,)
+
+
+def rows(kind: type[Record], convention: str, genai_version: str, nested: bool = False) -> tuple[Row, ...]:
+    """Every exported field has a row here, so both conventions carry the same facts."""
+    tables: list[Table] = []
+    if convention != "openinference":
+        tables.append(genai.table(genai_version, nested))
+    if convention != "genai":
+        tables.append(openinference.TABLE)
+    found = [row for table in (*tables, neutral.TABLE) for row in rows_for(table, kind)]
+    held = {field for row in found for field in fields_held(row)} | kind.unexported | {"content_refs"}
+    return (*found, *(own_row(kind, field) for field in kind.annotations if field not in held))

@@ -1,0 +1,116 @@
+"""How OpenInference spreads one message, document, tool or text over keys."""
+
+from __future__ import annotations
+
+from openinference.semconv.trace import (
+    AudioAttributes,
+    DocumentAttributes,
+    EmbeddingAttributes,
+    ImageAttributes,
+    ToolAttributes,
+    ToolCallAttributes,
+    VideoAttributes,
+)
+from openinference.semconv.trace import MessageAttributes as Msg
+from openinference.semconv.trace import MessageContentAttributes as Content
+
+from spanloom_conventions.messages import Document, Message, Part, ToolDefinition
+from spanloom_conventions.rows import TEXT_OR_JSON, Attributes
+from spanloom_conventions.values import dumps
+
+MEDIA_URLS = {
+    "image": f"{Content.MESSAGE_CONTENT_IMAGE}.{ImageAttributes.IMAGE_URL}",
+    "audio": f"{Content.MESSAGE_CONTENT_AUDIO}.{AudioAttributes.AUDIO_URL}",
+    "video": f"{Content.MESSAGE_CONTENT_VIDEO}.{VideoAttributes.VIDEO_URL}",
+    "document": f"{Content.MESSAGE_CONTENT_DOCUMENT}.{DocumentAttributes.DOCUMENT_URL}",
+}
+DOCUMENT_KEYS = {
+    "id": DocumentAttributes.DOCUMENT_ID,
+    "score": DocumentAttributes.DOCUMENT_SCORE,
+    "content": DocumentAttributes.DOCUMENT_CONTENT,
+    "metadata": DocumentAttributes.DOCUMENT_METADATA,
+}
+
+
+def flatten_message(message: Message) -> list[Attributes]:
+    """A tool result is a message of its own in OpenInference, so one message can become several."""
+    results: list[Attributes] = []
+    calls: list[Part] = []
+    contents: list[Part] = []
+    for part in message["parts"]:
+        if part["type"] in ("tool_call_response", "server_tool_call_response"):
+            results.append(_tool_result(part))
+        elif part["type"] in ("tool_call", "server_tool_call"):
+            calls.append(part)
+        else:
+            contents.append(part)
+    if results and not calls and not contents:
+        return results
+
+    flat: Attributes = {Msg.MESSAGE_ROLE: message["role"], Msg.MESSAGE_NAME: message.get("name")}
+    if len(contents) == 1 and contents[0]["type"] == "text":
+        flat[Msg.MESSAGE_CONTENT] = contents[0].get("content")
+    else:
+        for index, part in enumerate(contents):
+            _nest(flat, f"{Msg.MESSAGE_CONTENTS}.{index}.", _content(part))
+    for index, part in enumerate(calls):
+        _nest(flat, f"{Msg.MESSAGE_TOOL_CALLS}.{index}.", _tool_call(part))
+    return [*results, flat]
+
+
+def flatten_instructions(parts: list[Part]) -> list[Attributes]:
+    return flatten_message({"role": "system", "parts": parts})
+
+
+def _nest(flat: Attributes, prefix: str, members: Attributes) -> None:
+    for key, value in members.items():
+        flat[prefix + key] = value
+
+
+def _content(part: Part) -> Attributes:
+    modality = part.get("modality")
+    flat = {
+        Content.MESSAGE_CONTENT_TYPE: modality or part["type"],
+        Content.MESSAGE_CONTENT_TEXT: part.get("content"),
+    }
+    if modality in MEDIA_URLS:
+        flat[MEDIA_URLS[modality]] = part.get("uri")
+    return flat
+
+
+def _tool_call(part: Part) -> Attributes:
+    arguments = part.get("arguments", part.get("server_tool_call"))
+    return {
+        ToolCallAttributes.TOOL_CALL_ID: part.get("id"),
+        ToolCallAttributes.TOOL_CALL_FUNCTION_NAME: part.get("name"),
+        ToolCallAttributes.TOOL_CALL_FUNCTION_ARGUMENTS_JSON: _as_text(arguments),
+    }
+
+
+def _tool_result(part: Part) -> Attributes:
+    return {
+        Msg.MESSAGE_ROLE: "tool",
+        Msg.MESSAGE_TOOL_CALL_ID: part.get("id"),
+        Msg.MESSAGE_CONTENT: _as_text(part.get("response", part.get("server_tool_call_response"))),
+    }
+
+
+def _as_text(value: object) -> str | None:
+    return None if value is None else str(TEXT_OR_JSON.encode(value))
+
+
+def flatten_document(document: Document) -> list[Attributes]:
+    flat = {key: document.get(member) for member, key in DOCUMENT_KEYS.items()}
+    flat[DocumentAttributes.DOCUMENT_METADATA] = _as_text(document.get("metadata"))
+    return [flat]
+
+
+def flatten_tool(tool: ToolDefinition) -> list[Attributes]:
+    """Functions are given in OpenAI's shape, which OpenInference backends can replay."""
+    function = {name: value for name, value in tool.items() if name != "type"}
+    schema = {"type": "function", "function": function} if tool["type"] == "function" else tool
+    return [{ToolAttributes.TOOL_JSON_SCHEMA: dumps(schema)}]
+
+
+def flatten_text(text: str) -> list[Attributes]:
+    return [{EmbeddingAttributes.EMBEDDING_TEXT: text}]

@@ -1,0 +1,100 @@
+"""The rows that the mapping tables are made of. A row says how a field is written and how it is read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from spanloom_conventions.records import Record
+from spanloom_conventions.values import dumps, loads, parsed, plain
+
+Attributes = dict[str, Any]
+
+
+def same(value: Any) -> Any:
+    return value
+
+
+class Codec(NamedTuple):
+    """Converts between a field's value and an attribute's. Encoding to None writes nothing."""
+
+    encode: Callable[[Any], Any]
+    # None: the attribute repeats what another row holds, and is not read.
+    decode: Callable[[Any], Any] | None
+
+
+def _decode_json(value: Any) -> Any:
+    return loads(value) if isinstance(value, str) else plain(value)
+
+
+def _text_or_json(value: Any) -> str:
+    return value if isinstance(value, str) else dumps(value)
+
+
+SCALAR = Codec(same, same)
+JSON = Codec(dumps, _decode_json)
+NESTED = Codec(plain, _decode_json)
+TEXT_OR_JSON = Codec(_text_or_json, parsed)
+
+
+def view(encode: Callable[[Any], Any]) -> Codec:
+    return Codec(encode, None)
+
+
+def renamed(names: Mapping[str, str]) -> Codec:
+    """Values that a convention spells differently. Others pass as they are."""
+    back = {theirs: ours for ours, theirs in names.items()}
+    return Codec(lambda value: names.get(value, value), lambda value: back.get(value, value))
+
+
+class Key(NamedTuple):
+    """One field in one attribute."""
+
+    field: str
+    key: str
+    codec: Codec = SCALAR
+
+
+class Flat(NamedTuple):
+    """A list spread over keys `{key}.{index}.{member}`, as OpenInference does."""
+
+    field: str
+    key: str
+    # One item can take several indexes, so this gives a list of members for each.
+    flatten: Callable[[Any], list[Attributes]]
+    # When the list does not fit: keep its first item and its end, and not its beginning.
+    keep_latest: bool = False
+    # Another field whose entry, if there is one, takes index 0.
+    after: str | None = None
+    # The field is one item and not a list of them.
+    single: bool = False
+
+
+class Spread(NamedTuple):
+    """A dict whose entries each become a key `{key}.{entry}`."""
+
+    field: str
+    key: str
+
+
+class Derived(NamedTuple):
+    """One attribute computed from several fields."""
+
+    key: str
+    compute: Callable[[Any], Any]
+    # The fields that the attribute holds whole, and how to get them back.
+    holds: tuple[str, ...] = ()
+    expand: Callable[[Any], dict[str, Any]] | None = None
+
+
+Row = Key | Flat | Spread | Derived
+# Rows listed under a record type also apply to its subclasses.
+Table = Mapping[type[Record], Sequence[Row]]
+
+
+def keys(codec: Codec = SCALAR, /, **field_keys: str) -> list[Row]:
+    return [Key(field, key, codec) for field, key in field_keys.items()]
+
+
+def rows_for(table: Table, kind: type[Record]) -> list[Row]:
+    return [row for owner, rows in table.items() if issubclass(kind, owner) for row in rows]

@@ -1,0 +1,161 @@
+"""Turns any Python value into plain JSON data, with bounded work and without running its `repr`."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import deque
+from collections.abc import Mapping
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from itertools import islice
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+MAX_DEPTH = 24
+MAX_NODES = 10_000
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
+_INT64 = range(-(2**63), 2**63)
+
+
+def encodable(text: str) -> str:
+    """Replace halves of surrogate pairs, which OTLP cannot carry."""
+    return text if text.isascii() else text.encode("utf-8", "replace").decode()
+
+
+def dumps(value: Any) -> str:
+    """Strict JSON for plain data."""
+    try:
+        return _encode(value).decode()
+    except (TypeError, ValueError, RecursionError):
+        return _encode(plain(value)).decode()
+
+
+def loads(text: str | bytes) -> Any:
+    """Parse JSON, or raise ValueError."""
+    try:
+        return _decode(text)
+    except (ValueError, msgspec.DecodeError):
+        # Models do send half a surrogate pair, which only the standard parser accepts.
+        return json.loads(text)
+
+
+def parsed(value: Any) -> Any:
+    """The object or array that a string holds as JSON; any other value as it is."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        try:
+            return loads(value)
+        except (ValueError, RecursionError):
+            pass
+    return value
+
+
+def data_uri_summary(text: str) -> tuple[str | None, int] | None:
+    """The media type and decoded size of a base64 data URI, or None for other text."""
+    if not text.startswith("data:"):
+        return None
+    end = text.find(";base64,", 5, 200)
+    if end < 0:
+        return None
+    return text[5:end].partition(";")[0] or None, (len(text) - end - 8) * 3 // 4
+
+
+def plain(value: Any, max_nodes: int = MAX_NODES) -> Any:
+    """A snapshot of `value` as JSON data. Text is shared, not cut: it must be redacted whole."""
+    return _Snapshot(max_nodes).of(value, 0)
+
+
+class _Snapshot:
+    __slots__ = ("nodes_left", "open_containers")
+
+    def __init__(self, max_nodes: int) -> None:
+        self.nodes_left = max_nodes
+        self.open_containers: set[int] = set()
+
+    def of(self, value: Any, depth: int) -> Any:
+        self.nodes_left -= 1
+        kind = type(value)
+        if kind is str:
+            media = data_uri_summary(value)
+            return f"<{media[0] or 'data'}, {media[1]} bytes>" if media else encodable(value)
+        if value is None or kind is bool:
+            return value
+        if kind is int:
+            return value if value in _INT64 else _huge_integer(value)
+        if kind is float:
+            return value if math.isfinite(value) else str(value)
+        if depth >= MAX_DEPTH or id(value) in self.open_containers:
+            return f"<{kind.__name__} cut>"
+        self.open_containers.add(id(value))
+        try:
+            return self._compound(value, depth + 1)
+        except Exception:
+            return f"<{kind.__name__}>"
+        finally:
+            self.open_containers.discard(id(value))
+
+    def _compound(self, value: Any, depth: int) -> Any:
+        # Tested by type: `isinstance` would wake a lazy proxy through its `__class__`.
+        kind = type(value)
+        if issubclass(kind, dict | Mapping):
+            return self._mapping(value, depth)
+        if issubclass(kind, list | tuple | set | frozenset | deque):
+            return self._sequence(value, depth)
+        if issubclass(kind, Enum):
+            return self.of(value.value, depth)
+        if issubclass(kind, str):
+            return self.of(str.__str__(value), depth)
+        if issubclass(kind, int):
+            return self.of(int(value), depth)
+        if issubclass(kind, float | Decimal):
+            return self.of(float(value), depth)
+        if issubclass(kind, bytes | bytearray | memoryview):
+            return f"<{len(value)} bytes>"
+        if issubclass(kind, date | time):
+            return value.isoformat()
+        if issubclass(kind, UUID | PurePath | timedelta):
+            return encodable(str(value))
+        if kind.__module__ == "numpy" and value.shape == ():
+            return self.of(value.item(), depth)
+        # Only declared data fields are read. Other objects may be live clients that hold credentials.
+        names = getattr(kind, "__pydantic_fields__", None) or getattr(kind, "__dataclass_fields__", None)
+        if names is None:
+            return f"<{kind.__name__}>"
+        shown = (name for name, field in names.items() if field.repr and not name.startswith("_"))
+        fields = {name: item for name in shown if (item := getattr(value, name, None)) is not None}
+        return self._mapping(fields, depth)
+
+    def _mapping(self, value: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+        result: dict[str, Any] = {}
+        for key, item in list(islice(value.items(), max(self.nodes_left, 0))):
+            if self.nodes_left <= 0:
+                break
+            name = encodable(key) if type(key) is str else str(self.of(key, depth))
+            result[name or "<empty>"] = self.of(item, depth)
+        if len(result) < len(value):
+            result["…"] = items_cut(len(value) - len(result))
+        return result
+
+    def _sequence(self, value: Any, depth: int) -> list[Any]:
+        result = []
+        for item in list(islice(value, max(self.nodes_left, 0))):
+            if self.nodes_left <= 0:
+                break
+            result.append(self.of(item, depth))
+        if len(result) < len(value):
+            result.append(items_cut(len(value) - len(result)))
+        return result
+
+
+def _huge_integer(value: int) -> str:
+    return str(value) if value.bit_length() < 4096 else f"<integer of {value.bit_length()} bits>"
+
+
+def items_cut(count: int) -> str:
+    return f"…[{count} items cut]"
