@@ -1,0 +1,1 @@
+"""What an application can say about a turn that no library knows."""

@@ -1,0 +1,48 @@
+"""The `spanloom` command. Each subcommand is a module with `add_arguments(parser)` and `run(arguments)`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from spanloom.diagnostics import printable
+from spanloom.version import __version__
+
+_COMMANDS = {
+    "show": "draw the traces in an OTLP JSON lines file",
+    "doctor": "check what is traced, with which settings, and where it goes",
+    "convert": "translate a trace file into another convention",
+    "content": "read or erase what the content store holds",
+}
+
+
+class CommandError(Exception):
+    """Ends the command with this message and exit status 2."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="spanloom")
+    parser.add_argument("--version", action="version", version=f"spanloom {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:
+            import_module(f"spanloom.cli.{name}").add_arguments(command)
+    arguments = parser.parse_args(words)
+    try:
+        status: int = import_module(f"spanloom.cli.{arguments.command}").run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has had enough. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (CommandError, OSError) as error:
+        print(f"spanloom {arguments.command}: {printable(error)}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return status

@@ -1,0 +1,1 @@
+"""Settings, patching, the life cycle of spans, streams, totals, cost and metrics."""

@@ -1,0 +1,149 @@
+"""Adds to a finished record what no library reports: cost, configured facts, and facts from its children."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from spanloom.core import failures
+from spanloom.core.cost import Pricer
+from spanloom.core.operation import Operation
+from spanloom.core.sections import Sampling
+from spanloom.core.settings import Settings
+from spanloom.core.totals import Totals, incidents, outcome
+from spanloom_conventions import records
+from spanloom_conventions.record_base import Tier
+
+_DEPLOYMENT_FIELDS = ("env", "deployment_ring", "experiment_id", "experiment_variant", "agent_version")
+_USAGE_FIELDS = (
+    "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens",
+    "audio_input_tokens", "audio_output_tokens", "billed_usd",
+)  # fmt: skip
+_TOOL_STATUS = {
+    failures.PAUSED: "pending_approval",
+    failures.CANCELLED: "cancelled",
+    failures.ABANDONED: "cancelled",
+}
+
+
+class Enricher:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._pricer = Pricer(settings.sections.get("prices"))
+        self._tools = settings.sections.get("tools", {})
+        self._indexes = settings.sections.get("indexes", {})
+        self._sampling: Sampling = settings.sections.get("sampling") or Sampling()
+        self._deployment = {name: value for name in _DEPLOYMENT_FIELDS if (value := getattr(settings, name))}
+        self._by_type: dict[type, Callable[[Any], None]] = {
+            records.Inference: self._inference,
+            records.Embeddings: self._embeddings,
+            records.Rerank: self._model_call,
+            records.Retrieval: self._retrieval,
+            records.Tool: self._tool,
+            records.Sql: self._sql,
+        }
+
+    def enrich(self, operation: Operation[Any], end_time: int) -> None:
+        if (specific := self._by_type.get(type(operation.record))) is not None:
+            specific(operation)
+        if operation.parent is None:
+            self._root(operation, end_time)
+        elif operation.recording:
+            totals_of(operation).add(operation)
+
+    def _model_call(self, operation: Operation[records.ModelCall]) -> None:
+        record = operation.record
+        # Each request's usage is on one span only, and what the wire said beats the framework's account.
+        if operation.wire is not None or operation.billed_below:
+            for name in _USAGE_FIELDS:
+                vars(record).pop(name, None)
+            vars(record).update(operation.wire or ())
+        if operation.parent is not None and (outer := operation.enclosing(type(record))) is not None:
+            outer.billed_below = True
+        self._pricer.price(record)
+
+    def _inference(self, operation: Operation[records.Inference]) -> None:
+        record = operation.record
+        if operation.scope.for_models:
+            record.__dict__ = operation.scope.for_models | record.present()
+        self._model_call(operation)
+
+    def _embeddings(self, operation: Operation[records.Embeddings]) -> None:
+        self._model_call(operation)
+        if (retrieval := operation.enclosing(records.Retrieval)) is not None:
+            retrieval.record.embedding_model = (
+                retrieval.record.embedding_model or operation.record.request_model
+            )
+
+    def _retrieval(self, operation: Operation[records.Retrieval]) -> None:
+        record = operation.record
+        configured = self._indexes.get(record.data_source) or self._settings.index_snapshot
+        record.index_snapshot = record.index_snapshot or configured
+        _mark_tools_above(operation, Tier.RETRIEVED_CONTENT)
+
+    def _sql(self, operation: Operation[records.Sql]) -> None:
+        if self._settings.schema_version:
+            operation.record.schema_version = self._settings.schema_version
+        if operation.parent is not None:
+            _mark_tools_above(operation, Tier.SQL_RESULTS)
+
+    def _tool(self, operation: Operation[records.Tool]) -> None:
+        record = operation.record
+        if (traits := self._tools.get(record.name)) is not None:
+            record.side_effect = record.side_effect or traits.side_effect
+            record.tier = record.tier or (None if traits.tier is None else str(traits.tier))
+            if record.approval_required is None:
+                record.approval_required = traits.approval_required
+        if record.agent_name is None and (agent := operation.enclosing(records.Agent)) is not None:
+            record.agent_name = agent.record.name
+        if record.ended_early == failures.PAUSED:
+            record.approval_required, record.approval_status = True, "pending"
+        record.status = record.status or _tool_status(record)
+
+    def _root(self, operation: Operation[Any], end_time: int) -> None:
+        record = operation.record
+        if self._deployment:
+            record.__dict__ = self._deployment | record.present()
+        totals = operation.totals
+        is_run = isinstance(record, records.Run)
+        if is_run and totals is not None:
+            totals.write_to(record, operation.started)
+        reasons = incidents(record)
+        if totals is not None:
+            reasons.extend(totals.reasons)
+        if is_run and record.outcome is None:
+            record.outcome = outcome(record, set(reasons))
+        if end_time - operation.started > self._sampling.slow_seconds * 1e9:
+            reasons.append("slow")
+        cost = totals.counts.get("cost_usd") if totals is not None else getattr(record, "cost_usd", None)
+        if cost is not None and cost > self._sampling.costly_usd:
+            reasons.append("costly")
+        if record.deployment_ring and record.deployment_ring.lower() == "canary":
+            reasons.append("canary")
+        if reasons:
+            record.keep_reasons = sorted(set(reasons))
+
+
+def totals_of(operation: Operation[Any]) -> Totals:
+    root = operation.root
+    # setdefault is atomic, so parallel branches agree on one.
+    totals: Totals = root.totals or vars(root).setdefault("totals", Totals())
+    return totals
+
+
+def _mark_tools_above(operation: Operation[Any], tier: Tier) -> None:
+    """A tool's result may quote the rows or documents that it fetched."""
+    tool = operation.enclosing(records.Tool)
+    while tool is not None:
+        tool.record.result_tiers = (tool.record.result_tiers or frozenset()) | {tier}
+        tool = tool.enclosing(records.Tool)
+
+
+def _tool_status(record: records.Tool) -> str:
+    if record.authorization == "denied" or record.approval_status == "rejected":
+        return "denied"
+    if record.error_type:
+        return "error"
+    if record.approval_status == "pending":
+        return "pending_approval"
+    return _TOOL_STATUS.get(record.ended_early or "", "ok")

@@ -1,0 +1,57 @@
+"""GenAI's log events: the details of a model call, and the result of an evaluation."""
+
+from __future__ import annotations
+
+from functools import cache, cached_property
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from spanloom.core.settings import Settings
+from spanloom.version import __version__
+from spanloom_conventions import genai
+from spanloom_conventions.writer import Writer
+
+if TYPE_CHECKING:
+    from opentelemetry._logs import LoggerProvider
+    from opentelemetry.context import Context
+
+    from spanloom.core.operation import Operation
+
+
+@cache
+def _logs_api() -> Any:
+    """The API lost its underscore in 1.46, and the old name now warns."""
+    return import_module("opentelemetry.logs" if find_spec("opentelemetry.logs") else "opentelemetry._logs")
+
+
+class Events:
+    def __init__(self, name: str, settings: Settings, provider: LoggerProvider | None) -> None:
+        self._name = name
+        self._provider = provider
+        self._writer = Writer("genai", settings.genai_version, nested=True)
+        self.wants_details = settings.capture_content in ("EVENT_ONLY", "SPAN_AND_EVENT")
+
+    @cached_property
+    def _logger(self) -> Any:
+        return _logs_api().get_logger(self._name, __version__, self._provider)
+
+    def details(self, operation: Operation[Any], time: int) -> None:
+        self._emit(genai.DETAILS_EVENT, "DEBUG", operation, operation.context(), time)
+
+    def evaluation(self, operation: Operation[Any], judged: Context) -> None:
+        self._emit(genai.EVALUATION_EVENT, "INFO", operation, judged, operation.started)
+
+    def _emit(self, name: str, severity: str, operation: Operation[Any], context: Context, time: int) -> None:
+        """The operation's record must have passed the gate."""
+        logs = _logs_api()
+        attributes = self._writer.write(operation.record) | self._writer.write(operation.scope.shared)
+        self._logger.emit(
+            logs.LogRecord(
+                timestamp=time,
+                context=context,
+                severity_number=logs.SeverityNumber[severity],
+                attributes=attributes,
+                event_name=name,
+            )
+        )

@@ -1,0 +1,152 @@
+"""One traced operation, from the start of its span to the end."""
+
+from __future__ import annotations
+
+import _thread
+import os
+from collections.abc import Callable, Mapping
+from time import time_ns
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from opentelemetry.context import Context
+from opentelemetry.trace import Span
+
+from spanloom.core import failures
+from spanloom.core.context import OPERATION_KEY, SPAN_KEY
+from spanloom.diagnostics import contain, guarded
+from spanloom_conventions.records import Attempt, Record
+
+if TYPE_CHECKING:
+    from spanloom.core.scope import Scope
+    from spanloom.core.totals import Totals
+    from spanloom.core.tracing import Tracing
+    from spanloom.privacy.gate import View
+    from spanloom_conventions.writer import Opening
+
+R = TypeVar("R", bound=Record, covariant=True)
+Other = TypeVar("Other", bound=Record)
+_NO_VALUES: Mapping[str, object] = {}
+
+
+class Operation(Generic[R]):
+    """Fill in `record`, then call `end`. No method raises."""
+
+    record: R
+    tracing: Tracing
+    span: Span
+    parent_context: Context
+    scope: Scope
+    view: View
+    opening: Opening
+    started: int  # nanoseconds since the epoch
+
+    recording = False  # the span is sampled
+    observed = False  # a span or a metric will use the record; otherwise leave it empty
+    wants_content = False  # otherwise build no content
+    ended = False
+    parent: Operation[Any] | None = None
+    # Completes the record just before it is written, however the operation ends.
+    settle: Callable[[], None] | None = None
+    # The library object that was called, to recognise a call that re-enters it.
+    owner: object = None
+
+    # A framework's operation that the provider's client beneath fills in. See `core.guests`.
+    hosts = False
+    guest: Operation[Any] | None = None
+    wire: dict[str, Any] | None = None  # the fields that guests saw, which win over the framework's
+    billed_below = False
+
+    # Only on the outermost operation.
+    totals: Totals | None = None
+    _memo: dict[str, Any] | None = None
+    _attempt_started = 0
+
+    @property
+    def trace_id(self) -> int:
+        return self.span.get_span_context().trace_id
+
+    @property
+    def root(self) -> Operation[Any]:
+        operation: Operation[Any] = self
+        while operation.parent is not None:
+            operation = operation.parent
+        return operation
+
+    @property
+    def memo(self) -> dict[str, Any]:
+        """State that lives as long as the turn."""
+        memo: dict[str, Any] = vars(self.root).setdefault("_memo", {})
+        return memo
+
+    def context(self, extra: Mapping[str, object] = _NO_VALUES) -> Context:
+        """The context in which this operation is current."""
+        return Context({**self.parent_context, SPAN_KEY: self.span, OPERATION_KEY: self, **extra})
+
+    def enclosing(self, kind: type[Other]) -> Operation[Other] | None:
+        """The nearest operation above this one with a record of that type."""
+        operation = self.parent
+        while operation is not None and not isinstance(operation.record, kind):
+            operation = operation.parent
+        return operation
+
+    def hand_to_models(self, **fields: Any) -> None:
+        """Give these fields to each model call that starts beneath from now on, unless it has its own."""
+        self.scope = self.scope.with_model_fields(fields)
+
+    def begin_attempt(self) -> None:
+        """Mark the end of the pause before a retry."""
+        self._attempt_started = time_ns()
+
+    def attempt_failed(self, error: BaseException | str) -> None:
+        """Record that a try failed and another follows. A string is the error's type."""
+        if self.recording and not self.ended:
+            guarded(self._emit_attempt, error, time_ns())
+            self.record.retry_count = (self.record.retry_count or 0) + 1
+            self.begin_attempt()
+
+    def _emit_attempt(self, error: BaseException | str | None, end_time: int) -> None:
+        record = self.record
+        record.operation_id = record.operation_id or os.urandom(8).hex()
+        attempt = Attempt(attempt=(record.retry_count or 0) + 1, operation_id=record.operation_id)
+        child = self.tracing.start(attempt, self.context(), start_time=self._attempt_started or self.started)
+        if child is not None:
+            if isinstance(error, str):
+                attempt.error_type, error = error, None
+            child.end(error, end_time=end_time)
+
+    def end(
+        self, error: BaseException | None = None, *, early: str | None = None, end_time: int | None = None
+    ) -> None:
+        """End once; later calls do nothing. `early` is `cancelled`, `abandoned` or `paused`."""
+        if self.ended:
+            return
+        self.ended = True
+        end_time = end_time or time_ns()
+        try:
+            record = self.record
+            if early is not None:
+                record.ended_early = early
+            if error is not None and self.observed:
+                failures.describe(record, error, self.wants_content)
+            if self.settle is not None:
+                guarded(self.settle)
+                self.settle = None
+            if (early or error) and failures.interrupted_telemetry():
+                _thread.start_new_thread(guarded, (self._close, end_time))
+            else:
+                self._close(end_time)
+        except Exception as failure:
+            contain(failure)
+
+    def _close(self, end_time: int) -> None:
+        try:
+            if self.observed:
+                if self.guest is not None:
+                    self.guest.end(early=self.record.ended_early)
+                    self.guest = None
+                if self._attempt_started:
+                    self._emit_attempt(self.record.error_type, end_time)
+                self.tracing.complete(self, end_time)
+        finally:
+            self.owner = None
+            self.span.end(end_time)

@@ -1,0 +1,98 @@
+"""What the outermost span says about the whole turn."""
+
+from __future__ import annotations
+
+from threading import RLock
+from typing import TYPE_CHECKING, Any
+
+from spanloom_conventions.records import Embeddings, Guardrail, Inference, ModelCall, Run, Tool
+
+if TYPE_CHECKING:
+    from spanloom.core.operation import Operation
+
+BLOCK = "block"
+
+
+class Totals:
+    def __init__(self) -> None:
+        # Re-entrant, because the garbage collector can end an abandoned stream in the middle of `add`.
+        self._lock = RLock()
+        self.counts: dict[str, Any] = {}
+        self.reasons: set[str] = set()
+        self.cost_partial = False
+        self.first_token: int | None = None  # nanoseconds since the epoch
+        self.first_token_stated = False
+
+    def add(self, operation: Operation[Any]) -> None:
+        record = operation.record
+        with self._lock:
+            if isinstance(record, ModelCall):
+                self._add_model_call(operation, record)
+            elif isinstance(record, Tool):
+                self._count("tool_calls", 1)
+            self.reasons.update(incidents(record))
+
+    def _count(self, name: str, amount: float | None) -> None:
+        if amount is not None:
+            self.counts[name] = self.counts.get(name, 0) + amount
+
+    def _add_model_call(self, operation: Operation[Any], record: ModelCall) -> None:
+        if operation.billed_below and operation.wire is None:
+            return
+        self._count("input_tokens", record.input_tokens)
+        self._count("output_tokens", record.output_tokens)
+        self._count("cost_usd", record.cost_usd)
+        if record.cost_usd is None and _was_billed(record):
+            self.cost_partial = True
+        if isinstance(record, Inference):
+            self._count("llm_calls", 1)
+            is_answer = not record.tool_calls_requested and operation.enclosing(Tool) is None
+            if is_answer and record.time_to_first_chunk is not None and not self.first_token_stated:
+                self.first_token = operation.started + int(record.time_to_first_chunk * 1e9)
+
+    def write_to(self, record: Run, started: int) -> None:
+        with self._lock:
+            vars(record).update(self.counts)
+        if record.cost_usd is not None:
+            record.cost_usd = round(record.cost_usd, 12)
+        if self.cost_partial:
+            record.cost_partial = True
+        if self.first_token is not None:
+            record.ttft_ms = (self.first_token - started) / 1e6
+        if "step_limit" in self.reasons:
+            record.step_limit_hit = True
+
+
+def _was_billed(record: ModelCall) -> bool:
+    if record.input_tokens or record.output_tokens:
+        return True
+    if record.error_type:
+        return record.response_id is not None
+    return record.server_address is not None or (
+        isinstance(record, Embeddings | Inference) and bool(record.response_id)
+    )
+
+
+def incidents(record: Any) -> list[str]:
+    """The reasons to keep a trace that one record gives."""
+    reasons = list(record.keep_reasons or ())
+    # A failed attempt that was retried is not an incident; its operation fails too if they all do.
+    if record.error_type and record.attempt is None:
+        reasons.append("error")
+    if record.fallback_used:
+        reasons.append("fallback")
+    if isinstance(record, Guardrail) and record.decision == BLOCK:
+        reasons.append("guardrail_block")
+    elif isinstance(record, Run) and record.step_limit_hit:
+        reasons.append("step_limit")
+    return reasons
+
+
+def outcome(record: Run, reasons: set[str]) -> str:
+    if record.step_limit_hit:
+        return "step_limit"
+    if "guardrail_block" in reasons:
+        return "blocked"
+    if record.error_type:
+        return "error"
+    return record.ended_early or "success"

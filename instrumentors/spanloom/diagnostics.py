@@ -1,0 +1,77 @@
+"""The one error guard. Spanloom's own failures are counted and logged once, and never raised."""
+
+from __future__ import annotations
+
+import logging
+import traceback
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+logger = logging.getLogger("spanloom")
+
+# Each is told of every contained error. Metrics count them, and tests fail on them.
+listeners: list[Callable[[BaseException], None]] = []
+
+_MAX_REMEMBERED = 512
+_MAX_FRAMES = 30
+_said: set[Any] = set()
+
+
+def printable(text: object) -> str:
+    """Text with control characters escaped, so that it cannot forge a log line or drive a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+
+
+def warn_once(message: str) -> None:
+    if _is_new(message):
+        logger.warning("spanloom: %s", printable(message))
+
+
+def forget_warnings() -> None:
+    _said.clear()
+
+
+def _is_new(key: object) -> bool:
+    if key in _said or len(_said) >= _MAX_REMEMBERED:
+        return False
+    _said.add(key)
+    return True
+
+
+def format_frames(trace: TracebackType | None) -> str:
+    """A traceback without its source lines, which can hold literals."""
+    lines = [
+        f'  File "{frame.f_code.co_filename}", line {number}, in {frame.f_code.co_name}'
+        for frame, number in traceback.walk_tb(trace)
+    ]
+    return "\n".join(["Traceback (most recent call last):", *lines[-_MAX_FRAMES:]])
+
+
+def contain(error: BaseException) -> None:
+    """Report a failure of ours. Its message is left out, because it may quote the application's data."""
+    try:
+        frames = format_frames(error.__traceback__)
+        if _is_new((type(error), frames)):
+            logger.warning(
+                "spanloom: contained an internal %s; the application is unaffected, but a span may be "
+                "incomplete.\n%s",
+                type(error).__name__,
+                frames,
+            )
+        for listener in listeners:
+            listener(error)
+    except Exception:
+        pass  # A broken log handler must not reach the application either.
+
+
+def guarded(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R | None:
+    """The function's result, or None if it failed."""
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        contain(error)
+        return None

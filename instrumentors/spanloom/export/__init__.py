@@ -1,0 +1,1 @@
+"""Exporters and processors: a local file, translation of other spans, and tail sampling."""

@@ -1,0 +1,5 @@
+"""Not built yet."""
+
+
+def attach(settings: object, providers: object) -> None:
+    pass

@@ -1,0 +1,1 @@
+"""One module or package for each library. Each only turns its objects into records."""

@@ -1,0 +1,89 @@
+"""Chat Completions, and the legacy completions API that shares its envelope."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from spanloom.core.wire import Endpoint, Json, obj, objs, string, strings
+from spanloom.integrations.openai import shared
+from spanloom.integrations.openai.chat_stream import ChatAssembler
+from spanloom_conventions import messages
+from spanloom_conventions.messages import Message, Part
+from spanloom_conventions.records import Inference
+
+
+def _read_request(record: Inference, body: Json, content: bool) -> None:
+    shared.read_parameters(record, body)
+    if type(choices := body.get("n")) is int and choices != 1:
+        record.choice_count = choices
+    if "response_format" in body:
+        record.output_type = shared.output_type(body["response_format"])
+    if not content:
+        return
+    record.stop_sequences = strings(body.get("stop"))
+    record.tool_definitions = shared.tool_definitions(body.get("tools") or body.get("functions"))
+    if prompts := strings(body.get("prompt")):
+        record.input_messages = [messages.message("user", [messages.text(prompt)]) for prompt in prompts]
+    else:
+        record.input_messages = [_message(item, "user") for item in objs(body.get("messages"))] or None
+
+
+def _message(item: Json, default_role: str, reason: str | None = None) -> Message:
+    role, content = item.get("role"), item.get("content")
+    if len(item) == 2 and type(content) is str and type(role) is str and content:
+        return messages.message(role, [messages.text(content)], None, reason)
+    role = string(role) or default_role
+    if role in ("tool", "function"):
+        parts = [messages.tool_result(string(item.get("tool_call_id")), shared.tool_output(content))]
+    else:
+        parts = _parts(item)
+    return messages.message(role, parts, string(item.get("name")), reason)
+
+
+def _parts(item: Json) -> list[Part]:
+    parts = shared.content_parts(item.get("content"))
+    if thought := string(item.get("reasoning_content")) or string(item.get("reasoning")):
+        parts.insert(0, messages.reasoning(thought))
+    if refusal := string(item.get("refusal")):
+        parts.append(messages.text(refusal))
+    if audio := obj(item.get("audio")):
+        parts.append(messages.blob("audio", None, audio.get("data")))
+        parts.extend(shared.content_parts(audio.get("transcript")))
+    for call_id, call in _tool_calls(item):
+        arguments = call.get("arguments", call.get("input"))
+        parts.append(messages.tool_call(string(call_id), string(call.get("name")), arguments))
+    return parts
+
+
+def _tool_calls(item: Json) -> list[tuple[Any, Json]]:
+    calls = [
+        (call.get("id"), obj(call.get("function") or call.get("custom")))
+        for call in objs(item.get("tool_calls"))
+    ]
+    if legacy := obj(item.get("function_call")):
+        calls.append((None, legacy))
+    return calls
+
+
+def _read_reply(record: Inference, reply: Json, content: bool) -> None:
+    shared.read_envelope(record, reply)
+    reasons, outputs, calls = [], [], []
+    for choice in objs(reply.get("choices")):
+        reason = messages.finish_reason(choice.get("finish_reason"))
+        reasons.append(reason)
+        item = obj(choice.get("message")) or {"content": choice.get("text")}
+        if item.get("tool_calls") or item.get("function_call"):
+            calls += [(call_id, call.get("name")) for call_id, call in _tool_calls(item)]
+        if content:
+            outputs.append(_message(item, "assistant", reason))
+    if reasons:
+        record.finish_reasons = reasons
+    if outputs:
+        record.output_messages = outputs
+    shared.note_tool_calls(record, calls)
+
+
+CHAT = Endpoint(lambda: Inference(api_type="chat_completions"), _read_request, _read_reply, ChatAssembler)
+COMPLETIONS = Endpoint(
+    lambda: Inference(operation="text_completion"), _read_request, _read_reply, ChatAssembler
+)

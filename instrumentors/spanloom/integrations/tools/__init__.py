@@ -1,0 +1,5 @@
+"""Not traced yet."""
+
+
+def install(patcher: object, tracing: object) -> None:
+    pass

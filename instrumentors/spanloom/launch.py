@@ -1,0 +1,5 @@
+"""Runs once under zero-code launch, after every instrumentor."""
+
+
+def after_instrumentors() -> None:
+    pass

@@ -1,0 +1,1 @@
+"""The one gate that all content passes."""

@@ -1,0 +1,70 @@
+import gc
+import logging
+import os
+import sys
+
+import pytest
+from hypothesis import settings
+
+import spanloom
+from spanloom import diagnostics
+from spanloom.core import active
+from tests.support.telemetry import Telemetry
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+# No test may be steered by the developer's own settings, or upload anything.
+for name in [
+    name for name in os.environ if name.startswith(("OTEL_", "OPENINFERENCE_", "OPENAI_", "ANTHROPIC_"))
+]:
+    del os.environ[name]
+os.environ.update(LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false", HF_HUB_DISABLE_TELEMETRY="1")
+
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+
+
+def _refuse_other_hosts(event, arguments):
+    host = None
+    if event == "socket.connect" and isinstance(arguments[1], tuple):
+        host = arguments[1][0]
+    elif event == "socket.getaddrinfo":
+        host = arguments[0].decode() if isinstance(arguments[0], bytes) else arguments[0]
+    if host is not None and host not in _LOOPBACK:
+        raise OSError(f"tests reach only loopback, not {host}")
+
+
+sys.addaudithook(_refuse_other_hosts)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The libraries' objects would make each of the tests' collections slow.
+
+
+@pytest.fixture(autouse=True)
+def contained_errors():
+    """Spanloom's own contained errors fail the test. One that expects some must clear this list."""
+    errors = []
+    diagnostics.forget_warnings()
+    diagnostics.listeners.append(errors.append)
+    yield errors
+    diagnostics.listeners.remove(errors.append)
+    spanloom.uninstrument()
+    active.forget()
+    if errors:
+        raise errors[0]
+
+
+@pytest.fixture
+def telemetry(caplog):
+    """Not instrumented yet. At the end no span may be open, and OpenTelemetry must have logged nothing."""
+    captured = Telemetry()
+    yield captured
+    assert not captured.open
+    logged = [record for record in caplog.get_records("call") if record.levelno >= logging.WARNING]
+    assert not [record.getMessage() for record in logged if record.name.startswith("opentelemetry")]
+
+
+@pytest.fixture(params=[False, True], ids=["sync", "async"])
+def is_async(request):
+    return request.param
