@@ -1,0 +1,201 @@
+"""Finds the verb and tables of SQL whose literals are gone, and masks the values that only place betrays."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+CUT = "…"
+_MAX_SUMMARY_LENGTH = 249  # The conventions allow 255, and a batch adds a word.
+_MAX_TABLES = 32
+
+
+class Statement(NamedTuple):
+    text: str
+    summary: str | None = None
+    verb: str | None = None
+    tables: tuple[str, ...] | None = None
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_QUERY_VERBS = _words("SELECT INSERT UPDATE DELETE MERGE")
+_SCHEMA_VERBS = _words("CREATE ALTER DROP")
+_VERBS = (_QUERY_VERBS | _SCHEMA_VERBS) | _words(
+    """ABORT ANALYZE ATTACH BEGIN CALL CHECKPOINT CLOSE CLUSTER COMMENT COMMIT COPY DEALLOCATE DECLARE DESC
+    DESCRIBE DETACH DISCARD DO END EXEC EXECUTE EXPLAIN FETCH FLUSH GRANT INSTALL LISTEN LOAD LOCK NOTIFY
+    OPTIMIZE PRAGMA PREPARE REFRESH REINDEX RELEASE RENAME REPLACE RESET REVOKE ROLLBACK SAVE SAVEPOINT SET
+    SHOW START TABLE TRUNCATE UNLISTEN UNLOCK UPSERT USE VACUUM VALUES WITH XA"""
+)
+_OBJECTS = _words("TABLE VIEW INDEX SCHEMA DATABASE SEQUENCE TRIGGER FUNCTION PROCEDURE TYPE EXTENSION")
+_TABLE_FOLLOWS_VERB = _words("UPDATE INSERT TRUNCATE COPY DESCRIBE LOCK TABLE")
+_BEFORE_TABLE = _words("IF NOT EXISTS ONLY LATERAL TABLE INTO OR IGNORE REPLACE ROLLBACK ABORT FAIL")
+_NOT_A_VERB_AFTER = _words("FOR DO KEY ON THEN BEFORE AFTER OF OR GRANT REVOKE ,")
+_CLAUSES = _words(
+    "WHERE GROUP ORDER HAVING LIMIT WINDOW UNION INTERSECT EXCEPT RETURNING SET VALUES FOR CONFLICT DUPLICATE"
+)
+_BEFORE_VALUE = _words("= < > LIKE ILIKE BETWEEN THEN ELSE PASSWORD")
+
+_NAME = r'(?:\#*+[^\W\d][\w$#]*+|"[^"]*+"(?:"[^"]*+")*+|`[^`]*+`|\[[^\W\d][\w ]*+\])'
+_TOKEN = re.compile(rf"(\s*+)({_NAME}(?:\.{_NAME})*+(?:\.\*)?+|%\(\w++\)s|\S)")
+_ONE_NAME = re.compile(_NAME)
+_LITERAL_PREFIX = re.compile(r"(?:\b(?:[benqrx]|nq|u&|_\w++)|(?<![\w\"`\])])\.)\?", re.IGNORECASE)
+_PLACEHOLDER = r"(?:\?|%s|%\(\w++\)s|[:$]\w++|:\?)(?:::\w++)?+"
+_ROW = rf"\(\s*+{_PLACEHOLDER}(?:\s*+,\s*+{_PLACEHOLDER})*+\s*+\)"
+_LONG_IN = re.compile(rf"\b(IN\s*+\(\s*+{_PLACEHOLDER})(?:\s*+,\s*+{_PLACEHOLDER})++", re.IGNORECASE)
+_MANY_ROWS = re.compile(rf"\b(VALUES\s*+{_ROW})(?:\s*+,\s*+{_ROW})++", re.IGNORECASE)
+
+
+def outline(masked: str, double_quoted_strings: bool) -> Statement:
+    """Text that does not start as SQL does may be anything, so none of it is kept."""
+    masked = _LITERAL_PREFIX.sub("?", masked.strip().lstrip("\ufeff"))
+    masked = _MANY_ROWS.sub(r"\1", _LONG_IN.sub(r"\1", masked))
+    tokens = _TOKEN.findall(masked)
+    verb = next((token.upper() for _, token in tokens if token not in "({;"), None)
+    if verb not in _VERBS:
+        return Statement("?")
+    reader = _Reader(verb, double_quoted_strings)
+    text = reader.read(tokens)
+    return Statement(text, reader.summary(), reader.verb, reader.tables() or None)
+
+
+@dataclass
+class _Level:
+    """What is being read inside one pair of parentheses."""
+
+    verb: str | None = None
+    clause: str | None = None
+
+
+class _Reader:
+    def __init__(self, verb: str, double_quoted_strings: bool) -> None:
+        self.verb = verb
+        self._double_quoted_strings = double_quoted_strings
+        self._object: str | None = None
+        self._found: dict[str, str] = {}  # each table, and the verb that first touched it
+        self._own_names: set[str] = set()  # of common table expressions
+        self._levels = [_Level(verb)]
+        self._wants_table = False
+
+    def read(self, tokens: list[tuple[str, str]]) -> str:
+        words = ["", *(token.upper() for _, token in tokens), ""]
+        text = []
+        for (space, token), previous, word, following in zip(
+            tokens, words, words[1:], words[2:], strict=False
+        ):
+            is_name = self._note(token, previous, word, following)
+            is_value = not is_name and self._is_value(previous, word, following)
+            text.append((" " if space else "") + ("?" if is_value else token))
+            if self._bare_value_follows(word):
+                text.append(" ?")
+                break
+        return "".join(text).strip()
+
+    def _note(self, token: str, previous: str, word: str, following: str) -> bool:
+        """Follow the statement's structure. True if the token names a table."""
+        level = self._levels[-1]
+        wanted, self._wants_table = self._wants_table, False
+        if word == "(":
+            self._open(level, previous, wanted)
+        elif word == ")":
+            if len(self._levels) > 1:
+                self._levels.pop()
+        elif word == ";":
+            self._levels = [_Level()]
+        elif wanted and word in _BEFORE_TABLE:
+            self._wants_table = True
+        elif not self._note_keyword(level, previous, word, following) and _ONE_NAME.match(token):
+            if level.clause == "WITH" and previous in ("WITH", "RECURSIVE", ","):
+                self._own_names.add(_unquoted(token).lower())
+                return True
+            is_function = following == "(" and level.clause == "FROM"
+            if wanted and not is_function:
+                self._found.setdefault(_unquoted(token), level.verb or self.verb)
+                return True
+        return False
+
+    def _open(self, level: _Level, previous: str, wants_table: bool) -> None:
+        if wants_table:
+            self._wants_table = True
+            inner = _Level(level.verb, "FROM")
+        elif previous == "IN" or level.clause == "VALUES":
+            inner = _Level(clause="VALUES")
+        else:
+            inner = _Level(clause="COLUMNS" if level.clause == "INTO" else None)
+        self._levels.append(inner)
+
+    def _note_keyword(self, level: _Level, previous: str, word: str, following: str) -> bool:
+        is_query = word in _QUERY_VERBS and previous not in _NOT_A_VERB_AFTER
+        if (is_query and (word == "SELECT" or following != "(")) or (
+            word in _VERBS and previous in ("", ";")
+        ):
+            if self.verb == "WITH" and len(self._levels) == 1:
+                self.verb = word
+            level.verb = word
+            level.clause = "INTO" if word == "INSERT" else word
+            self._wants_table = word in _TABLE_FOLLOWS_VERB
+        elif word == "WITH" and previous == "(":
+            level.clause = word
+        elif word in _CLAUSES:
+            level.clause = word
+        elif level.verb in _SCHEMA_VERBS and word in _OBJECTS and level.clause in _SCHEMA_VERBS:
+            self._object = self._object or word
+            level.clause = word
+            self._wants_table = word in ("TABLE", "VIEW")
+        elif word == "INTO" and level.verb in ("MERGE", "REPLACE", "UPSERT", "COPY"):
+            level.clause, self._wants_table = word, True
+        elif word == "ON" and level.clause == "INDEX":
+            self._wants_table = True
+        elif _leads_to_source(level, previous, word, following):
+            level.clause, self._wants_table = "FROM", True
+        else:
+            return word == "RECURSIVE"
+        return True
+
+    def _is_value(self, previous: str, word: str, following: str) -> bool:
+        if word in ("TRUE", "FALSE"):
+            return True
+        if word[0] != '"' or _ONE_NAME.fullmatch(word) is None:
+            return False
+        clause = self._levels[-1].clause
+        is_assigned = clause == "SET" and previous in ("SET", ",") and following == "="
+        if is_assigned or clause == "COLUMNS" or (previous == "AS" and self.verb in _QUERY_VERBS):
+            return False
+        # Where double quotes mean a name, a model may still have put them round a value.
+        return self._double_quoted_strings or previous in _BEFORE_VALUE or clause == "VALUES"
+
+    def _bare_value_follows(self, word: str) -> bool:
+        """Passwords and settings need no quotes."""
+        if word == "IDENTIFIED":
+            return self._levels[0].verb not in _QUERY_VERBS
+        return word in ("=", "TO") and self._levels[0].verb in ("SET", "PRAGMA")
+
+    def tables(self) -> tuple[str, ...]:
+        return tuple(name for name in self._found if name.lower() not in self._own_names)[:_MAX_TABLES]
+
+    def summary(self) -> str:
+        by_verb = {self.verb: [self.verb, self._object] if self._object else [self.verb]}
+        for table in self.tables():
+            verb = self._found[table]
+            by_verb.setdefault(verb, [verb]).append(table)
+        summary = " ".join(word for words in by_verb.values() for word in words)
+        if len(summary) > _MAX_SUMMARY_LENGTH:
+            return summary[: _MAX_SUMMARY_LENGTH + 1].rpartition(" ")[0]
+        return summary
+
+
+def _leads_to_source(level: _Level, previous: str, word: str, following: str) -> bool:
+    if level.verb not in _QUERY_VERBS:
+        return False  # as in EXTRACT(year FROM day)
+    if word == "FROM":
+        return previous != "DISTINCT"
+    if word == "USING":
+        return level.verb in ("DELETE", "MERGE") and following != "("
+    return word == "JOIN" or (word == "," and level.clause == "FROM")
+
+
+def _unquoted(name: str) -> str:
+    return ".".join(part.strip('"`[]') for part in _ONE_NAME.findall(name))
