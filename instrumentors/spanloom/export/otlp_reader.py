@@ -1,0 +1,170 @@
+"""Streams the requests in a trace file: OTLP JSON lines or pretty-printed documents, plain or gzip.
+
+for entry in read_requests(path):  # "-" is standard input
+    if entry.request is None:
+        print(f"line {entry.line}: {entry.damage}")
+    else:
+        for span in spans_of(entry.request): ...
+"""
+
+from __future__ import annotations
+
+import codecs
+import gzip
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import IO, Any, Generic, TypeVar
+
+import msgspec
+
+from spanloom.export.otlp_json import MAX_LINE_BYTES, MAX_NESTING, Json
+from spanloom.export.otlp_schema import Request
+
+T = TypeVar("T")
+
+STANDARD_INPUT = "-"
+
+_GZIP_FIRST_BYTE = b"\x1f"
+_CONTINUES_DOCUMENT = (b" ", b"\t", b"\r", b"\n", b"}", b"]", b'"')
+_TOO_DEEP = f"a value is nested more than {MAX_NESTING} deep"
+_decoder = msgspec.json.Decoder(Request)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry(Generic[T]):
+    """One request, or why it could not be read. `data` is its JSON text, if that is within the limit."""
+
+    line: int
+    request: T | None = None
+    damage: str | None = None
+    data: bytes = b""
+
+
+def parse_typed(data: bytes) -> Request:
+    """Raises ValueError, which names the fault."""
+    try:
+        request = _decoder.decode(data)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    except UnicodeDecodeError:
+        raise ValueError("not UTF-8") from None
+    except msgspec.ValidationError as error:
+        is_deep = str(error).count("Value.values") >= MAX_NESTING
+        raise ValueError(_TOO_DEEP if is_deep else f"not OTLP JSON: {error!s:.200}") from None
+    except msgspec.DecodeError as error:
+        raise ValueError("cut short" if "truncated" in str(error) else str(error)) from None
+    is_other_signal = len(request.resource_logs) or len(request.resource_metrics)
+    if request.resource_spans is None and not is_other_signal and data.strip() != b"{}":
+        raise ValueError("not OTLP JSON: it has no resourceSpans")
+    return request
+
+
+def parse_request(data: bytes) -> Json:
+    """The request as dicts, with unknown members kept. Ids become lower-case hex and enums numbers."""
+    typed = parse_typed(data)
+    try:
+        request: Json = msgspec.json.decode(data)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    except msgspec.DecodeError as error:
+        raise ValueError(str(error)) from None
+    checked = (
+        span
+        for resource in typed.resource_spans or ()
+        for scope in resource.scope_spans or ()
+        for span in scope.spans or ()
+    )
+    for span, clean in zip(spans_of(request), checked, strict=True):
+        _respell(span, traceId=clean.trace_id, spanId=clean.span_id)
+        _respell(span, parentSpanId=clean.parent_span_id, kind=clean.kind)
+        if clean.status is not None:
+            _respell(span["status"], code=clean.status.code)
+        for link, clean_link in zip(span.get("links") or (), clean.links or (), strict=True):
+            _respell(link, traceId=clean_link.trace_id, spanId=clean_link.span_id)
+    return request
+
+
+def _respell(message: Json, **members: Any) -> None:
+    message.update({name: value for name, value in members.items() if name in message})
+
+
+def spans_of(request: Json) -> Iterator[Json]:
+    for resource in request.get("resourceSpans") or ():
+        for scope in resource.get("scopeSpans") or ():
+            yield from scope.get("spans") or ()
+
+
+def read_requests(path: str) -> Iterator[Entry[Json]]:
+    return read(path, parse_request)
+
+
+def read(path: str, parse: Callable[[bytes], T]) -> Iterator[Entry[T]]:
+    """Holds one request at a time. A file that cannot be read at all raises OSError."""
+    with _opened(path) as stream:
+        for number, data, damage in _documents(_lines(stream)):
+            try:
+                entry = Entry(number, None if damage else parse(data), damage, data)
+            except ValueError as error:
+                entry = Entry(number, None, str(error), data)
+            yield entry
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[IO[bytes]]:
+    source: Any
+    with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb") as source:
+        is_gzip = source.peek(1).startswith(_GZIP_FIRST_BYTE)
+        yield gzip.GzipFile(fileobj=source) if is_gzip else source
+
+
+_Piece = tuple[int, bytes, str | None]  # line number, text, damage
+
+
+def _too_large(what: str) -> str:
+    return f"{what} larger than {MAX_LINE_BYTES // 2**20} MB"
+
+
+def _lines(stream: IO[bytes]) -> Iterator[_Piece]:
+    number = 1
+    try:
+        while line := stream.readline(MAX_LINE_BYTES + 1):
+            if number == 1 and line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                raise OSError("the file is UTF-16; save it as UTF-8")
+            if len(line) > MAX_LINE_BYTES:
+                yield number, b"", _too_large("the line is")
+                while line and not line.endswith(b"\n"):
+                    line = stream.readline(2**20)
+            else:
+                # Files that were joined may have a byte order mark on any line.
+                yield number, line.removeprefix(codecs.BOM_UTF8), None
+            number += 1
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        yield number, b"", f"the gzip data is damaged from here on ({error})"
+
+
+def _documents(lines: Iterator[_Piece]) -> Iterator[_Piece]:
+    """Joins the lines of a pretty-printed document. A torn line never swallows the whole one after it."""
+    start, held = 0, bytearray()
+
+    def document() -> _Piece:
+        if len(held) > MAX_LINE_BYTES:
+            return start, b"", _too_large("the document is") + "; write one request on each line"
+        return start, bytes(held), None
+
+    for number, line, damage in lines:
+        if start and line.startswith(_CONTINUES_DOCUMENT):
+            if len(held) <= MAX_LINE_BYTES:
+                held += line
+            continue
+        if start:
+            yield document()
+            start = 0
+        if line[-80:].rstrip().endswith((b"{", b"[")):
+            start, held = number, bytearray(line)
+        elif damage or (line and not line.isspace()):
+            yield number, line, damage
+    if start:
+        yield document()

@@ -1,0 +1,150 @@
+"""The shape of an OTLP JSON trace request. Decoding checks it, and gives ids and enums one spelling."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any, TypedDict
+
+import msgspec
+
+from spanloom.export.otlp_json import MAX_NESTING, decode_base64
+
+SPAN_KINDS = ("unspecified", "internal", "server", "client", "producer", "consumer")
+STATUS_CODES = ("unset", "ok", "error")
+ERROR = STATUS_CODES.index("error")
+
+_HEX = re.compile("[0-9a-fA-F]+")
+_WHOLE = re.compile(r"-?[0-9]{1,20}")
+_LATEST = 2**64 - 1
+
+
+def _matching(pattern: str) -> Any:
+    return Annotated[str, msgspec.Meta(pattern=rf"\A({pattern})\Z")]
+
+
+def _pair_type() -> Any:
+    """A key and its value. Each level of nesting is a type of its own, so the decoder enforces the limit."""
+    shape: Any = TypedDict
+    letter = "[A-Za-z0-9+/_-]"
+    scalars = {
+        "stringValue": str | None,
+        "boolValue": bool | None,
+        "intValue": int | _matching(_WHOLE.pattern) | None,
+        "doubleValue": float | _matching(r"NaN|-?Infinity|-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?") | None,
+        "bytesValue": _matching(f"({letter}{{4}})*+({letter}{{2,3}})?=*") | None,
+    }
+    array = pairs = None
+    for _ in range(MAX_NESTING + 1):
+        value = shape("AnyValue", scalars | {"arrayValue": array, "kvlistValue": pairs}, total=False)
+        pair = shape("KeyValue", {"key": str, "value": value | None}, total=False)
+        array = shape("ArrayValue", {"values": list[value] | None}, total=False) | None  # type: ignore[valid-type]
+        pairs = shape("KeyValueList", {"values": list[pair] | None}, total=False) | None  # type: ignore[valid-type]
+    return pair
+
+
+_Pair: Any = _pair_type()
+
+
+def hex_id(text: str | None, digits: int) -> str:
+    """Lower-case hex, from OTLP's hex or protobuf's base64. An absent or all-zero id is empty."""
+    if not text:
+        return ""
+    if len(text) != digits or not _HEX.fullmatch(text):
+        try:
+            text = decode_base64(text).hex()
+        except ValueError:
+            text = ""
+        if len(text) != digits:
+            raise ValueError(f"an id is neither {digits} hex digits nor their base64")
+    return text.lower() if text.strip("0") else ""
+
+
+def _enum(given: Any, names: tuple[str, ...]) -> int:
+    if not isinstance(given, str):
+        return _whole(given, "a kind or status code")
+    word = given.strip().lower().rpartition("_")[2]
+    return names.index(word) if word in names else _whole(word, "a kind or status code")
+
+
+def _whole(given: Any, what: str = "a time") -> int:
+    if isinstance(given, str) and not _WHOLE.fullmatch(given):
+        raise ValueError(f"{given!r:.40} is not {what}")
+    number = int(given or 0)
+    if not 0 <= number <= _LATEST:
+        raise ValueError(f"{given!r:.40} is not {what}")
+    return number
+
+
+class _Message(msgspec.Struct, rename="camel", gc=False):
+    pass
+
+
+class Attributed(_Message):
+    attributes: list[_Pair] | None = None
+
+
+class Event(Attributed):
+    name: str = ""
+    time_unix_nano: Any = 0
+
+    def __post_init__(self) -> None:
+        self.time_unix_nano = _whole(self.time_unix_nano)
+
+
+class Link(Attributed):
+    trace_id: str = ""
+    span_id: str = ""
+
+    def __post_init__(self) -> None:
+        self.trace_id, self.span_id = hex_id(self.trace_id, 32), hex_id(self.span_id, 16)
+
+
+class Status(_Message):
+    code: Any = 0
+    message: str | None = None
+
+    def __post_init__(self) -> None:
+        self.code = _enum(self.code, STATUS_CODES)
+
+
+class Span(Link):
+    parent_span_id: str | None = None
+    name: str = ""
+    kind: Any = 0
+    start_time_unix_nano: Any = 0
+    end_time_unix_nano: Any = 0
+    status: Status | None = None
+    events: list[Event] | None = None
+    links: list[Link] | None = None
+
+    def __post_init__(self) -> None:
+        Link.__post_init__(self)
+        if not (self.trace_id and self.span_id):
+            raise ValueError("a span has no traceId or spanId")
+        self.parent_span_id = hex_id(self.parent_span_id, 16)
+        self.kind = _enum(self.kind, SPAN_KINDS)
+        self.start_time_unix_nano = _whole(self.start_time_unix_nano)
+        self.end_time_unix_nano = _whole(self.end_time_unix_nano)
+
+
+class Scope(Attributed):
+    name: str | None = None
+    version: str | None = None
+
+
+class ScopeSpans(_Message):
+    scope: Scope | None = None
+    spans: list[Span] | None = None
+
+
+class ResourceSpans(_Message):
+    resource: Attributed | None = None
+    scope_spans: list[ScopeSpans] | None = None
+
+
+class Request(_Message):
+    """A line of logs or metrics, which a Collector may write to the same file, is one with no spans."""
+
+    resource_spans: list[ResourceSpans] | None = None
+    resource_logs: msgspec.Raw = msgspec.Raw()
+    resource_metrics: msgspec.Raw = msgspec.Raw()
