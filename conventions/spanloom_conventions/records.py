@@ -119,6 +119,7 @@ class Inference(ModelCall, Dialogue, Templated):
     audio_output_tokens: int | None = None
     time_to_first_chunk: float | None = None  # seconds
     max_inter_token_ms: float | None = None
+    cache_hit: bool | None = None  # a framework answered from its cache, and no provider was called
     mean_chunk_seconds: float | None = no_attribute()
     tool_calls_requested: Sequence[str] | None = None  # tool names, in order
     tool_call_ids: Sequence[str | None] | None = no_attribute()  # their call ids
@@ -215,6 +216,7 @@ class Tool(Record):
     approval_status: str | None = None  # pending, approved or rejected
     approver_hash: str | None = None
     idempotency_key: str | None = None
+    served: bool | None = no_attribute()  # the server's side of a call that its client also records
     declared: bool | None = no_attribute()  # the name is that of a real tool, and not the model's word
     result_tiers: frozenset[Tier] | None = no_attribute()  # of the SQL and retrievals that it ran
     mcp_method: str | None = None

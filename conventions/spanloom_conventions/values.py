@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -66,15 +66,19 @@ def data_uri_summary(text: str) -> tuple[str | None, int] | None:
     return text[5:end].partition(";")[0] or None, (len(text) - end - 8) * 3 // 4
 
 
-def plain(value: Any, max_nodes: int = MAX_NODES) -> Any:
-    """A snapshot of `value` as JSON data. Text is shared, not cut: it must be redacted whole."""
-    return _Snapshot(max_nodes).of(value, 0)
+def plain(value: Any, max_nodes: int = MAX_NODES, stand_in: Callable[[Any], Any] | None = None) -> Any:
+    """A snapshot of `value` as JSON data. Text is shared, not cut: it must be redacted whole.
+
+    `stand_in` sees each object and container first, and returns it or what to record in its place.
+    """
+    return _Snapshot(max_nodes, stand_in).of(value, 0)
 
 
 class _Snapshot:
-    __slots__ = ("nodes_left", "open_containers")
+    __slots__ = ("nodes_left", "open_containers", "stand_in")
 
-    def __init__(self, max_nodes: int) -> None:
+    def __init__(self, max_nodes: int, stand_in: Callable[[Any], Any] | None) -> None:
+        self.stand_in = stand_in
         self.nodes_left = max_nodes
         self.open_containers: set[int] = set()
 
@@ -101,6 +105,8 @@ class _Snapshot:
             self.open_containers.discard(id(value))
 
     def _compound(self, value: Any, depth: int) -> Any:
+        if self.stand_in is not None and (other := self.stand_in(value)) is not value:
+            return self.of(other, depth)
         # Tested by type: `isinstance` would wake a lazy proxy through its `__class__`.
         kind = type(value)
         if issubclass(kind, dict | Mapping):

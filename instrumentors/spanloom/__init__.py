@@ -8,6 +8,22 @@ from typing import TYPE_CHECKING, Any
 from spanloom.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from spanloom.api.guardrails import guardrail as guardrail
+    from spanloom.api.handles import current_guardrail as current_guardrail
+    from spanloom.api.handles import current_retrieval as current_retrieval
+    from spanloom.api.handles import current_tool as current_tool
+    from spanloom.api.handles import current_turn as current_turn
+    from spanloom.api.operations import attempt as attempt
+    from spanloom.api.operations import prompt as prompt
+    from spanloom.api.operations import rerank as rerank
+    from spanloom.api.operations import retrieval as retrieval
+    from spanloom.api.operations import step as step
+    from spanloom.api.operations import tool as tool
+    from spanloom.api.operations import turn as turn
+    from spanloom.api.references import current_ref as current_ref
+    from spanloom.api.scores import score as score
+    from spanloom.export.file import FileSpanExporter as FileSpanExporter
+    from spanloom.export.tail import TailSampler as TailSampler
     from spanloom.instrumentors import AnthropicInstrumentor as AnthropicInstrumentor
     from spanloom.instrumentors import CohereInstrumentor as CohereInstrumentor
     from spanloom.instrumentors import GoogleGenAIInstrumentor as GoogleGenAIInstrumentor
@@ -20,6 +36,7 @@ if TYPE_CHECKING:
     from spanloom.instrumentors import ToolRegistryInstrumentor as ToolRegistryInstrumentor
     from spanloom.instrumentors import instrument as instrument
     from spanloom.instrumentors import uninstrument as uninstrument
+    from spanloom.integrations.tools.registries import instrument_tools as instrument_tools
 
 # Names load on first use, because every process under zero-code launch imports this package.
 _EXPORTS = {
@@ -28,6 +45,14 @@ _EXPORTS = {
         "LlamaIndexInstrumentor MCPInstrumentor OpenAIAgentsInstrumentor OpenAIInstrumentor "
         "SQLAlchemyInstrumentor ToolRegistryInstrumentor instrument uninstrument"
     ),
+    "spanloom.api.operations": "attempt prompt rerank retrieval step tool turn",
+    "spanloom.api.guardrails": "guardrail",
+    "spanloom.api.handles": "current_guardrail current_retrieval current_tool current_turn",
+    "spanloom.api.references": "current_ref",
+    "spanloom.api.scores": "score",
+    "spanloom.integrations.tools.registries": "instrument_tools",
+    "spanloom.export.file": "FileSpanExporter",
+    "spanloom.export.tail": "TailSampler",
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from pkgutil import resolve_name
 from typing import Any
 
@@ -79,6 +80,16 @@ class ToolRegistryInstrumentor(_Instrumentor):
     def _is_needed(self, settings: Settings) -> bool:
         return "trace" in settings.sections
 
+    def _uninstrument(self, **kwargs: Any) -> None:
+        super()._uninstrument(**kwargs)
+        _release_registries()
+
+
+def _release_registries() -> None:
+    """Undo `instrument_tools`, if it was ever called."""
+    if (registries := sys.modules.get("spanloom.integrations.tools.registries")) is not None:
+        registries.uninstrument_tools()
+
 
 INSTRUMENTORS: tuple[type[Instrumentor], ...] = tuple(_Instrumentor.__subclasses__())
 
@@ -94,3 +105,4 @@ def uninstrument() -> None:
     for instrumentor in (kind() for kind in reversed(INSTRUMENTORS)):
         if instrumentor.is_instrumented_by_opentelemetry:
             instrumentor.uninstrument()
+    _release_registries()

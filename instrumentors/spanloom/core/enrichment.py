@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from spanloom.core import failures
+from spanloom.core import call_ids, failures
 from spanloom.core.cost import Pricer
 from spanloom.core.operation import Operation
 from spanloom.core.sections import Sampling
@@ -67,6 +67,7 @@ class Enricher:
         if operation.scope.for_models:
             record.__dict__ = operation.scope.for_models | record.present()
         self._model_call(operation)
+        call_ids.remember(operation)
 
     def _embeddings(self, operation: Operation[records.Embeddings]) -> None:
         self._model_call(operation)

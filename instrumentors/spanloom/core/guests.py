@@ -34,8 +34,8 @@ class Guest(Operation[R]):
     def begin_attempt(self) -> None:
         self.host.begin_attempt()
 
-    def attempt_failed(self, error: BaseException | str) -> None:
-        self.host.attempt_failed(error)
+    def attempt_failed(self, error: BaseException | str, end_time: int | None = None) -> None:
+        self.host.attempt_failed(error, end_time)
 
     def _close(self, end_time: int) -> None:
         record, host = self.record, self.host

@@ -52,7 +52,7 @@ class Metrics:
     def measure(self, operation: Operation[Any], seconds: float) -> None:
         record = operation.record
         kind: Any = type(record)
-        if operation.billed_below and operation.wire is None:
+        if operation.is_echo:
             return
         if operation.parent is not None and (kind is Inference or kind is Tool):
             _count_own_call(operation, "own_llm_calls" if kind is Inference else "own_tool_calls")

@@ -47,6 +47,10 @@ class Operation(Generic[R]):
     parent: Operation[Any] | None = None
     # Completes the record just before it is written, however the operation ends.
     settle: Callable[[], None] | None = None
+    # Called once the record has passed the privacy gate.
+    on_admitted: Callable[[], None] | None = None
+    # Call ids by tool name, from the last model reply directly beneath. See `core.call_ids`.
+    requested_calls: dict[str, str] | None = None
     # The library object that was called, to recognise a call that re-enters it.
     owner: object = None
 
@@ -64,6 +68,14 @@ class Operation(Generic[R]):
     @property
     def trace_id(self) -> int:
         return self.span.get_span_context().trace_id
+
+    @property
+    def is_echo(self) -> bool:
+        """Whether totals and metrics leave it out: another span stands for the same work, or none was done."""
+        fields = vars(self.record)
+        if "cache_hit" in fields or "served" in fields:
+            return bool(fields.get("cache_hit") or (fields.get("served") and self.parent is not None))
+        return self.billed_below and self.wire is None
 
     @property
     def root(self) -> Operation[Any]:
@@ -97,10 +109,10 @@ class Operation(Generic[R]):
         """Mark the end of the pause before a retry."""
         self._attempt_started = time_ns()
 
-    def attempt_failed(self, error: BaseException | str) -> None:
+    def attempt_failed(self, error: BaseException | str, end_time: int | None = None) -> None:
         """Record that a try failed and another follows. A string is the error's type."""
         if self.recording and not self.ended:
-            guarded(self._emit_attempt, error, time_ns())
+            guarded(self._emit_attempt, error, end_time or time_ns())
             self.record.retry_count = (self.record.retry_count or 0) + 1
             self.begin_attempt()
 
@@ -148,5 +160,5 @@ class Operation(Generic[R]):
                     self._emit_attempt(self.record.error_type, end_time)
                 self.tracing.complete(self, end_time)
         finally:
-            self.owner = None
+            self.owner = self.on_admitted = None
             self.span.end(end_time)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import inspect
-import sys
 from collections.abc import Callable, Iterator, Mapping
-from importlib.machinery import PathFinder
 from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import wrapt
 
+from spanloom.core.imports import has_vanished, when_imported
 from spanloom.core.watch import Args, Begin, Kwargs, Wrapper, watching
 from spanloom.core.wrappers import Wrapped
 from spanloom.diagnostics import contain, guarded, warn_once
@@ -42,7 +41,7 @@ class Patcher:
             if pending:
                 guarded(pending.pop(), imported)
 
-        wrapt.register_post_import_hook(hook, module)
+        when_imported(module, hook)
 
     def on_undo(self, step: Callable[[], object]) -> None:
         self._undo_steps.append(step)
@@ -82,7 +81,7 @@ class Patcher:
             elif not optional:
                 self.report_missing(target)
 
-        if _has_vanished(module):
+        if has_vanished(module):
             found(None)
         else:
             self.on_import(module, found)
@@ -183,25 +182,3 @@ def _family(base: type) -> Iterator[type]:
     children: list[type] = type.__subclasses__(base)
     for child in children:
         yield from _family(child)
-
-
-def _has_vanished(module: str) -> bool:
-    """Whether an imported package lacks this submodule. Nothing is imported to find out."""
-    name, *rest = module.split(".")
-    if module in sys.modules or name not in sys.modules:
-        return False
-    path = getattr(sys.modules[name], "__path__", None)
-    for part in rest:
-        name = f"{name}.{part}"
-        if name in sys.modules:
-            path = getattr(sys.modules[name], "__path__", None)
-            continue
-        # By its last part alone, since a namespace package's full name needs its parent imported.
-        spec = PathFinder.find_spec(part, list(path or ()))
-        if spec is None:
-            # A sibling in a namespace package, such as `google`, may simply not be installed.
-            return getattr(sys.modules.get(name.rpartition(".")[0]), "__file__", True) is not None
-        if spec.origin is None:
-            return False
-        path = spec.submodule_search_locations
-    return False

@@ -55,6 +55,7 @@ class Traced(_Table, frozen=True):
     retrievers: tuple[str, ...] = ()
     rerankers: tuple[str, ...] = ()
     guardrails: tuple[str, ...] = ()
+    detectors: tuple[str, ...] = ()  # guardrails that return True to block
 
 
 def _convert(table: Any, kind: type[T]) -> T:

@@ -26,9 +26,9 @@ class Totals:
     def add(self, operation: Operation[Any]) -> None:
         record = operation.record
         with self._lock:
-            if isinstance(record, ModelCall):
+            if isinstance(record, ModelCall) and not operation.is_echo:
                 self._add_model_call(operation, record)
-            elif isinstance(record, Tool):
+            elif isinstance(record, Tool) and not operation.is_echo:
                 self._count("tool_calls", 1)
             self.reasons.update(incidents(record))
 
@@ -37,8 +37,6 @@ class Totals:
             self.counts[name] = self.counts.get(name, 0) + amount
 
     def _add_model_call(self, operation: Operation[Any], record: ModelCall) -> None:
-        if operation.billed_below and operation.wire is None:
-            return
         self._count("input_tokens", record.input_tokens)
         self._count("output_tokens", record.output_tokens)
         self._count("cost_usd", record.cost_usd)

@@ -73,6 +73,8 @@ class Tracing:
         explicit: bool = False,
         links: Sequence[Link] = (),
         start_time: int | None = None,
+        name: str | None = None,
+        kind: SpanKind | None = None,
     ) -> Operation[R] | None:
         """Start a span under `parent`, by default the current context, and without making it current.
 
@@ -99,9 +101,9 @@ class Tracing:
                 attributes = attributes | scope.attributes(self.writer)
             operation.view = view = self.gate.view(scope.shared.tenant, context)
             operation.started = started = start_time or time_ns()
-            kind = _CLIENT if opening.is_client else _INTERNAL
+            kind = kind or (_CLIENT if opening.is_client else _INTERNAL)
             operation.span = span = self._tracer.start_span(
-                opening.name, context, kind, attributes, links, started
+                name or opening.name, context, kind, attributes, links, started
             )
             operation.record, operation.tracing, operation.parent = record, self, outer
             operation.parent_context, operation.scope, operation.hosts = context, scope, hosts
@@ -131,9 +133,11 @@ class Tracing:
         self._enricher.enrich(operation, end_time)
         if self.metrics.enabled():
             self.metrics.measure(operation, (end_time - operation.started) / 1e9)
-        if not operation.recording:
+        if not operation.recording and operation.on_admitted is None:
             return
         operation.view.admit(record, operation)
+        if operation.on_admitted is not None:
+            operation.on_admitted()
         if self.events.wants_details:
             if type(record) is Inference:
                 self.events.details(operation, end_time)

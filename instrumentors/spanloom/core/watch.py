@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from time import time_ns
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,8 @@ Wrapper = Callable[[Any, Any, Args, Kwargs], Any]
 
 class Watch:
     """Told how a call goes. `context` is current while the call runs, and never while its caller does."""
+
+    asked_at = 0  # when the reader last asked for an item, in nanoseconds since the epoch
 
     def __init__(self, context: Context | None) -> None:
         self.context = context
@@ -103,10 +106,10 @@ def _call(begin: Begin, wrapped: Any, instance: Any, args: Args, kwargs: Kwargs)
     finally:
         if token is not None:
             detach(token)
-    return _finish(watch, result)
+    return follow(watch, result)
 
 
-def _finish(watch: Watch, result: Any) -> Any:
+def follow(watch: Watch, result: Any) -> Any:
     """A call that hands back a coroutine or a generator lasts until that has ended."""
     drive = _DRIVERS.get(type(result))
     if drive is not None:
@@ -158,10 +161,11 @@ async def _await(source: _Source, begin: Callable[[], Watch | None]) -> Any:
     watch = begin()
     if watch is None:
         return await source.coroutine
-    return _finish(watch, await _step_async(watch, source.coroutine, ()))
+    return follow(watch, await _step_async(watch, source.coroutine, ()))
 
 
 async def _step_async(watch: Watch, step: Awaitable[Any], normal_endings: tuple[type, ...]) -> Any:
+    watch.asked_at = time_ns()
     token = None if watch.context is None else attach(watch.context)
     try:
         return await step
@@ -179,6 +183,7 @@ async def _step_async(watch: Watch, step: Awaitable[Any], normal_endings: tuple[
 
 
 def _step(watch: Watch, method: Callable[..., Any], *args: Any) -> Any:
+    watch.asked_at = time_ns()
     token = None if watch.context is None else attach(watch.context)
     try:
         return method(*args)

@@ -137,9 +137,7 @@ class _Reader:
             level.verb = word
             level.clause = "INTO" if word == "INSERT" else word
             self._wants_table = word in _TABLE_FOLLOWS_VERB
-        elif word == "WITH" and previous == "(":
-            level.clause = word
-        elif word in _CLAUSES:
+        elif (word == "WITH" and previous == "(") or word in _CLAUSES:
             level.clause = word
         elif level.verb in _SCHEMA_VERBS and word in _OBJECTS and level.clause in _SCHEMA_VERBS:
             self._object = self._object or word

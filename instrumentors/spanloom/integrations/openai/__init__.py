@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from spanloom.core.openai_responses import RESPONSES
 from spanloom.core.patcher import Patcher
 from spanloom.core.stainless import Stainless
 from spanloom.core.tracing import Tracing
-from spanloom.integrations.openai import chat, embeddings, responses
+from spanloom.integrations.openai import chat, embeddings
 
 
 class _OpenAI(Stainless):
@@ -15,7 +16,7 @@ class _OpenAI(Stainless):
     endpoints = {  # noqa: RUF012
         "/chat/completions": chat.CHAT,
         "/completions": chat.COMPLETIONS,
-        "/responses": responses.RESPONSES,
+        "/responses": RESPONSES,
         "/embeddings": embeddings.EMBEDDINGS,
     }
 

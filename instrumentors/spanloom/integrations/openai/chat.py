@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from spanloom.core import openai_format as shared
 from spanloom.core.wire import Endpoint, Json, obj, objs, string, strings
-from spanloom.integrations.openai import shared
 from spanloom.integrations.openai.chat_stream import ChatAssembler
 from spanloom_conventions import messages
 from spanloom_conventions.messages import Message, Part

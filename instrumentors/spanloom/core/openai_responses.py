@@ -1,11 +1,11 @@
-"""The Responses API."""
+"""OpenAI's Responses format, which the Agents SDK also uses for every other model."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from spanloom.core import openai_format as shared
 from spanloom.core.wire import Endpoint, Json, obj, objs, string
-from spanloom.integrations.openai import shared
 from spanloom_conventions import messages
 from spanloom_conventions.messages import Message, Part
 from spanloom_conventions.records import Inference

@@ -1,0 +1,69 @@
+"""Guardrails, and how their verdict is read from what they return."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, Unpack
+
+from spanloom.api import handles
+from spanloom.api.block import Block, Function
+from spanloom.api.documents import member
+from spanloom.core.operation import Operation
+from spanloom.core.totals import BLOCK
+from spanloom.core.tracing import Tracing
+from spanloom_conventions.records import Guardrail
+from spanloom_conventions.values import plain
+
+ALLOW = "allow"
+# Any other text that a guardrail returns may be the user's, and a decision is metadata.
+_DECISIONS = {
+    **dict.fromkeys(("allow", "allowed", "pass", "passed"), ALLOW),
+    **dict.fromkeys(("block", "blocked", "deny", "denied", "reject", "rejected"), BLOCK),
+    **{word: word for word in ("redact", "modify", "warn", "flag", "escalate")},
+}
+_PASSED = ("allowed", "passed", "ok", "safe", "valid", "is_valid")
+_FLAGGED = ("blocked", "flagged", "tripwire_triggered")
+
+
+class guardrail(Block[handles.GuardrailHandle]):
+    """A check of input, output or an action.
+
+    A decorated function that returns a bool says whether the check passed, or with `detects`, whether it
+    found something to block.
+    """
+
+    handle = handles.GuardrailHandle
+
+    def __init__(
+        self, name: str | None = None, *, detects: bool = False, **facts: Unpack[handles.GuardrailFacts]
+    ) -> None:
+        super().__init__(name, facts)
+        self._detects = detects
+
+    def start(self, tracing: Tracing, name: str | None, function: Function | None) -> Operation[Any] | None:
+        return tracing.start(Guardrail(name=name))
+
+    def read_result(self, operation: Operation[Any], result: Any) -> Mapping[str, object]:
+        score, reason = member(result, ("score",)), member(result, ("reason",))
+        if type(result) is tuple and len(result) == 2 and isinstance(result[1], str):
+            result, reason = result
+        return {
+            "decision": self._decision(result),
+            "score": score if isinstance(score, Real) else None,
+            "reason": reason if isinstance(reason, str) else None,
+        }
+
+    def _decision(self, result: Any) -> str | None:
+        if isinstance(result, bool):
+            return BLOCK if result == self._detects else ALLOW
+        if isinstance(passed := member(result, _PASSED), bool):
+            return ALLOW if passed else BLOCK
+        if isinstance(flagged := member(result, _FLAGGED), bool):
+            return BLOCK if flagged else ALLOW
+        word = plain(member(result, ("decision",)) or result, max_nodes=1)
+        return _DECISIONS.get(word.lower()) if isinstance(word, str) else None
+
+    def finish(self, operation: Operation[Any], error: BaseException | None) -> None:
+        # Raising is how many guardrails block, and then it is no failure of theirs.
+        operation.end(None if operation.record.decision == BLOCK else error)

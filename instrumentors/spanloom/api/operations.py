@@ -1,0 +1,214 @@
+"""The operations that an application can mark out. Each is a context manager and a decorator."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
+
+from opentelemetry.context import Context, get_current
+from opentelemetry.trace import Link, NonRecordingSpan
+
+from spanloom.api import handles
+from spanloom.api.block import Block, Function
+from spanloom.api.references import referenced
+from spanloom.core import call_ids
+from spanloom.core.context import OPERATION_KEY, SPAN_KEY, current_operation
+from spanloom.core.fingerprints import fingerprint
+from spanloom.core.operation import Operation
+from spanloom.core.tracing import Tracing
+from spanloom_conventions import records
+from spanloom_conventions.values import plain
+
+_SIZE_ARGUMENTS = ("top_k", "top_n", "k", "n_results", "limit")
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
+
+
+def _first(arguments: dict[str, Any], kind: Any) -> Any:
+    return next((value for value in arguments.values() if isinstance(value, kind)), None)
+
+
+def _size(arguments: dict[str, Any]) -> int | None:
+    return next((arguments[name] for name in _SIZE_ARGUMENTS if type(arguments.get(name)) is int), None)
+
+
+def _query(arguments: dict[str, Any]) -> str | None:
+    return query if isinstance(query := arguments.get("query"), str) else _first(arguments, str)
+
+
+class turn(Block[handles.TurnHandle]):
+    """One user turn: the root of a trace, which carries its totals.
+
+    `user` is stored as a keyed hash. `continue_from` and `follows` take a reference to a span: the first
+    goes on in that trace, as a worker does, and the second links to it from a new one.
+    """
+
+    handle = handles.TurnHandle
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        session: object = None,
+        user: object = None,
+        tenant: object = None,
+        metadata: Mapping[str, object] | None = None,
+        tags: Sequence[str] | None = None,
+        continue_from: str | None = None,
+        follows: str | None = None,
+        **facts: Unpack[handles.TurnFacts],
+    ) -> None:
+        super().__init__(name, facts)
+        self._session, self._user, self._tenant = session, user, tenant
+        self._metadata, self._tags = metadata, tags
+        self._continue_from, self._follows = continue_from, follows
+
+    def start(self, tracing: Tracing, name: str | None, function: Function | None) -> Operation[Any] | None:
+        record = records.Agent(
+            name=name,
+            conversation_id=_text(self._session),
+            tenant=_text(self._tenant),
+            user_id_hash=None if self._user is None else tracing.gate.pseudonym(self._user),
+            metadata=plain(self._metadata) or None,
+            tags=[str(tag) for tag in self._tags or ()] or None,
+        )
+        parent = None
+        if (ids := referenced(self._continue_from)) is not None:
+            parent = Context({**get_current(), SPAN_KEY: NonRecordingSpan(ids), OPERATION_KEY: None})
+        links = [Link(ids)] if (ids := referenced(self._follows)) is not None else []
+        return tracing.start(record, parent, explicit=True, links=links)
+
+    def read_arguments(self, arguments: dict[str, Any]) -> Mapping[str, object]:
+        texts = [value for value in arguments.values() if isinstance(value, str)]
+        return {"input": texts[0] if len(texts) == 1 else arguments or None}
+
+
+class step(Block[handles.StepHandle]):
+    """Any part of a turn that is worth a span of its own."""
+
+    handle = handles.StepHandle
+
+    def __init__(self, name: str | None = None, **facts: Unpack[handles.Facts]) -> None:
+        super().__init__(name, facts)
+
+    def start(self, tracing: Tracing, name: str | None, function: Function | None) -> Operation[Any] | None:
+        return tracing.start(records.Step(name=name))
+
+
+class tool(Block[handles.ToolHandle]):
+    """A tool call. Directly inside a framework's span for the same tool, it adds its facts to that one."""
+
+    handle = handles.ToolHandle
+
+    def __init__(self, name: str | None = None, **facts: Unpack[handles.ToolFacts]) -> None:
+        super().__init__(name, facts)
+
+    def already_open(self, name: str | None) -> Operation[Any] | None:
+        outer = current_operation()
+        if outer is None or outer.ended or not isinstance(outer.record, records.Tool):
+            return None
+        # A tool that calls itself is two calls.
+        is_same_call = outer.owner is not self and name in (None, outer.record.name)
+        return outer if is_same_call else None
+
+    def start(self, tracing: Tracing, name: str | None, function: Function | None) -> Operation[Any] | None:
+        record = records.Tool(name=name, tool_type="function", declared=function is not None or None)
+        operation = tracing.start(record)
+        if operation is not None:
+            operation.owner = self
+            record.call_id = call_ids.claim(operation, name) if name else None
+            if function is not None and operation.wants_content:
+                record.description = function.description
+        return operation
+
+
+class retrieval(Block[handles.RetrievalHandle]):
+    """A search of one data source."""
+
+    handle = handles.RetrievalHandle
+
+    def __init__(self, data_source: str | None = None, **facts: Unpack[handles.RetrievalFacts]) -> None:
+        super().__init__(data_source, facts)
+
+    def start(self, tracing: Tracing, name: str | None, function: Function | None) -> Operation[Any] | None:
+        return tracing.start(records.Retrieval(data_source=name))
+
+    def read_arguments(self, arguments: dict[str, Any]) -> Mapping[str, object]:
+        filters = arguments.get("filters") or arguments.get("filter") or arguments.get("where")
+        keys = filters if isinstance(filters, Mapping) else None
+        return {"query": _query(arguments), "top_k": _size(arguments), "filters": keys}
+
+    def read_result(self, operation: Operation[Any], result: Any) -> Mapping[str, object]:
+        return {"documents": result}
+
+
+class rerank(Block[handles.RerankHandle]):
+    """A reordering of documents. A traced rerank client beneath fills in this span."""
+
+    handle = handles.RerankHandle
+
+    def __init__(self, model: str | None = None, **facts: Unpack[handles.RerankFacts]) -> None:
+        super().__init__(model, facts)
+
+    def start(self, tracing: Tracing, name: str | None, function: Function | None) -> Operation[Any] | None:
+        record = records.Rerank(request_model=name) if self._name else records.Rerank(name=name)
+        return tracing.start(record, hosts=True)
+
+    def read_arguments(self, arguments: dict[str, Any]) -> Mapping[str, object]:
+        documents = _first(arguments, list | tuple)
+        return {"query": _query(arguments), "top_n": _size(arguments), "input_documents": documents}
+
+    def read_result(self, operation: Operation[Any], result: Any) -> Mapping[str, object]:
+        return {"documents": result}
+
+
+class prompt(Block[handles.StepHandle]):
+    """Names the prompt of the model calls inside. With no version, a hash of the template is used."""
+
+    handle = handles.StepHandle
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        version: str | int | None = None,
+        template: str | None = None,
+        variables: Mapping[str, object] | None = None,
+    ) -> None:
+        super().__init__(name, {})
+        self._version = _text(version) or (None if template is None else fingerprint(template))
+        self._template, self._variables = template, variables
+
+    def start(self, tracing: Tracing, name: str | None, function: Function | None) -> Operation[Any] | None:
+        operation = tracing.start(records.Prompt(prompt_name=name, prompt_version=self._version))
+        if operation is not None:
+            operation.hand_to_models(**operation.record.present())
+            if operation.wants_content:
+                operation.record.prompt_template = _text(self._template)
+                operation.record.prompt_variables = plain(self._variables)
+        return operation
+
+
+class attempt(Block[handles.StepHandle]):
+    """One try of the enclosing operation. Give the id and number when tries run in different processes."""
+
+    handle = handles.StepHandle
+
+    def __init__(
+        self, operation_id: str | None = None, *, number: int | None = None, **facts: Unpack[handles.Facts]
+    ) -> None:
+        super().__init__(None, facts)
+        self._operation_id, self._number = _text(operation_id), number
+
+    def start(self, tracing: Tracing, name: str | None, function: Function | None) -> Operation[Any] | None:
+        number, operation_id = self._number, self._operation_id
+        if (outer := current_operation()) is not None:
+            record = outer.record
+            is_next = record.operation_id is not None and operation_id in (None, record.operation_id)
+            number = number or (2 + (record.retry_count or 0) if is_next else 1)
+            record.operation_id = operation_id = operation_id or record.operation_id or os.urandom(8).hex()
+            record.retry_count = number - 1 or None
+        return tracing.start(records.Attempt(attempt=number or 1, operation_id=operation_id))

@@ -1,0 +1,85 @@
+"""Scores that arrive during a turn or long after it."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+from opentelemetry.context import Context, get_current
+from opentelemetry.trace import INVALID_SPAN, Link, NonRecordingSpan
+
+from spanloom.api.references import referenced
+from spanloom.core import active
+from spanloom.core.context import OPERATION_KEY, SPAN_KEY, current_operation
+from spanloom.diagnostics import guarded
+from spanloom_conventions.records import Evaluation
+
+Source = Literal["judge", "heuristic", "user"]
+_SOURCES = ("judge", "heuristic", "user")
+NEGATIVE_FEEDBACK = "negative_feedback"
+
+
+def score(
+    ref: str | None,
+    name: str,
+    value: float | bool | None = None,
+    *,
+    label: str | None = None,
+    explanation: str | None = None,
+    source: Source = "heuristic",
+    version: str | None = None,
+    response_id: str | None = None,
+    negative: bool | None = None,
+    session: object = None,
+    user: object = None,
+    tenant: object = None,
+) -> None:
+    """Score the span that `ref` names, or else the model reply with this `response_id`.
+
+    A negative score asks samplers to keep the judged trace. By default that is a user's score of zero or
+    less. The explanation is content, and falls under the policy and erasure of `tenant` and `user`.
+    """
+    if source not in _SOURCES:
+        raise ValueError(f"source must be one of {', '.join(_SOURCES)}, not {source!r}")
+
+    def record() -> Evaluation:
+        number = None if value is None or not math.isfinite(value) else float(value)
+        is_negative = (
+            source == "user" and number is not None and number <= 0 if negative is None else negative
+        )
+        texts = {
+            "name": name,
+            "label": label,
+            "explanation": explanation,
+            "evaluator_version": version,
+            "response_id": response_id,
+            "conversation_id": session,
+            "tenant": tenant,
+        }
+        result = Evaluation(
+            score=number, source=source, keep_reasons=[NEGATIVE_FEEDBACK] if is_negative else None
+        )
+        vars(result).update({field: str(text) for field, text in texts.items() if text is not None})
+        return result
+
+    guarded(lambda: _emit(record(), ref, user))
+
+
+def _emit(record: Evaluation, ref: str | None, user: object) -> None:
+    outer = current_operation()
+    tracing = active.tracing() if outer is None else outer.tracing
+    if user is not None:
+        record.user_id_hash = tracing.gate.pseudonym(user)
+    if outer is not None:
+        record.__dict__ = vars(outer.scope.shared) | record.present()
+    judged = referenced(ref)
+    # In a trace of its own: the judged one may be long exported, and a link says what was judged.
+    apart = Context({**get_current(), SPAN_KEY: INVALID_SPAN, OPERATION_KEY: None})
+    operation = tracing.start(record, apart, explicit=True, links=[Link(judged)] if judged else [])
+    if operation is None:
+        return
+    if tracing.settings.convention != "openinference":
+        target = Context({SPAN_KEY: NonRecordingSpan(judged) if judged else INVALID_SPAN})
+        operation.observed = True
+        operation.on_admitted = lambda: tracing.events.evaluation(operation, target)
+    operation.end()

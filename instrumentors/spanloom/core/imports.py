@@ -1,0 +1,54 @@
+"""Waits for the application's own imports, and never starts one."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+import wrapt
+
+
+def when_imported(name: str, hook: Callable[[ModuleType], None]) -> None:
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    if type(spec) in (ModuleSpec, _AnnouncingSpec) and getattr(spec, "_initializing", False):
+        # wrapt would call back at once, with a module that is only half there.
+        vars(spec).setdefault("_spanloom_hooks", []).append(hook)
+        spec.__class__ = _AnnouncingSpec  # type: ignore[assignment]
+    else:
+        wrapt.register_post_import_hook(hook, name)
+
+
+class _AnnouncingSpec(ModuleSpec):
+    """importlib clears `_initializing` when the module's body has run."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "_initializing" and not value:
+            super().__setattr__("__class__", ModuleSpec)
+            for hook in vars(self).pop("_spanloom_hooks"):
+                wrapt.register_post_import_hook(hook, self.name)
+
+
+def has_vanished(module: str) -> bool:
+    """Whether an imported package lacks this submodule. Nothing is imported to find out."""
+    name, *rest = module.split(".")
+    if module in sys.modules or name not in sys.modules:
+        return False
+    path = getattr(sys.modules[name], "__path__", None)
+    for part in rest:
+        name = f"{name}.{part}"
+        if name in sys.modules:
+            path = getattr(sys.modules[name], "__path__", None)
+            continue
+        # By its last part alone, since a namespace package's full name needs its parent imported.
+        spec = PathFinder.find_spec(part, list(path or ()))
+        if spec is None:
+            # A sibling in a namespace package, such as `google`, may simply not be installed.
+            return getattr(sys.modules.get(name.rpartition(".")[0]), "__file__", True) is not None
+        if spec.origin is None:
+            return False
+        path = spec.submodule_search_locations
+    return False
