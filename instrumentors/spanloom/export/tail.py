@@ -1,5 +1,157 @@
-"""Not built yet."""
+"""Tail sampling in one process: every incident and every score, and a share of the other traces."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from threading import RLock
+from typing import Any
+from weakref import WeakSet
+
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
+from opentelemetry.trace import StatusCode
+
+from spanloom.core.providers import Providers
+from spanloom.core.sections import Sampling, parse_sampling
+from spanloom.core.settings import Settings
+from spanloom.diagnostics import contain, guarded
+from spanloom.export import pipeline
+from spanloom.export.tail_buffer import Buffer
+from spanloom_conventions import dialects, neutral
+from spanloom_conventions.records import Evaluation, Inference, Record
+from spanloom_conventions.rows import Key
+
+_DEFAULTS = Sampling()
+# W3C Trace Context makes only the last 56 bits of a trace id random.
+_RANDOM_RANGE = 2**56
 
 
-def attach(settings: object, providers: object) -> None:
-    pass
+def _keys(field: str, *kinds: type[Record]) -> frozenset[str]:
+    """The attributes that hold a field in any convention. Reading whole records would cost too much."""
+    return frozenset(
+        row.key
+        for kind in kinds
+        for convention in dialects.CONVENTIONS
+        for row in dialects.rows(kind, convention, dialects.GENAI_VERSIONS[0])
+        if isinstance(row, Key) and row.field == field
+    )
+
+
+_SCORE_NAME_KEYS = _keys("name", Evaluation)
+_RESPONSE_ID_KEYS = _keys("response_id", Inference, Evaluation)
+
+
+class TailSampler(pipeline.Stage):
+    """Passes to `downstream` the traces with an error or a keep reason, and `keep_share` of the rest.
+
+    The others wait `hold_seconds` after their last span, so that a negative score can still rescue them.
+    """
+
+    def __init__(
+        self,
+        downstream: SpanProcessor,
+        keep_share: float = 0.1,
+        *,
+        hold_seconds: float = _DEFAULTS.hold_seconds,
+        max_spans: int = _DEFAULTS.max_spans,
+        max_megabytes: int = _DEFAULTS.max_megabytes,
+    ) -> None:
+        if not hasattr(downstream, "on_end"):
+            raise TypeError("downstream must be a span processor; put an exporter in a BatchSpanProcessor")
+        super().__init__(downstream)
+        limits = {"hold_seconds": hold_seconds, "max_spans": max_spans, "max_megabytes": max_megabytes}
+        self._limits = parse_sampling({"keep_share": keep_share, **limits})
+        self._threshold = round((1 - keep_share) * _RANDOM_RANGE)
+        self._released = False
+        self._reset()
+        _samplers.add(self)
+
+    def _reset(self) -> None:
+        self._buffer = Buffer(self._limits)
+        self._lock = RLock()
+        self._changes: deque[Callable[[], None]] = deque()
+        self._changing = False
+
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        super().on_start(span, parent_context)
+        trace_id = span.context.trace_id
+        if not self._passes(trace_id):
+            self._apply(partial(self._buffer.open, trace_id))
+
+    def on_end(self, span: ReadableSpan) -> None:
+        try:
+            trace_id = span.context.trace_id
+            attributes = span.attributes or {}
+            has_reasons = bool(attributes.get(neutral.KEEP_REASONS))
+            is_score = span.parent is None and any(key in attributes for key in _SCORE_NAME_KEYS)
+            if has_reasons:
+                linked = [link.context.trace_id for link in span.links]
+                judged = _response_id(attributes) if is_score and not linked else None
+                self._apply(partial(self._buffer.rescue, linked, judged))
+            if not self._passes(trace_id):
+                if has_reasons or is_score or span.status.status_code is StatusCode.ERROR:
+                    self._apply(partial(self._buffer.rescue, [trace_id], None))
+                self._apply(partial(self._buffer.add, span, _response_id(attributes)))
+                return
+        except Exception as error:
+            contain(error)
+        self.downstream.on_end(span)
+
+    def release(self) -> None:
+        """A trace that is unfinished at exit may be the incident, so it is kept."""
+        self._released = True
+        self._apply(self._buffer.close)
+
+    def _passes(self, trace_id: int) -> bool:
+        return trace_id % _RANDOM_RANGE >= self._threshold or self._released
+
+    def _apply(self, change: Callable[[], None]) -> None:
+        with self._lock:
+            self._changes.append(change)
+            # The garbage collector can end a span in the middle of a change. That one waits its turn.
+            if self._changing:
+                return
+            due: list[ReadableSpan] = []
+            while self._changes:
+                self._changing = True
+                try:
+                    guarded(self._changes.popleft())
+                    due += self._buffer.take_due()
+                finally:
+                    self._changing = False
+        for span in due:
+            guarded(self.downstream.on_end, span)
+
+
+def _response_id(attributes: Any) -> str | None:
+    for key in _RESPONSE_ID_KEYS:
+        if isinstance(found := attributes.get(key), str):
+            return found
+    return None
+
+
+def attach(settings: Settings, providers: Providers) -> Callable[[], None]:
+    """Sample in front of the provider's processors, as `[sampling]` says. Returns the undo."""
+    sampling = settings.sections["sampling"]
+    make = partial(
+        TailSampler,
+        keep_share=sampling.keep_share,
+        hold_seconds=sampling.hold_seconds,
+        max_spans=sampling.max_spans,
+        max_megabytes=sampling.max_megabytes,
+    )
+    return pipeline.insert(providers, pipeline.Place.SAMPLING, make)
+
+
+def _after_fork() -> None:
+    """The spans that were waiting are the parent's to export."""
+    for sampler in _samplers:
+        sampler._reset()
+
+
+_samplers: WeakSet[TailSampler] = WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
