@@ -1,0 +1,244 @@
+"""Applies the policy to the content of one record."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
+
+from spanloom.diagnostics import contain
+from spanloom.privacy.field_rules import FieldRules, ToolRules
+from spanloom.privacy.provenance import Provenance
+from spanloom.privacy.treatments import Counts, Treatment, Treatments
+from spanloom_conventions import records
+from spanloom_conventions.record_base import Tier
+from spanloom_conventions.values import dumps, plain
+
+if TYPE_CHECKING:
+    from spanloom.privacy.gate import Gate
+
+KEEP, REDACT, HASH, DROP = Treatment
+DROPPED = "<DROPPED>"
+DOCUMENT_FIELDS = ("documents", "input_documents")
+DOCUMENT_METADATA = frozenset(("id", "score", "version"))
+# What a part says about itself. Its other members are content.
+_PART_METADATA = frozenset(("type", "id", "modality", "size"))
+_PART_LABELS = frozenset(("name", "mime_type"))
+_FETCHED = frozenset((Tier.RETRIEVED_CONTENT, Tier.SQL_RESULTS))
+_NO_RULES = ToolRules()
+_MAX_CACHED_BYTES = 256 * 1024
+
+
+class Admission:
+    """Replaces a record's content by what may leave. Nested values are copied, never changed."""
+
+    def __init__(self, gate: Gate, treatments: Treatments, record: records.Record, seen: Provenance) -> None:
+        self._gate = gate
+        self._treatments = treatments
+        self._record = record
+        self._seen = seen
+        self._tools = gate.policy.tools
+        self._is_uniform = min(treatments) == max(treatments) and not self._tools
+        self.counts: Counts = defaultdict(int)
+
+    def run(self) -> None:
+        record = self._record
+        fields = vars(record)
+        if isinstance(record, records.Tool):
+            self._seen.tool_ran(record.call_id, record.name, record.result_tiers)
+        for name in [name for name in fields if name in record.content_fields or name in DOCUMENT_FIELDS]:
+            if (value := fields.pop(name)) is None:
+                continue
+            try:
+                value = self.field(name, value)
+            except Exception as error:
+                contain(error)
+                self.counts["WITHHELD"] += 1
+                value = without_content(value) if name in DOCUMENT_FIELDS else None
+            if value is not None:
+                fields[name] = value
+
+    def field(self, name: str, value: Any) -> Any:
+        """What may leave of one field, or None."""
+        record = self._record
+        is_hidden = self._gate.hiding.hides(record, name)
+        if name in DOCUMENT_FIELDS:
+            return self._documents(value, DROP if is_hidden else self._treatments.retrieved_content)
+        if is_hidden:
+            return None
+        if isinstance(record, records.Tool) and name == "output":
+            return self._result(value, record.name, record.result_tiers or frozenset())
+        treatment = self._treatment_of(name, value)
+        if treatment is DROP:
+            return None
+        if isinstance(record, records.Tool) and name == "input":
+            return self._selected(value, self._rules(record.name).arguments, treatment)
+        if name in ("input_messages", "output_messages"):
+            return self._messages(value, name, treatment)
+        if name == "system_instructions":
+            return [self._part(part, name, treatment) for part in value]
+        if name == "tool_definitions":
+            return self._definitions(value, treatment)
+        if treatment is HASH and name in ("texts", "stop_sequences"):
+            return [self._gate.digest(text) for text in value]
+        if treatment is HASH and name == "prompt_variables":
+            value = {key: self._gate.digest(item) for key, item in value.items()}
+            treatment = REDACT
+        return self._treated(value, treatment)
+
+    def _treatment_of(self, name: str, value: Any) -> Treatment:
+        treatments, record = self._treatments, self._record
+        if self._is_uniform:
+            return treatments.user_content
+        is_state = name in ("input", "output") and (
+            isinstance(record, records.Step)
+            or (isinstance(record, records.Run) and not isinstance(value, str))
+        )
+        # A graph's state and an error's message can hold anything that the turn has touched.
+        if is_state or name == "error_message" or self._seen.is_overfull:
+            has_field_rules = any(rules.arguments or rules.result for rules in self._tools.values())
+            return DROP if has_field_rules else max(treatments)
+        if name == "texts":  # These are queries, or the chunks of documents being indexed.
+            return max(treatments.user_content, treatments.retrieved_content)
+        return treatments.of(record.tiers[name])
+
+    def _treated(self, value: Any, treatment: Treatment) -> Any:
+        if treatment is DROP or value is None:
+            return None
+        if treatment is HASH:
+            return self._gate.digest(value)
+        if self._seen.quotes:
+            value = self._seen.without_quotes(value)
+        return self._gate.redactor(treatment).value(
+            value if type(value) is str else _data(value), self.counts
+        )
+
+    def _rules(self, tool: str | None) -> ToolRules:
+        return self._tools.get(tool.casefold(), _NO_RULES) if tool and self._tools else _NO_RULES
+
+    def _selected(self, value: Any, rules: FieldRules | None, treatment: Treatment) -> Any:
+        if rules is not None and treatment is not DROP:
+            value = rules.apply(_data(value), self._gate.digest)
+        return self._treated(value, treatment)
+
+    def _result(self, value: Any, tool: str | None, tiers: frozenset[Tier] | None) -> Any:
+        """A result of unknown origin gets the strictest rule that could apply to it."""
+        rules = self._rules(tool)
+        if tool is None and any(each.result for each in self._tools.values()):
+            return None
+        if rules.result_tier is not None:
+            tiers = (tiers or frozenset()) | {rules.result_tier}
+        found = map(self._treatments.of, (Tier.TOOL_RESULTS, *(_FETCHED if tiers is None else tiers)))
+        return self._selected(value, rules.result, max(found))
+
+    def _messages(self, messages: list[Any], field: str, treatment: Treatment) -> list[Any]:
+        if treatment is HASH or self._gate.hiding.switches or self._seen.quotes:
+            positions = set(range(len(messages)))
+        else:
+            positions = set(self._gate.redactor(treatment).suspects(messages))
+        if not self._is_uniform:
+            for position, message in enumerate(messages):
+                for part in message["parts"]:
+                    if "tool_call" in part["type"] or message["role"] in ("tool", "function"):
+                        positions.add(position)
+                        self._seen.tool_called(part.get("id"), part.get("name"))
+        result = list(messages) if positions else messages
+        for position in positions:
+            message = messages[position]
+            clean = message | {"parts": [self._part(part, field, treatment) for part in message["parts"]]}
+            if "name" in message:
+                clean["name"] = self._treated(message["name"], treatment)
+            clean["role"] = self._gate.label(message["role"], self.counts)
+            if message["role"] in ("tool", "function") and not self._is_uniform:
+                clean["parts"] = [self._as_result(part, message.get("name")) for part in clean["parts"]]
+            result[position] = clean
+        return result
+
+    def _as_result(self, part: dict[str, Any], tool: str | None) -> dict[str, Any]:
+        """Plain text in a tool's message is its result too."""
+        if "content" not in part:
+            return part
+        content = self._result(part["content"], tool, self._seen.result_tiers(None, tool))
+        return part | {"content": DROPPED if content is None else content}
+
+    def _part(self, part: dict[str, Any], field: str, treatment: Treatment) -> dict[str, Any]:
+        result = {}
+        for member, value in part.items():
+            if member in _PART_METADATA or value is None:
+                result[member] = value
+            elif member in _PART_LABELS:
+                result[member] = self._gate.label(value, self.counts)
+            else:
+                clean = self._member(part, member, field, treatment)
+                clean = DROPPED if clean is None else clean
+                if member.startswith("server_tool_call") and not isinstance(clean, dict):
+                    clean = {"type": value.get("type", ""), "content": clean}
+                result[member] = clean
+        return result
+
+    def _member(self, part: dict[str, Any], member: str, field: str, treatment: Treatment) -> Any:
+        value, hiding = part[member], self._gate.hiding
+        if member in ("arguments", "server_tool_call"):
+            return self._selected(value, self._rules(part.get("name")).arguments, treatment)
+        if hiding.hides_media(field) if member in ("uri", "file_id") else hiding.hides_text(field):
+            return None
+        if member in ("response", "server_tool_call_response"):
+            tool = self._seen.tool_names.get(part.get("id", "")) or part.get("name")
+            return self._result(value, tool, self._seen.result_tiers(part.get("id"), tool))
+        return self._treated(value, treatment)
+
+    def _documents(self, documents: list[Any], treatment: Treatment) -> list[Any]:
+        if treatment >= HASH:
+            result = without_content(documents)
+            for document, clean in zip(documents, result, strict=True):
+                text = document.get("content")
+                if text and treatment is HASH:
+                    clean["content"] = self._gate.digest(text)
+                if text and treatment > self._treatments.user_content:
+                    self._seen.retrieved(text, clean.get("content", DROPPED))
+            return result
+        redactor = self._gate.redactor(treatment)
+        result = list(documents)
+        for position in redactor.suspects(documents):
+            result[position] = {
+                member: value if member in DOCUMENT_METADATA else redactor.value(value, self.counts)
+                for member, value in documents[position].items()
+            }
+        if treatment > self._treatments.user_content:
+            for document, clean in zip(documents, result, strict=True):
+                if document.get("content") != clean.get("content"):
+                    self._seen.retrieved(document["content"], clean["content"])
+        return result
+
+    def _definitions(self, definitions: list[Any], treatment: Treatment) -> list[Any]:
+        if treatment is HASH:
+            return [
+                {
+                    "type": each["type"],
+                    "name": self._gate.label(each["name"], self.counts),
+                    "description": self._gate.digest(each),
+                }
+                for each in definitions
+            ]
+        # An application sends the same tools with every call.
+        key = (treatment, dumps(definitions))
+        cache = self._gate.clean_definitions
+        if (known := cache.get(key)) is None:
+            counts: Counts = defaultdict(int)
+            known = self._gate.redactor(treatment).value(plain(definitions, 10**6), counts, True), counts
+            if len(cache) >= 32:
+                cache.clear()
+            if len(key[1]) <= _MAX_CACHED_BYTES:
+                cache[key] = known
+        for kind, count in known[1].items():
+            self.counts[kind] += count
+        clean: list[Any] = known[0]
+        return clean
+
+
+def without_content(documents: list[Any]) -> list[Any]:
+    return [{name: item for name, item in each.items() if name in DOCUMENT_METADATA} for each in documents]
+
+
+def _data(value: Any) -> Any:
+    """The writer would turn an object into data after the gate, so that must happen before."""
+    return plain(value, 10**6)

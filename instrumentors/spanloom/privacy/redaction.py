@@ -1,0 +1,147 @@
+"""Redacts JSON data. Nothing is changed in place, and a value with no secret is returned as it came."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+from spanloom.privacy import detectors
+from spanloom.privacy.detectors import SECRET
+from spanloom.privacy.policy import Policy
+from spanloom.privacy.scanner import Scanner
+from spanloom.privacy.treatments import Counts
+from spanloom_conventions.values import dumps, parsed, plain
+
+_encode_lines = msgspec.json.Encoder().encode_lines
+MAX_NODES = 100_000
+_SHORTEST_CARD = 10**12
+# In a JSON schema a secret's name describes a parameter, and only these members can hold its value.
+_SCHEMA_VALUES = frozenset(("default", "const", "enum", "example", "examples"))
+_HEADER_NAME = re.compile(r"(?i)(proxy-)?authorization|(set-)?cookie|[\w-]{1,40}-(key|token|secret)")
+_PERSONAL_NAMES = {
+    "PHONE": detectors.name_pattern(("phone", "phone_number", "mobile", "tel", "fax")),
+    "SSN": detectors.name_pattern(("ssn", "social_security_number")),
+}
+
+
+class Redactor:
+    """Removes credentials, and the personal data of the given types."""
+
+    def __init__(self, policy: Policy, personal_types: frozenset[str], custom: bool) -> None:
+        """With `custom`, the policy's own patterns and functions apply too."""
+        names = detectors.SECRET_NAMES + detectors.COMMON_SECRET_NAMES + policy.secret_keys
+        secret_name = detectors.name_pattern(names)
+        self._is_secret_name = re.compile(rf"(?<!(?i:page)_)(?<!(?i:page)){secret_name}s?\Z").search
+        self._personal_names = [
+            (kind, re.compile(rf"{name}\Z").search)
+            for kind, name in _PERSONAL_NAMES.items()
+            if kind in personal_types
+        ]
+        chosen = [
+            *detectors.CREDENTIALS,
+            *detectors.assignments(policy.secret_keys),
+            *(each for each in detectors.PERSONAL if each.type in personal_types),
+            *detectors.BLOBS,
+        ]
+        hints = rf'(?:{secret_name}s?|(?i:-key))\\{{0,15}}"[:,}}]'
+        self._scanner = Scanner(chosen, policy.patterns if custom else {}, hints)
+        self._functions: Sequence[Callable[[str], str]] = policy.redactors if custom else ()
+        self._sees_all_text = custom and bool(policy.patterns or policy.redactors)
+
+    def suspects(self, items: Sequence[Any]) -> Iterable[int]:
+        """The positions of the items that may hold a secret, found in one pass over them all."""
+        if not self._sees_all_text:
+            try:
+                return self._scanner.suspect_lines(_encode_lines(items))
+            except (TypeError, ValueError, RecursionError):
+                pass  # Such as half a surrogate pair. Each item is then looked at by itself.
+        return range(len(items))
+
+    def text(self, text: str, counts: Counts) -> str:
+        if not self._sees_all_text and not self._scanner.is_suspect(text.encode("utf-8", "replace")):
+            return text
+        # JSON is redacted as data, so that it is still JSON afterwards.
+        if (data := parsed(text)) is not text:
+            data = plain(data, MAX_NODES)
+            if (clean := self.value(data, counts)) is not data:
+                return dumps(clean)
+        text = self._scanner.redact(text, counts)
+        for function in self._functions:
+            changed = function(text)
+            if not isinstance(changed, str):
+                raise TypeError("a redactor must return text")
+            if changed != text:
+                counts["CUSTOM"] += 1
+                text = changed
+        return text
+
+    def value(self, value: Any, counts: Counts, is_schema: bool = False) -> Any:
+        if isinstance(value, str):
+            return self.text(value, counts)
+        if isinstance(value, dict):
+            return self._mapping(value, counts, is_schema)
+        if isinstance(value, list | tuple):
+            return self._sequence(value, counts, is_schema)
+        if isinstance(value, int | float) and _SHORTEST_CARD <= value < 10**19 and value == int(value):
+            digits = str(int(value))
+            return value if (clean := self.text(digits, counts)) == digits else clean
+        return value
+
+    def _sequence(self, items: Sequence[Any], counts: Counts, is_schema: bool) -> Any:
+        if len(items) == 2 and not is_schema and self._is_secret_header(*items):
+            return [items[0], _masked(items[1], SECRET, counts)]
+        result = items
+        for position in self.suspects(items):
+            if (clean := self.value(items[position], counts, is_schema)) is not items[position]:
+                result = list(items) if result is items else result
+                result[position] = clean  # type: ignore[index]
+        return result
+
+    def _is_secret_header(self, name: Any, value: Any) -> bool:
+        return isinstance(name, str) and isinstance(value, str) and bool(_HEADER_NAME.fullmatch(name))
+
+    def _mapping(self, members: dict[Any, Any], counts: Counts, is_schema: bool) -> Any:
+        entries = list(members.items())
+        changed = False
+        for position in self.suspects([{key: item} for key, item in entries]):
+            key, item = entries[position]
+            clean_key, clean = self.value(key, counts), self._member(str(key), item, counts, is_schema)
+            if clean_key is not key or clean is not item:
+                changed = True
+                # Two addresses must not collapse into one member.
+                entries[position] = (key if clean_key is key else f"{clean_key} {position}", clean)
+        label = members.get("name", members.get("key"))
+        if "value" in members and isinstance(label, str) and self._is_secret_name(label[-80:]):
+            return dict(entries) | {"value": _masked(members["value"], SECRET, counts)}
+        return dict(entries) if changed else members
+
+    def _member(self, name: str, item: Any, counts: Counts, is_schema: bool) -> Any:
+        name = name[-80:]
+        if self._is_secret_name(name) and not name.lower().endswith("tokens"):
+            if not (is_schema and isinstance(item, dict)):
+                return _masked(item, SECRET, counts)
+            if not _SCHEMA_VALUES.isdisjoint(item):
+                item = item | {
+                    key: _masked(item[key], SECRET, counts) for key in _SCHEMA_VALUES & item.keys()
+                }
+        elif type(item) in (str, int) and re.fullmatch(r"[0-9 ()./+-]{7,24}", str(item)):
+            for kind, is_named in self._personal_names:
+                if is_named(name):
+                    return _masked(item, kind, counts)
+        elif name.lower().endswith("version") and re.fullmatch(
+            r"[0-9.]{1,15}", item if type(item) is str else ""
+        ):
+            return item
+        return self.value(item, counts, is_schema)
+
+
+def _masked(value: Any, kind: str, counts: Counts) -> Any:
+    if value is None or isinstance(value, bool) or value in ("", f"<{kind}>"):
+        return value
+    if isinstance(value, str) and re.fullmatch(r"<HASH:[0-9a-f]{32}>", value):
+        return value
+    counts[kind] += 1
+    return f"<{kind}>"

@@ -1,0 +1,157 @@
+"""Finds and replaces secrets in text. One RE2 pass finds candidates, and Python looks only at those."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import re2
+
+from spanloom.privacy import detectors
+from spanloom.privacy.detectors import BINARY, Detector
+from spanloom.privacy.treatments import Counts
+
+# More candidates than any span has room for. Text after the last of them is withheld.
+MAX_CANDIDATES = 20_000
+WITHHELD = "WITHHELD"
+_LONGEST_EMAIL_NAME = 128
+_GROUPED = ("PHONE", "CARD", "IBAN", "SSN")
+_ESCAPE = r"\\u00[2-7][0-9a-fA-F]|\\/"
+
+
+class Finding(NamedTuple):
+    start: int
+    end: int
+    type: str
+
+
+@lru_cache(maxsize=256)
+def compile_pattern(pattern: str, bytewise: bool = False) -> Any:
+    options = re2.Options()
+    options.log_errors = False
+    options.never_capture = True
+    options.max_mem = 32 << 20
+    if bytewise:
+        options.encoding = re2.Options.Encoding.LATIN1
+    try:
+        return re2.compile(pattern.encode(), options)
+    except re2.error as error:
+        raise ValueError(error.args[0].decode("utf-8", "replace")) from None
+
+
+def _forget_patterns() -> None:
+    # RE2 runs without the GIL, so another thread may have held a pattern's lock at the fork.
+    compile_pattern.cache_clear()
+    re2.purge()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_patterns)
+
+
+class Scanner:
+    def __init__(self, chosen: Iterable[Detector], patterns: dict[str, str], hints: str) -> None:
+        """`hints` matches JSON whose structure, and not its text, may give a secret away."""
+        self._detectors = tuple(chosen)
+        self._patterns = patterns
+        self._heads = "|".join(dict.fromkeys([*(each.head for each in self._detectors), _ESCAPE, hints]))
+
+    @cached_property
+    def _matchers(self) -> list[tuple[Any, Detector]]:
+        return [(re.compile(each.pattern.encode()).match, each) for each in self._detectors]
+
+    def is_suspect(self, data: bytes) -> bool:
+        """False means that no detector can match, whether `data` is text or JSON."""
+        return compile_pattern(self._heads, True).search(data) is not None
+
+    def suspect_lines(self, data: bytes) -> Iterator[int]:
+        search = compile_pattern(self._heads, True).search
+        line = position = 0
+        while hit := search(data, position):
+            # A head may begin with the newline before its line.
+            inside = hit.start() + 1
+            line += data.count(b"\n", position, inside)
+            yield line
+            position = data.find(b"\n", inside) + 1 or len(data)
+            line += 1
+
+    def redact(self, text: str, counts: Counts) -> str:
+        data = text.encode("utf-8", "replace")
+        # Escapes are undone only where that reveals a secret, so that other text stays as it was written.
+        if b"\\" in data and (decoded := _unescaped(data)) != data and (hidden := self._find(decoded)):
+            data, findings = decoded, hidden
+        else:
+            findings = self._find(data)
+        return replace(data, findings, counts).decode("utf-8", "replace") if findings else text
+
+    def _find(self, data: bytes) -> list[Finding]:
+        findings: list[Finding] = []
+        search = compile_pattern(self._heads, True).search
+        position = candidates = 0
+        while hit := search(data, position):
+            start = hit.start()
+            candidates += 1
+            if candidates > MAX_CANDIDATES:
+                findings.append(Finding(_start_of_word(data, start), len(data), WITHHELD))
+                break
+            found = list(self._confirm(data, start))
+            findings += found
+            # Groups of digits can be read in several ways, so the search goes on inside them.
+            position = max([start + 1, *(each.end for each in found if each.type not in _GROUPED)])
+        for name, pattern in self._patterns.items():
+            for count, match in enumerate(compile_pattern(pattern).finditer(data)):
+                if count >= MAX_CANDIDATES:
+                    findings.append(Finding(match.start(), len(data), WITHHELD))
+                    break
+                if match.end() > match.start():
+                    findings.append(Finding(*match.span(), name))
+        return findings
+
+    def _confirm(self, data: bytes, position: int) -> Iterator[Finding]:
+        for match_at, detector in self._matchers:
+            if match := match_at(data, position):
+                start, end = match.span("secret" if "secret" in match.re.groupindex else 0)
+                if length := detector.measure(data[start:end]):
+                    first = _start_of_email(data, start) if detector.type == "EMAIL" else start
+                    yield Finding(first, start + length, detector.type)
+
+
+def _start_of_word(data: bytes, position: int) -> int:
+    return data.rfind(b" ", 0, position) + 1
+
+
+def _start_of_email(data: bytes, sign: int) -> int:
+    name = detectors.EMAIL_NAME.search(data, max(sign - _LONGEST_EMAIL_NAME, 0), sign)
+    return name.start(1) if name else sign
+
+
+def _unescaped(data: bytes) -> bytes:
+    """Undo the JSON escapes that could hide an ASCII character from a detector."""
+    data = re.sub(rb"\\{1,8}u00([2-7][0-9a-fA-F])", lambda match: bytes([int(match[1], 16)]), data)
+    return data.replace(b"\\/", b"/")
+
+
+def replace(data: bytes, findings: list[Finding], counts: Counts) -> bytes:
+    """Findings that overlap become one, named after the first."""
+    pieces = []
+    position = 0
+    for start, end, kind in sorted(findings, key=lambda finding: (finding.start, -finding.end)):
+        if start >= position:
+            counts[kind] += 1
+            pieces += [data[position:start], _placeholder(kind, data, start, end).encode()]
+        position = max(position, end)
+    return b"".join([*pieces, data[position:]])
+
+
+def _placeholder(kind: str, data: bytes, start: int, end: int) -> str:
+    if kind != BINARY:
+        return f"<{kind}>"
+    media_type = "base64"
+    if data.startswith(b"data:", start):
+        comma = data.index(b",", start)
+        media_type = data[start + 5 : comma].partition(b";")[0].decode() or "data"
+        start = comma + 1
+    return f"<{media_type}, {(end - start) * 3 // 4} bytes>"
