@@ -1,0 +1,1 @@
+"""Measurements of Spanloom. `python -m benchmarks --help` lists the options."""

@@ -1,0 +1,182 @@
+"""Everything that is measured call by call."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from benchmarks.suites import Variant
+
+OFF, ON = Variant(content=False), Variant(content=True)
+
+HEADLINE, START_UP = "headline", "start-up"
+GROUPS = {
+    HEADLINE: "Headline workloads",
+    START_UP: "Start-up and first call",
+    "integrations": "Other integrations",
+    "modes": "Async and streamed",
+    "conventions": "Conventions",
+    "larger": "Ten times larger",
+    "pipelines": "Metrics, sampling, launch and export",
+    "scaling": "Stream length and image size",
+    "held-out": "Held-out shapes",
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    title: str
+    workload: str
+    libraries: tuple[str, ...]
+    """Whose instrumentors are on. A suite with none for the first is not entered."""
+    shape: dict[str, Any] = field(default_factory=dict)
+    needs: tuple[str, ...] = ("model",)
+    """The kinds of span without which a suite has not recorded the operation."""
+    promises: tuple[str, ...] = ()
+    """Further kinds that Spanloom alone is held to, so that it cannot win by recording less."""
+    target: float | None = 0.5
+    group: str = HEADLINE
+    variants: tuple[Variant, ...] = (OFF, ON)
+    pipeline: str = "traces"
+    has_peers: bool = True
+    calls_spanloom: bool = False
+    warm_up: int = 10
+    weight: float = 1
+    """Its share of the time: a small cost on a long call needs more rounds."""
+
+    @property
+    def builder(self) -> str:
+        return f"benchmarks.workloads.{self.workload}"
+
+    def but(self, suffix: str, title: str, shape: dict[str, Any] | None = None, **changes: Any) -> Case:
+        title = title.format(self.title)
+        name, shape = f"{self.name}-{suffix}", self.shape | (shape or {})
+        return replace(self, name=name, title=title, shape=shape, **changes)
+
+    def asynchronous(self) -> Case:
+        return self.but("async", "{}, async", {"is_async": True})
+
+    def streamed(self, chunks: int = 100) -> Case:
+        return self.but("stream", f"{{}}, {chunks} chunks", {"chunks": chunks}, warm_up=2)
+
+
+def _group(name: str, *cases: Case) -> list[Case]:
+    return [replace(case, group=name) for case in cases]
+
+
+_OPENAI = ("openai",)
+_RAG: dict[str, Any] = {"needs": ("model", "enclosing"), "promises": ("retrieval", "embeddings")}
+_AGENT: dict[str, Any] = {"needs": ("model", "tool", "enclosing")}
+_LONG = {"messages": 60, "tools": 12}
+
+chat = Case("chat", "Short chat", "openai_calls:chat", _OPENAI)
+long_chat = chat.but("long", "Chat with 60 messages and 12 tools", _LONG, weight=1.5)
+stream = Case(
+    "stream", "Stream of 300 chunks", chat.workload, _OPENAI, {"chunks": 300}, warm_up=2, weight=1.5
+)
+embeddings = Case("embeddings", "16 embeddings", "openai_calls:embeddings", _OPENAI, needs=("embeddings",))
+langchain = Case("langchain", "LangChain RAG chain", "langchain_apps:rag", ("langchain", "openai"), **_RAG)
+llama_index = Case(
+    "llama-index",
+    "LlamaIndex query",
+    "llama_index_apps:query",
+    ("llama_index", "openai"),
+    target=0.25,
+    **_RAG,
+)
+sql = Case("sql", "SQL statement", "sql:statement", ("sqlalchemy",), needs=("sql",), target=0.75, weight=0.3)
+
+anthropic = Case("anthropic", "Anthropic chat", "anthropic_calls:chat", ("anthropic",))
+google = Case("google", "Google chat", "google_calls:chat", ("google_genai",))
+cohere = Case("cohere", "Cohere chat", "cohere_calls:chat", ("cohere",))
+rerank = Case(
+    "rerank", "Cohere rerank of 20 documents", "cohere_calls:rerank", ("cohere",), needs=("rerank",)
+)
+agent = Case("langgraph", "LangGraph agent", "langchain_apps:agent", langchain.libraries, **_AGENT)
+agents = Case("agents", "OpenAI Agents run", "agents_app:run", ("openai_agents", "openai"), **_AGENT)
+mcp = Case("mcp", "MCP tool call", "mcp_app:tool_call", ("mcp",), needs=("tool",))
+
+_OWN_API: dict[str, Any] = {"target": None, "has_peers": False, "calls_spanloom": True, "weight": 0.15}
+tools = Case("tools", "`instrument_tools` call", "tools:registry", (), needs=("tool",), **_OWN_API)
+turn = Case("turn", "`turn` with one function call", "tools:turn", (), needs=("root",), **_OWN_API)
+MIXED = Case("memory", "Mixed calls", "mixed:traffic", (), pipeline="otlp", **_OWN_API)
+
+_CONVENTIONS: dict[str, Any] = {
+    "variants": tuple(
+        variant._replace(**change)
+        for change in ({"convention": "openinference"}, {"convention": "both"}, {"genai_version": "0.1"})
+        for variant in (OFF, ON)
+    )
+}
+_ALONE: dict[str, Any] = {"has_peers": False, "target": None}
+_image = Case("image", "Chat with an image", "openai_calls:image", _OPENAI, target=None, warm_up=2)
+_responses = Case(
+    "responses", "Responses API, 10 messages", "openai_calls:responses", _OPENAI, {"messages": 10}
+)
+
+_ALL = [
+    *(chat, long_chat, stream, embeddings, langchain, llama_index, sql),
+    *_group(
+        "integrations",
+        *(anthropic, anthropic.but("long", "{}, 60 messages and 12 tools", _LONG), google, cohere, rerank),
+        *(agent, agents, mcp, tools, turn),
+        *(
+            case.but("alone", "{}, OpenAI instrumentor off", libraries=case.libraries[:1])
+            for case in (langchain, llama_index)
+        ),
+    ),
+    *_group(
+        "modes",
+        *(case.asynchronous() for case in (chat, stream, langchain, llama_index, sql, anthropic, google)),
+        *(case.asynchronous() for case in (rerank, tools)),
+        *(case.streamed() for case in (anthropic, google, cohere, langchain, llama_index, agents)),
+    ),
+    *_group(
+        "conventions",
+        *(case.but("conventions", "{}", **_CONVENTIONS) for case in (chat, long_chat, langchain)),
+    ),
+    *_group(
+        "larger",
+        long_chat.but(
+            "x10", "Chat with 600 messages and 120 tools", {"messages": 600, "tools": 120}, warm_up=1
+        ),
+        stream.but("x10", "Stream of 3,000 chunks", {"chunks": 3000}, warm_up=0),
+        embeddings.but("x10", "160 embeddings", {"texts": 160}, warm_up=1),
+        langchain.but("x10", "{}, 40 documents", {"documents": 40}, warm_up=3),
+        llama_index.but("x10", "{}, 40 documents", {"documents": 40}, warm_up=3),
+        sql.but("x10", "{}, 20 parameters", {"conditions": 20}),
+    ),
+    *_group(
+        "pipelines",
+        *(case.but("metrics", "{}, meter provider", pipeline="metrics") for case in (chat, stream, sql)),
+        *(case.but("unsampled", "{}, unsampled", pipeline="unsampled") for case in (chat, langchain, sql)),
+        chat.but("zero-code", "{}, zero-code launch", pipeline="zero-code"),
+        langchain.but("otlp", "{}, metrics, batching and OTLP encoding", pipeline="otlp"),
+    ),
+    *_group(
+        "scaling",
+        stream.but("100", "Stream of 100 chunks", {"chunks": 100}, weight=0.5, **_ALONE),
+        stream.but("10000", "Stream of 10,000 chunks", {"chunks": 10_000}, warm_up=0, weight=3, **_ALONE),
+        _image.but("small", "{} of 5 KB", {"size": 5000}, weight=0.5, has_peers=False),
+        _image.but("5mb", "{} of 5 MB", {"size": 5_000_000}, has_peers=False),
+    ),
+    # Kept out of tuning, to show whether gains on the cases above are general.
+    *_group(
+        "held-out",
+        stream.but("tool-calls", "Stream of 3 tool calls", {"tools": 3, "tool_calls": 3, "chunks": 100}),
+        _responses,
+        _responses.streamed(),
+        long_chat.but("non-ascii", "Chat with 60 messages, not ASCII", {"is_ascii": False}),
+        long_chat.but("unseen", "Chat with 60 messages, all new", {"is_kept": False}),
+        Case(
+            "wide-graph",
+            "Graph of 20 parallel nodes",
+            "langchain_apps:wide_graph",
+            langchain.libraries,
+            needs=langchain.needs,
+        ),
+        sql.but("unique", "SQL that never repeats", {"repeats": False}),
+    ),
+]
+CASES = {case.name: case for case in _ALL}

@@ -1,0 +1,70 @@
+"""Calls on the bare Anthropic client."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import anthropic
+import anthropic.resources  # Loaded on first use otherwise, again in every fork.
+import httpx2
+
+from benchmarks.workloads import Workload
+from benchmarks.workloads.text import Conversation, Prose, tool_schemas
+from benchmarks.workloads.wire import Reply, Wire, events, whole
+
+_MODEL = "claude-haiku-4-5"
+
+
+def chat(messages: int = 2, tools: int = 0, chunks: int = 0, is_async: bool = False) -> Workload:
+    prose, wire = Prose(), Wire(httpx2)
+    make = anthropic.AsyncAnthropic if is_async else anthropic.Anthropic
+    client: Any = make(api_key="unused", max_retries=0, http_client=wire.client(is_async))
+    conversation = Conversation(prose, messages)
+    options = {"model": _MODEL, "max_tokens": 1024, "system": conversation.system, "stream": bool(chunks)}
+    if tools:
+        options["tools"] = [
+            {"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]}
+            for tool in tool_schemas(prose, tools)
+        ]
+
+    def prepare() -> list[dict[str, Any]]:
+        sent, answer = conversation.turn()
+        wire.queue(_stream(prose, chunks) if chunks else whole(_message(prose, answer)))
+        return sent
+
+    def call(sent: list[dict[str, Any]]) -> Any:
+        return client.messages.create(messages=sent, **options)
+
+    return Workload(prepare, call, is_async, bool(chunks))
+
+
+def _message(prose: Prose, text: str) -> dict[str, Any]:
+    usage = {
+        "input_tokens": prose.random.randrange(20, 9000),
+        "output_tokens": prose.random.randrange(10, 900),
+    }
+    return {
+        "id": prose.identifier("msg_"),
+        "type": "message",
+        "role": "assistant",
+        "model": _MODEL,
+        "content": [{"type": "text", "text": text}],
+        "stop_reason": "end_turn",
+        "stop_sequence": None,
+        "usage": usage | {"cache_read_input_tokens": 0, "cache_creation_input_tokens": 0},
+    }
+
+
+def _stream(prose: Prose, chunks: int) -> Reply:
+    message = _message(prose, "")
+    deltas = [{"type": "text_delta", "text": piece} for piece in prose.pieces(chunks)]
+    return events(
+        [
+            {"type": "message_start", "message": message | {"content": [], "stop_reason": None}},
+            {"type": "content_block_start", "index": 0, "content_block": message["content"][0]},
+            *({"type": "content_block_delta", "index": 0, "delta": delta} for delta in deltas),
+            {"type": "content_block_stop", "index": 0},
+            {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": message["usage"]},
+            {"type": "message_stop"},
+        ]
+    )
