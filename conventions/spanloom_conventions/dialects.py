@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from spanloom_conventions import genai, neutral, openinference
 from spanloom_conventions.records import Record
-from spanloom_conventions.rows import JSON, SCALAR, Derived, Key, Row, Table, rows_for
+from spanloom_conventions.rows import JSON, SCALAR, Derived, Flat, Key, Row, Table, rows_for
 
 CONVENTIONS = ("genai", "openinference", "both")
 GENAI_VERSIONS = tuple(genai.SCHEMA_URLS)
@@ -26,6 +28,18 @@ def fields_held(row: Row) -> tuple[str, ...]:
     if isinstance(row, Derived):
         return row.holds
     return () if isinstance(row, Key) and row.codec.decode is None else (row.field,)
+
+
+def reference_keys(kind: type[Record], rows_of_kind: Sequence[Row]) -> dict[str, str]:
+    """By field, the key that says where its content is stored. No two fields share one."""
+    field_at = {
+        row.key: row.field
+        for row in rows_of_kind
+        if (isinstance(row, Key) and row.codec.decode) or (isinstance(row, Flat) and row.gather)
+    }
+    found = {field: neutral.OWN_PREFIX + field for field in kind.annotations}
+    found.update({field: key for key, field in reversed(field_at.items())})
+    return {field: key + neutral.REF_SUFFIX for field, key in found.items()}
 
 
 def rows(kind: type[Record], convention: str, genai_version: str, nested: bool = False) -> tuple[Row, ...]:

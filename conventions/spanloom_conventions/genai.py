@@ -11,14 +11,13 @@ from spanloom_conventions.rows import (
     NESTED,
     SCALAR,
     TEXT_OR_JSON,
-    Codec,
+    TEXT_OR_NESTED,
     Derived,
     Key,
     Table,
     keys,
     renamed,
 )
-from spanloom_conventions.values import parsed, plain
 
 OPERATION = "gen_ai.operation.name"
 DETAILS_EVENT = "gen_ai.client.inference.operation.details"
@@ -41,7 +40,7 @@ def table(version: str, nested: bool = False) -> Table:
 
     nested = nested or version == "0.1"
     structured = NESTED if nested else JSON
-    any_value = Codec(plain, parsed) if nested else TEXT_OR_JSON
+    any_value = TEXT_OR_NESTED if nested else TEXT_OR_JSON
     searched = [
         Key("query", "gen_ai.retrieval.query.text"),
         Key("documents", "gen_ai.retrieval.documents", structured),

@@ -12,6 +12,9 @@ from spanloom_conventions.rows import Key, Spread, Table, keys, view
 OWN_PREFIX = "spanloom."
 KEEP_REASONS = "app.keep_reasons"
 ERROR_TYPE = "error.type"
+ATTEMPT = "app.attempt"
+MCP_METHOD = "mcp.method.name"
+DOCUMENT_VERSIONS = "app.retrieval.doc_versions"
 REF_SUFFIX = "_ref"
 
 TRUNCATED_CHARACTERS = "spanloom.truncated.characters"
@@ -50,7 +53,7 @@ TABLE: Table = {
             tenant="app.tenant",
             user_id_hash="app.user.id_hash",
             operation_id="app.operation_id",
-            attempt="app.attempt",
+            attempt=ATTEMPT,
             retry_count="app.retry_count",
             fallback_used="app.fallback_used",
             env="app.env",
@@ -91,7 +94,7 @@ TABLE: Table = {
         ),
         Key("documents", "app.retrieval.returned", view(len)),
         Key("documents", "app.retrieval.top_score", view(_top_score)),
-        Key("documents", "app.retrieval.doc_versions", view(_each("version"))),
+        Key("documents", DOCUMENT_VERSIONS, view(_each("version"))),
     ],
     records.Rerank: [
         *keys(request_model="app.reranker.model", top_n="app.rerank.top_n", min_score="app.rerank.min_score"),
@@ -109,7 +112,7 @@ TABLE: Table = {
         approval_status="app.approval.status",
         approver_hash="app.approval.approver_hash",
         idempotency_key="app.idempotency_key",
-        mcp_method="mcp.method.name",
+        mcp_method=MCP_METHOD,
         mcp_session_id="mcp.session.id",
         mcp_protocol_version="mcp.protocol.version",
     ),

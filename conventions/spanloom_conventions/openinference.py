@@ -10,8 +10,9 @@ from openinference.semconv.trace import OpenInferenceSpanKindValues as Kind
 from openinference.semconv.trace import RerankerAttributes as Reranker
 from openinference.semconv.trace import SpanAttributes as Span
 
+from spanloom_conventions import neutral, provider_shapes, records
+from spanloom_conventions import openinference_gathering as gathering
 from spanloom_conventions import openinference_lists as lists
-from spanloom_conventions import records
 from spanloom_conventions.messages import Message, text_of
 from spanloom_conventions.rows import JSON, TEXT_OR_JSON, Derived, Flat, Key, Row, Table, keys, renamed, view
 from spanloom_conventions.values import dumps, loads
@@ -81,7 +82,9 @@ def _parameters(key: str, members: dict[str, str]) -> Derived:
 
     def expand(value: str) -> dict[str, Any]:
         found = loads(value)
-        return {field: found[name] for field, name in members.items() if name in found}
+        return provider_shapes.settings(found) | {
+            field: found[name] for field, name in members.items() if name in found
+        }
 
     return Derived(key, compute, tuple(members), expand)
 
@@ -90,7 +93,7 @@ def _served_model(record: records.ModelCall) -> str | None:
     return record.response_model or record.request_model
 
 
-def _total_tokens(record: records.Metered) -> int | None:
+def total_tokens(record: records.Metered) -> int | None:
     if record.input_tokens is None and record.output_tokens is None:
         return None
     return (record.input_tokens or 0) + (record.output_tokens or 0)
@@ -130,7 +133,7 @@ TABLE: Table = {
             output_tokens=Span.LLM_TOKEN_COUNT_COMPLETION,
             cost_usd=Span.LLM_COST_TOTAL,
         ),
-        Derived(Span.LLM_TOKEN_COUNT_TOTAL, _total_tokens),
+        Derived(Span.LLM_TOKEN_COUNT_TOTAL, total_tokens),
     ],
     records.Templated: [
         *keys(
@@ -155,16 +158,17 @@ TABLE: Table = {
         ),
         Key("finish_reasons", Span.LLM_FINISH_REASON, view(lambda reasons: reasons[0] if reasons else None)),
         _parameters(Span.LLM_INVOCATION_PARAMETERS, PARAMETERS),
-        Flat("system_instructions", Span.LLM_INPUT_MESSAGES, lists.flatten_instructions, single=True),
+        Flat("system_instructions", Span.LLM_INPUT_MESSAGES, lists.flatten_instructions, None, single=True),
         Flat(
             "input_messages",
             Span.LLM_INPUT_MESSAGES,
             lists.flatten_message,
+            gathering.messages,
             keep_latest=True,
             after="system_instructions",
         ),
-        Flat("output_messages", Span.LLM_OUTPUT_MESSAGES, lists.flatten_message),
-        Flat("tool_definitions", Span.LLM_TOOLS, lists.flatten_tool),
+        Flat("output_messages", Span.LLM_OUTPUT_MESSAGES, lists.flatten_message, gathering.messages),
+        Flat("tool_definitions", Span.LLM_TOOLS, lists.flatten_tool, gathering.tools),
         *_input("input_messages"),
         *_output("output_messages"),
     ],
@@ -173,11 +177,11 @@ TABLE: Table = {
         _parameters(
             Span.EMBEDDING_INVOCATION_PARAMETERS, {"request_model": "model", "dimensions": "dimensions"}
         ),
-        Flat("texts", Span.EMBEDDING_EMBEDDINGS, lists.flatten_text),
+        Flat("texts", Span.EMBEDDING_EMBEDDINGS, lists.flatten_text, gathering.texts),
     ],
     records.Retrieval: [
         Key("query", Span.INPUT_VALUE),
-        Flat("documents", Span.RETRIEVAL_DOCUMENTS, lists.flatten_document),
+        Flat("documents", Span.RETRIEVAL_DOCUMENTS, lists.flatten_document, gathering.documents),
     ],
     records.Rerank: [
         *keys(
@@ -185,8 +189,10 @@ TABLE: Table = {
             top_n=Reranker.RERANKER_TOP_K,
             query=Reranker.RERANKER_QUERY,
         ),
-        Flat("input_documents", Reranker.RERANKER_INPUT_DOCUMENTS, lists.flatten_document),
-        Flat("documents", Reranker.RERANKER_OUTPUT_DOCUMENTS, lists.flatten_document),
+        Flat(
+            "input_documents", Reranker.RERANKER_INPUT_DOCUMENTS, lists.flatten_document, gathering.documents
+        ),
+        Flat("documents", Reranker.RERANKER_OUTPUT_DOCUMENTS, lists.flatten_document, gathering.documents),
     ],
     records.Run: [
         # Backends list traces by the root's input and output, so these are the question and the answer.
@@ -194,7 +200,11 @@ TABLE: Table = {
         Key("output_messages", Span.OUTPUT_VALUE, view(_last_text)),
     ],
     records.Agent: keys(name=Span.AGENT_NAME),
-    records.Step: keys(name=Span.GRAPH_NODE_NAME),
+    records.Step: [
+        Key("name", Span.GRAPH_NODE_NAME),
+        # Without its name, nothing else tells a step from a workflow.
+        Derived(neutral.OWN_PREFIX + "operation", lambda step: None if step.name else step.operation),
+    ],
     records.Tool: keys(
         name=Span.TOOL_NAME,
         call_id=Span.TOOL_ID,

@@ -14,6 +14,7 @@ from openinference.semconv.trace import (
 from openinference.semconv.trace import MessageAttributes as Msg
 from openinference.semconv.trace import MessageContentAttributes as Content
 
+from spanloom_conventions.indexed import nest
 from spanloom_conventions.messages import Document, Message, Part, ToolDefinition
 from spanloom_conventions.rows import TEXT_OR_JSON, Attributes
 from spanloom_conventions.values import dumps
@@ -39,7 +40,7 @@ def flatten_message(message: Message) -> list[Attributes]:
     contents: list[Part] = []
     for part in message["parts"]:
         if part["type"] in ("tool_call_response", "server_tool_call_response"):
-            results.append(_tool_result(part))
+            results.append(_tool_result(part, message))
         elif part["type"] in ("tool_call", "server_tool_call"):
             calls.append(part)
         else:
@@ -51,10 +52,9 @@ def flatten_message(message: Message) -> list[Attributes]:
     if len(contents) == 1 and contents[0]["type"] == "text":
         flat[Msg.MESSAGE_CONTENT] = contents[0].get("content")
     else:
-        for index, part in enumerate(contents):
-            _nest(flat, f"{Msg.MESSAGE_CONTENTS}.{index}.", _content(part))
-    for index, part in enumerate(calls):
-        _nest(flat, f"{Msg.MESSAGE_TOOL_CALLS}.{index}.", _tool_call(part))
+        nest(flat, Msg.MESSAGE_CONTENTS, [_content(part) for part in contents])
+    if calls:
+        nest(flat, Msg.MESSAGE_TOOL_CALLS, [_tool_call(part) for part in calls])
     return [*results, flat]
 
 
@@ -62,20 +62,19 @@ def flatten_instructions(parts: list[Part]) -> list[Attributes]:
     return flatten_message({"role": "system", "parts": parts})
 
 
-def _nest(flat: Attributes, prefix: str, members: Attributes) -> None:
-    for key, value in members.items():
-        flat[prefix + key] = value
-
-
 def _content(part: Part) -> Attributes:
     modality = part.get("modality")
-    flat = {
-        Content.MESSAGE_CONTENT_TYPE: modality or part["type"],
-        Content.MESSAGE_CONTENT_TEXT: part.get("content"),
-    }
-    if modality in MEDIA_URLS:
-        flat[MEDIA_URLS[modality]] = part.get("uri")
+    flat: Attributes = {Content.MESSAGE_CONTENT_TYPE: modality or part["type"]}
+    if modality is None:
+        flat[Content.MESSAGE_CONTENT_TEXT] = as_text(part.get("content"))
+    elif modality in MEDIA_URLS:
+        flat[MEDIA_URLS[modality]] = part.get("uri") or _data_uri(part)
     return flat
+
+
+def _data_uri(part: Part) -> str | None:
+    """Only a translated part has its bytes. Spanloom's own records keep just their number."""
+    return f"data:{part.get('mime_type') or ''};base64,{part['content']}" if part.get("content") else None
 
 
 def _tool_call(part: Part) -> Attributes:
@@ -83,25 +82,26 @@ def _tool_call(part: Part) -> Attributes:
     return {
         ToolCallAttributes.TOOL_CALL_ID: part.get("id"),
         ToolCallAttributes.TOOL_CALL_FUNCTION_NAME: part.get("name"),
-        ToolCallAttributes.TOOL_CALL_FUNCTION_ARGUMENTS_JSON: _as_text(arguments),
+        ToolCallAttributes.TOOL_CALL_FUNCTION_ARGUMENTS_JSON: as_text(arguments),
     }
 
 
-def _tool_result(part: Part) -> Attributes:
+def _tool_result(part: Part, message: Message) -> Attributes:
     return {
         Msg.MESSAGE_ROLE: "tool",
+        Msg.MESSAGE_NAME: message.get("name") if message["role"] == "tool" else None,
         Msg.MESSAGE_TOOL_CALL_ID: part.get("id"),
-        Msg.MESSAGE_CONTENT: _as_text(part.get("response", part.get("server_tool_call_response"))),
+        Msg.MESSAGE_CONTENT: as_text(part.get("response", part.get("server_tool_call_response"))),
     }
 
 
-def _as_text(value: object) -> str | None:
+def as_text(value: object) -> str | None:
     return None if value is None else str(TEXT_OR_JSON.encode(value))
 
 
 def flatten_document(document: Document) -> list[Attributes]:
     flat = {key: document.get(member) for member, key in DOCUMENT_KEYS.items()}
-    flat[DocumentAttributes.DOCUMENT_METADATA] = _as_text(document.get("metadata"))
+    flat[DocumentAttributes.DOCUMENT_METADATA] = as_text(document.get("metadata"))
     return [flat]
 
 

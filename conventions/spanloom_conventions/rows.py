@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ from spanloom_conventions.records import Record
 from spanloom_conventions.values import dumps, loads, parsed, plain
 
 Attributes = dict[str, Any]
+# What reading a value of the wrong shape can raise.
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
 
 
 def same(value: Any) -> Any:
@@ -24,17 +27,27 @@ class Codec(NamedTuple):
 
 
 def _decode_json(value: Any) -> Any:
-    return loads(value) if isinstance(value, str) else plain(value)
+    return loads(value) if isinstance(value, str) else nested_data(value)
 
 
 def _text_or_json(value: Any) -> str:
     return value if isinstance(value, str) else dumps(value)
 
 
+def _decode_any(value: Any) -> Any:
+    return parsed(value) if isinstance(value, str) else nested_data(value)
+
+
+def nested_data(value: Any) -> Any:
+    """A copy that OTLP can carry. Nothing is cut for its size, which would break a list's schema."""
+    return plain(value, sys.maxsize)
+
+
 SCALAR = Codec(same, same)
 JSON = Codec(dumps, _decode_json)
-NESTED = Codec(plain, _decode_json)
-TEXT_OR_JSON = Codec(_text_or_json, parsed)
+NESTED = Codec(nested_data, _decode_json)
+TEXT_OR_JSON = Codec(_text_or_json, _decode_any)
+TEXT_OR_NESTED = Codec(nested_data, _decode_any)
 
 
 def view(encode: Callable[[Any], Any]) -> Codec:
@@ -62,6 +75,8 @@ class Flat(NamedTuple):
     key: str
     # One item can take several indexes, so this gives a list of members for each.
     flatten: Callable[[Any], list[Attributes]]
+    # The field's value from the members at each index. None: another row reads these keys.
+    gather: Callable[[list[Attributes]], Any] | None
     # When the list does not fit: keep its first item and its end, and not its beginning.
     keep_latest: bool = False
     # Another field whose entry, if there is one, takes index 0.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -37,9 +37,9 @@ class Opening(NamedTuple):
 class _Plan:
     """A record type's rows, arranged by field so that writing touches only the fields that are set."""
 
-    __slots__ = ("bulk", "derived", "direct", "encoded", "first_key", "vital_keys")
+    __slots__ = ("bulk", "derived", "direct", "encoded", "reference_keys", "vital_keys")
 
-    def __init__(self, kind: type[Record], rows_of_kind: Iterable[Row], without: Collection[str]) -> None:
+    def __init__(self, kind: type[Record], rows_of_kind: Sequence[Row], without: Collection[str]) -> None:
         by_field: dict[str, list[Key | Flat | Spread]] = {}
         self.derived: list[Derived] = []
         for row in rows_of_kind:
@@ -48,7 +48,7 @@ class _Plan:
             elif not (row.holds and set(row.holds) <= set(without)):
                 self.derived.append(row)
 
-        self.first_key = {field: rows[0].key for field, rows in by_field.items()}
+        self.reference_keys = dialects.reference_keys(kind, rows_of_kind)
         self.vital_keys = {row.key for row in self.derived}
         self.vital_keys.update(row.key for field in _VITAL_FIELDS for row in by_field.get(field, ()))
         self.direct: dict[str, str] = {}
@@ -161,8 +161,7 @@ class Writer:
                 attributes[row.key] = _bounded(value, longest, cuts)
         if record.content_refs:
             for field, reference in record.content_refs.items():
-                key = plan.first_key.get(field) or neutral.OWN_PREFIX + field
-                attributes[key + neutral.REF_SUFFIX] = reference
+                attributes[plan.reference_keys[field]] = reference
 
         room = limits.attributes - keys_used - _CUT_COUNTERS
         if bulk:

@@ -1,0 +1,160 @@
+"""Sorts a span's keys by convention, and tells which kind of record they describe."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from openinference.semconv.trace import SpanAttributes as Span
+
+from spanloom_conventions import genai, indexed, legacy, neutral, openinference, records
+from spanloom_conventions.records import Record
+from spanloom_conventions.rows import Attributes, Spread
+from spanloom_conventions.unmapped import OPENINFERENCE_UNMAPPED
+
+GENAI = 1
+OPENINFERENCE = 2
+# OpenInference also has keys such as `metadata` and `session.id`, which any span may use.
+SURELY_OPENINFERENCE = 4
+FAMILIES = {"genai": GENAI, "openinference": OPENINFERENCE, "both": GENAI | OPENINFERENCE}
+
+_OPERATION_KEYS = (genai.OPERATION, neutral.OWN_PREFIX + "operation", legacy.REQUEST_TYPE, legacy.SPAN_KIND)
+_BY_OPERATION: dict[str | None, type[Record]] = {
+    **{kind.operation: kind for kind in records.RECORD_TYPES if kind.operation},
+    "text_completion": records.Inference,
+    "generate_content": records.Inference,
+    "create_agent": records.Agent,
+    "plan": records.Agent,
+}
+_BY_KIND = {word: kind for kind, word in reversed(openinference.KINDS.items())}
+# For a span that names no operation: the first of these keys that it has.
+_BY_KEY: dict[str, type[Record]] = {
+    "gen_ai.tool.name": records.Tool,
+    "gen_ai.evaluation.name": records.Evaluation,
+    "gen_ai.request.model": records.Inference,
+    "gen_ai.response.model": records.Inference,
+    Span.LLM_MODEL_NAME: records.Inference,
+    "gen_ai.agent.name": records.Agent,
+    "gen_ai.prompt.name": records.Prompt,
+    "gen_ai.provider.name": records.Inference,
+    legacy.SYSTEM: records.Inference,
+    "db.system.name": records.Sql,
+    neutral.ATTEMPT: records.Attempt,
+}
+
+_GENAI_KEYS = {
+    row.key for table in (genai.table("0.1"), legacy.TABLE) for rows in table.values() for row in rows
+}
+_GENAI_PREFIXES = ("gen_ai.", "traceloop.", "llm.usage.", "llm.openai.", "llm.anthropic.")
+_OPENLLMETRY_KEYS = (
+    "llm.headers",
+    "llm.user",
+    "llm.request.reasoning_effort",
+    "llm.request.repetition_penalty",
+)
+# `user.id` is OpenTelemetry's own as well, so it suits a span in either convention.
+_OPENINFERENCE_KEYS = {
+    *(row.key for rows in openinference.TABLE.values() for row in rows),
+    *OPENINFERENCE_UNMAPPED,
+    Span.EVALUATIONS,
+} - {Span.USER_ID, neutral.OWN_PREFIX + "operation"}
+_SURE_PREFIXES = ("openinference.span.", "llm.", "retrieval.", "reranker.", "embedding.")
+_SPREADS = [
+    row.key
+    for table in (neutral.TABLE, legacy.TABLE)
+    for rows in table.values()
+    for row in rows
+    if isinstance(row, Spread)
+]
+_MAX_REMEMBERED_KEYS = 8192
+_MAX_REMEMBERED_LENGTH = 256
+
+
+class Place(NamedTuple):
+    family: int
+    # For an entry of a list or of a spread dict, which has the index -1.
+    group: str | None = None
+    position: int = -1
+    member: str = ""
+
+
+def _family(key: str) -> int:
+    if key in _GENAI_KEYS or key in _OPENLLMETRY_KEYS or key.startswith(_GENAI_PREFIXES):
+        return GENAI
+    if key.removesuffix(neutral.REF_SUFFIX) in _OPENINFERENCE_KEYS:
+        return OPENINFERENCE | SURELY_OPENINFERENCE if key.startswith(_SURE_PREFIXES) else OPENINFERENCE
+    return 0
+
+
+class _Places(dict[str, Place]):
+    def __missing__(self, key: str) -> Place:
+        if spread := next((name for name in _SPREADS if key.startswith(name + ".")), None):
+            place = Place(_family(spread), spread, -1, key[len(spread) + 1 :])
+        elif entry := indexed.split(key):
+            place = Place(_family(entry[0]), *entry)
+        else:
+            place = Place(_family(key))
+        if len(self) >= _MAX_REMEMBERED_KEYS:
+            self.clear()
+        if len(key) <= _MAX_REMEMBERED_LENGTH:
+            self[key] = place
+        return place
+
+
+PLACES = _Places()
+
+
+class Survey(NamedTuple):
+    families: int
+    groups: dict[str, dict[int, Attributes]]
+
+
+def survey(attributes: Mapping[str, Any]) -> Survey:
+    families = 0
+    groups: dict[str, dict[int, Attributes]] = {}
+    for key, value in attributes.items():
+        family, group, position, member = PLACES[key]
+        families |= family
+        if group is not None:
+            try:
+                groups[group][position][member] = value
+            except KeyError:
+                groups.setdefault(group, {})[position] = {member: value}
+    if not families & SURELY_OPENINFERENCE:
+        families &= GENAI
+    if neutral.MCP_METHOD in attributes and not families and is_tool_call(attributes):
+        families = GENAI
+    return Survey(families & FAMILIES["both"], groups)
+
+
+def is_tool_call(attributes: Mapping[str, Any]) -> bool:
+    return bool(attributes.get(neutral.MCP_METHOD) == "tools/call")
+
+
+def operation_of(attributes: Mapping[str, Any]) -> str | None:
+    for key in _OPERATION_KEYS:
+        if key in attributes and isinstance(word := attributes[key], str) and word != "unknown":
+            return legacy.OPERATIONS.get(word, word)
+    return None
+
+
+def kind_of(attributes: Mapping[str, Any], operation: str | None, chain: type[Record]) -> type[Record]:
+    """`chain` is what an OpenInference CHAIN is when nothing on it says more."""
+    word = attributes.get(Span.OPENINFERENCE_SPAN_KIND)
+    kind = _BY_KIND.get(word.upper()) if isinstance(word, str) else None
+    if operation in _BY_OPERATION:
+        return _BY_OPERATION[operation]
+    if kind is records.Workflow:
+        if neutral.OWN_PREFIX + "name" in attributes:
+            return kind
+        if Span.GRAPH_NODE_NAME in attributes:
+            return records.Step
+        return records.Attempt if neutral.ATTEMPT in attributes else chain
+    if kind is not None:
+        return kind
+    if operation is not None and operation.startswith("invoke_"):
+        return records.Workflow
+    if is_tool_call(attributes):
+        return records.Tool
+    fallback = Record if operation is None else records.Step
+    return next((kind for key, kind in _BY_KEY.items() if key in attributes), fallback)

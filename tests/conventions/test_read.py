@@ -1,0 +1,24 @@
+import pytest
+from hypothesis import given, settings
+
+from spanloom_conventions import read
+from spanloom_conventions.limits import UNLIMITED
+from spanloom_conventions.writer import Writer
+from tests.conventions.strategies import DIALECTS, any_record
+
+WRITERS = [Writer(*dialect, UNLIMITED) for dialect in DIALECTS]
+
+
+@settings(max_examples=300)
+@given(any_record())
+def test_every_dialect_gives_back_the_record_that_was_written(record):
+    for writer in WRITERS:
+        assert read(writer.write(record)) == record, writer.convention
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [{}, {"http.request.method": "GET"}, {"session.id": "s", "user.id": "u", "metadata": "{}", "llm.x": 1}],
+)
+def test_a_span_of_neither_convention_is_no_record(attributes):
+    assert read(attributes) is None
