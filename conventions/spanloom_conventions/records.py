@@ -134,6 +134,8 @@ class Embeddings(ModelCall):
 
 
 class Rerank(ModelCall):
+    opening = (*ModelCall.opening, "name")
+
     operation: str | None = "rerank"
     top_n: int | None = None
     min_score: float | None = None
@@ -210,6 +212,7 @@ class Tool(Record):
     side_effect: str | None = None  # none, read or write
     tier: str | None = None
     status: str | None = None  # ok, error, pending_approval, denied, cancelled
+    arguments_hash: str | None = None  # keyed, to tell repeated calls apart with content off
     args_valid: bool | None = None
     authorization: str | None = None  # allowed or denied
     approval_required: bool | None = None

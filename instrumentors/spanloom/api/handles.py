@@ -92,6 +92,9 @@ _SCALARS: dict[str, Any] = {"str | None": str, "int | None": int, "float | None"
 def _state(operation: Operation[Any], fact: str, value: Any) -> None:
     """Put one fact on the record, in the record's own terms."""
     record, field = operation.record, _RENAMED.get(fact, fact)
+    if field == "input" and isinstance(record, records.Tool):
+        operation.take_arguments(value)
+        return
     if field in record.content_fields and not operation.wants_content:
         return
     annotation = record.annotations[field]

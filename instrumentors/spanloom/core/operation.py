@@ -15,6 +15,7 @@ from spanloom.core import failures
 from spanloom.core.context import OPERATION_KEY, SPAN_KEY
 from spanloom.diagnostics import contain, guarded
 from spanloom_conventions.records import Attempt, Record
+from spanloom_conventions.values import MAX_NODES, dumps, parsed, plain
 
 if TYPE_CHECKING:
     from spanloom.core.scope import Scope
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R", bound=Record, covariant=True)
 Other = TypeVar("Other", bound=Record)
+_HASHED_NODES = 500
 _NO_VALUES: Mapping[str, object] = {}
 
 
@@ -71,7 +73,7 @@ class Operation(Generic[R]):
 
     @property
     def is_echo(self) -> bool:
-        """Whether totals and metrics leave it out: another span stands for the same work, or none was done."""
+        """Totals and metrics leave it out: another span stands for the same work, or none was done."""
         fields = vars(self.record)
         if "cache_hit" in fields or "served" in fields:
             return bool(fields.get("cache_hit") or (fields.get("served") and self.parent is not None))
@@ -100,6 +102,15 @@ class Operation(Generic[R]):
         while operation is not None and not isinstance(operation.record, kind):
             operation = operation.parent
         return operation
+
+    def take_arguments(self, arguments: Any) -> None:
+        """Record a tool's arguments: as content if that is wanted, and always as a keyed hash."""
+        if self.recording:
+            data = plain(parsed(arguments), MAX_NODES if self.wants_content else _HASHED_NODES)
+            fields = vars(self.record)
+            fields["arguments_hash"] = self.tracing.gate.pseudonym(dumps(data))[:12]
+            if self.wants_content:
+                fields["input"] = data
 
     def hand_to_models(self, **fields: Any) -> None:
         """Give these fields to each model call that starts beneath from now on, unless it has its own."""

@@ -27,6 +27,7 @@ class Patcher:
         self._patched: WeakKeyDictionary[Any, dict[str, bool]] = WeakKeyDictionary()
         self._undo_steps: list[Callable[[], object]] = []
         self.missing: list[str] = []
+        self.awaited: set[str] = set()  # modules that patches wait for, which `spanloom doctor` imports
 
     @property
     def active(self) -> bool:
@@ -34,6 +35,7 @@ class Patcher:
 
     def on_import(self, module: str, callback: Callable[[ModuleType], object]) -> None:
         """Call back once the application has imported the module, which may be now."""
+        self.awaited.add(module)
         pending = [callback]
         self.on_undo(pending.clear)  # wrapt cannot withdraw a hook
 

@@ -83,8 +83,14 @@ def watching(begin: Begin, function: Any) -> Wrapper:
         return lambda wrapped, instance, args, kwargs: _call(begin, wrapped, instance, args, kwargs)
 
     def wrapper(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-        # Called at once, so that wrong arguments raise where they would without us.
-        return _drive(drive, wrapped(*args, **kwargs), lambda: guarded(begin, instance, args, kwargs))
+        try:
+            # Called at once, so that wrong arguments raise where they would without us.
+            source = wrapped(*args, **kwargs)
+        except TypeError as error:
+            if (watch := guarded(begin, instance, args, kwargs)) is not None:
+                guarded(watch.raised, error)
+            raise
+        return _drive(drive, source, lambda: guarded(begin, instance, args, kwargs))
 
     return wrapper
 

@@ -18,9 +18,10 @@ class _Bound(_BoundFunctionWrapper):  # type: ignore[misc]
         return self
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        if not hasattr(self.__wrapped__, "__self__"):
+        owner = getattr(self.__wrapped__, "__self__", type)
+        if isinstance(owner, type):
             return self
-        owner = copy.deepcopy(self.__wrapped__.__self__, memo)
+        owner = copy.deepcopy(owner, memo)
         return self._self_parent.__get__(owner, type(owner))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
