@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
+from urllib.parse import urlsplit
 
 _PROVIDERS = {
     "openai.com": "openai",
@@ -33,6 +36,7 @@ _PROVIDERS = {
     "ml.cloud.ibm.com": "ibm.watsonx.ai",
 }
 _OLLAMA_PORT = 11434
+_DEFAULT_PORTS = {"https": 443, "http": 80}
 
 
 @lru_cache(maxsize=256)
@@ -41,8 +45,25 @@ def provider_at(host: str, port: int | None = None) -> str | None:
     for domain, provider in _PROVIDERS.items():
         if host == domain or host.endswith("." + domain):
             return provider
-    if host.endswith("aiplatform.googleapis.com"):
+    if "aiplatform." in host and host.endswith(".googleapis.com"):
         return "gcp.vertex_ai"
     if host.startswith("bedrock") and host.endswith((".amazonaws.com", ".api.aws")):
         return "aws.bedrock"
     return "ollama" if port == _OLLAMA_PORT else None
+
+
+@lru_cache(maxsize=256)
+def origin_of(base_url: str, default_provider: str) -> Mapping[str, Any]:
+    """The fields of a model call that its URL gives. A password in the URL is not among them."""
+    try:
+        url = urlsplit(base_url)
+        host, port = url.hostname, url.port
+    except ValueError:
+        host = None
+    if not host:
+        return {"provider": default_provider}
+    return {
+        "provider": provider_at(host, port) or default_provider,
+        "server_address": host,
+        "server_port": port or _DEFAULT_PORTS.get(url.scheme),
+    }

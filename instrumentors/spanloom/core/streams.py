@@ -1,25 +1,28 @@
-"""Observes a reply as the application reads it. The application keeps the SDK's own objects."""
+"""Replies that arrive in pieces: their timing, and how their bytes become events."""
 
 from __future__ import annotations
 
 import re
-import weakref
-from collections.abc import AsyncIterator, Iterator
+from base64 import b64decode
+from collections.abc import Iterable
+from importlib import import_module
 from time import time_ns
 from typing import Any
 
 from spanloom.core.failures import ABANDONED
 from spanloom.core.operation import Operation
-from spanloom.core.wire import Assembler, Endpoint
-from spanloom.diagnostics import contain, guarded
+from spanloom.core.wire import Endpoint, Json
+from spanloom.diagnostics import guarded
 from spanloom_conventions.records import Inference
 from spanloom_conventions.values import loads
 
 # Events are decoded in batches, which costs a fraction of decoding each as it arrives.
 _BATCH_BYTES = 64 * 1024
 _MAX_PLAIN_BODY_BYTES = 64 * 1024 * 1024
-_DATA_LINES = re.compile(rb"\ndata: ?([^\r\n]*)")
+_DATA_LINES = re.compile(rb"\ndata: ?([^\n]*)")
 _EVENT_ENDS = (b"\n\n", b"\r\n\r\n", b"\r\r")
+_KEEP_ALIVE_STARTS = (b":", b"event: ping")
+_KEEP_ALIVES = re.compile(rb"(?::[^\r\n]*[\r\n]+|event: ping[\r\n]+data:[^\r\n]*[\r\n]+)++")
 
 
 class ChunkClock:
@@ -50,185 +53,161 @@ class ChunkClock:
 
 
 class ReplyStream:
-    """A reply that arrives in pieces. Subclasses say how bytes become events."""
+    """Feed it the pieces. It completes the operation's record when that ends."""
 
     def __init__(self, operation: Operation[Any], endpoint: Endpoint) -> None:
         self.operation = operation
         self.endpoint = endpoint
-        self.clock = ChunkClock()
         self.pending: list[bytes] = []
-        self.pending_bytes = 0
-        self.batch_bytes = _BATCH_BYTES
+        self._clock = ChunkClock()
+        self._room = _BATCH_BYTES
+        self._idle = 0
+        self._last_asked = time_ns()
         operation.settle = self._settle
 
     def feed(self, chunk: bytes, asked_at: int) -> None:
-        # A comment keeps the connection alive, and is not the model's first word.
-        if self.clock.chunks or not chunk.startswith(b":") or b"data:" in chunk:
-            self.clock.tick(asked_at)
+        self._last_asked = asked_at
+        if chunk.startswith(_KEEP_ALIVE_STARTS) and _KEEP_ALIVES.fullmatch(chunk):
+            # It is not the model's word, so the wait for that goes on.
+            self._idle += time_ns() - asked_at
+        else:
+            self._clock.tick(asked_at - self._idle)
+            self._idle = 0
         self.pending.append(chunk)
-        self.pending_bytes += len(chunk)
-        if self.pending_bytes > self.batch_bytes:
-            self.pending_bytes = 0
+        self._room -= len(chunk)
+        if self._room < 0:
             guarded(self.digest, False)
+            # Waiting longer for one huge event keeps the copying linear.
+            self._room = max(_BATCH_BYTES, sum(map(len, self.pending)))
+
+    def drop(self) -> None:
+        """End a stream that the collector found, as of its last read and not of the collection."""
+        self.operation.end(early=ABANDONED, end_time=max(self._last_asked, self._clock.first))
 
     def digest(self, last: bool) -> None:
         """Consume what can be consumed of `pending`."""
         raise NotImplementedError
 
-    def reply(self) -> tuple[Any, bool]:
+    def reply(self) -> tuple[Json | None, bool]:
         """The reply so far, and whether it is whole."""
         raise NotImplementedError
 
     def _settle(self) -> None:
+        record = self.operation.record
+        if isinstance(record, Inference) and record.stream:
+            self._clock.write_to(record, self.operation.started)
         self.digest(True)
         reply, whole = self.reply()
-        record = self.operation.record
-        if record.ended_early == ABANDONED and whole:
-            record.ended_early = None
-        if isinstance(record, Inference) and record.stream:
-            self.clock.write_to(record, self.operation.started)
-        if isinstance(reply, dict):
+        if reply is not None:
             self.endpoint.read_reply(record, reply, self.operation.wants_content)
+        # An SDK closes the response itself at the last event, or at one that reports an error.
+        if record.ended_early == ABANDONED and (whole or record.error_type):
+            record.ended_early = None
 
 
 class PlainBody(ReplyStream):
     """One JSON document that the application reads for itself."""
 
     def digest(self, last: bool) -> None:
-        if not last and sum(map(len, self.pending)) > _MAX_PLAIN_BODY_BYTES:
+        if sum(map(len, self.pending)) > _MAX_PLAIN_BODY_BYTES:
             self.pending.clear()
 
-    def reply(self) -> tuple[Any, bool]:
-        try:
-            return loads(b"".join(self.pending)), True
-        except ValueError:
-            return None, False
+    def reply(self) -> tuple[Json | None, bool]:
+        reply = self.endpoint.parse(b"".join(self.pending))
+        return reply, reply is not None
 
 
-class EventStream(ReplyStream):
-    """Server-sent events whose data is JSON."""
+class Documents(ReplyStream):
+    """Events, one JSON document to a chunk. Subclasses find the events in other framings."""
+
+    saw_end = False
 
     def __init__(self, operation: Operation[Any], endpoint: Endpoint) -> None:
-        super().__init__(operation, endpoint)
         assert endpoint.new_assembler is not None
-        self.assembler: Assembler = endpoint.new_assembler(operation.wants_content)
-        self._saw_done = False
+        self._assembler = endpoint.new_assembler(operation.wants_content)
+        super().__init__(operation, endpoint)
+
+    def take_events(self, last: bool) -> list[Any]:
+        documents, self.pending = self.pending, []
+        return _decode(documents, documents)
 
     def digest(self, last: bool) -> None:
-        data = b"".join([b"\n", *self.pending])
+        self._assembler.add([event for event in self.take_events(last) if type(event) is dict])
+
+    def reply(self) -> tuple[Json | None, bool]:
+        return self._assembler.reply(), self.saw_end or self._assembler.complete
+
+
+class JsonLines(Documents):
+    def take_events(self, last: bool) -> list[Any]:
+        lines = b"".join(self.pending).split(b"\n")
+        self.pending = [] if last else [lines.pop()]
+        lines = [line for line in lines if line.strip()]
+        return _decode(lines, lines)
+
+
+class EventStream(Documents):
+    """Server-sent events whose data is JSON."""
+
+    def take_events(self, last: bool) -> list[Any]:
+        data = b"".join(self.pending)
         end = len(data) if last else max(data.rfind(mark) for mark in _EVENT_ENDS) + 1
         self.pending = [data[end:]]
-        # Waiting longer for one huge event keeps the copying linear.
-        self.batch_bytes = max(_BATCH_BYTES, len(data) - end)
-        data = data[:end].replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data[:end]
+        data = b"\n" + data[:end]
+        if b"\r" in data:
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         lines = _DATA_LINES.findall(data)
         if lines and lines[-1].startswith(b"[DONE]"):
-            self._saw_done = True
+            self.saw_end = True
             lines.pop()
-        try:
-            events = loads(b"[%b]" % b",".join(lines))
-        except ValueError:
-            events = list(_events_one_by_one(data))
-        self.assembler.add([event for event in events if type(event) is dict])
-
-    def reply(self) -> tuple[Any, bool]:
-        return self.assembler.reply(), self._saw_done or self.assembler.complete
+        return _decode(lines, _data_of_each_event(data))
 
 
-def _events_one_by_one(data: bytes) -> Iterator[Any]:
-    """For events with several data lines, and streams with a damaged or unfinished one."""
+def _data_of_each_event(data: bytes) -> Iterable[bytes]:
     for block in data.split(b"\n\n"):
+        yield b"\n".join(_DATA_LINES.findall(b"\n" + block))
+
+
+class AwsEventStream(Documents):
+    """Bedrock's binary frames, read by botocore, which a client of Bedrock needs too."""
+
+    _frames: Any = None
+
+    def take_events(self, last: bool) -> list[Any]:
+        eventstream = import_module("botocore.eventstream")
+        self._frames = self._frames or eventstream.EventStreamBuffer()
+        self._frames.add_data(b"".join(self.pending))
+        self.pending = []
+        events = []
         try:
-            yield loads(b"\n".join(_DATA_LINES.findall(b"\n" + block)))
-        except ValueError:
-            continue
+            for frame in self._frames:
+                payload = loads(frame.payload)
+                if kind := frame.headers.get(":exception-type"):
+                    events.append({"type": "error", "error": payload | {"type": kind}})
+                elif "bytes" in payload:
+                    events.append(loads(b64decode(payload["bytes"])))
+        except (eventstream.ParserError, ValueError):
+            pass  # The client raises at the same frame.
+        return events
 
 
-def observe_response(response: Any, stream: ReplyStream) -> None:
-    """Shadow the reading and closing methods of this one httpx response."""
-    _ResponseObserver(response, stream)
+def _decode(documents: list[bytes], one_by_one: Iterable[bytes]) -> list[Any]:
+    """All in one go, unless one is damaged, unfinished or spread over several lines."""
+    try:
+        events: list[Any] = loads(b"[%b]" % b",".join(documents))
+    except ValueError:
+        events = []
+        for document in one_by_one:
+            try:
+                events.append(loads(document))
+            except ValueError:
+                continue
+    return events
 
 
-class _ResponseObserver:
-    """It and the response hold each other until the end, so the collector finds one that was dropped."""
-
-    def __init__(self, response: Any, stream: ReplyStream) -> None:
-        self._response = response
-        self._stream = stream
-        self._reading = False
-        self._finalizer = weakref.finalize(response, stream.operation.end, early=ABANDONED)
-        vars(response).update({name: getattr(self, name) for name in _SHADOWED})
-
-    def _end(self, error: BaseException | None = None, early: str | None = None) -> None:
-        self._finalizer.detach()
-        for name in _SHADOWED:
-            vars(self._response).pop(name, None)
-        self._stream.operation.end(error, early=early)
-
-    def _original(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        return getattr(type(self._response), name)(self._response, *args, **kwargs)
-
-    def iter_bytes(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
-        return self._read(self._original("iter_bytes", *args, **kwargs))
-
-    def aiter_bytes(self, *args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
-        return self._read_async(self._original("aiter_bytes", *args, **kwargs))
-
-    def _read(self, chunks: Any) -> Iterator[bytes]:
-        try:
-            asked_at = self._ask()
-            for chunk in chunks:
-                self._got(chunk, asked_at)
-                yield chunk
-                asked_at = self._ask()
-        except BaseException as error:
-            self._end(error)
-            chunks.close()
-            raise
-        self._end()
-
-    async def _read_async(self, chunks: Any) -> AsyncIterator[bytes]:
-        try:
-            asked_at = self._ask()
-            async for chunk in chunks:
-                self._got(chunk, asked_at)
-                yield chunk
-                asked_at = self._ask()
-        except BaseException as error:
-            self._end(error)
-            await close_async_generator(chunks)
-            raise
-        self._end()
-
-    def _ask(self) -> int:
-        self._reading = True
-        return time_ns()
-
-    def _got(self, chunk: bytes, asked_at: int) -> None:
-        self._reading = False
-        try:
-            self._stream.feed(chunk, asked_at)
-        except Exception as error:
-            contain(error)
-
-    def close(self) -> Any:
-        return self._close("close")
-
-    def aclose(self) -> Any:
-        return self._close("aclose")
-
-    def _close(self, name: str) -> Any:
-        result = self._original(name)
-        # httpx closes the response in the middle of the last read, and that read knows how it ended.
-        if not self._reading:
-            self._end(early=ABANDONED)
-        return result
-
-
-async def close_async_generator(generator: Any) -> None:
-    # At shutdown, the event loop closes every generator at once.
-    if not generator.ag_running:
-        await generator.aclose()
-
-
-_SHADOWED = ("iter_bytes", "aiter_bytes", "close", "aclose")
+def stream_of(content_type: str, operation: Operation[Any], endpoint: Endpoint) -> ReplyStream:
+    if "amazon.eventstream" in content_type:
+        return AwsEventStream(operation, endpoint)
+    if endpoint.streams_lines and "event-stream" not in content_type:
+        return JsonLines(operation, endpoint)
+    return EventStream(operation, endpoint)

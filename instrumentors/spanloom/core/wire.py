@@ -5,11 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
-from spanloom_conventions.records import Record
+import msgspec
+
+from spanloom_conventions.messages import Part
+from spanloom_conventions.records import Inference, Record
+from spanloom_conventions.values import loads
 
 Json = dict[str, Any]
 _NOTHING: Json = {}
 NUMBER = (float, int)
+# By a member's name: the field that it fills, and the types that it may have.
+Members = Mapping[str, tuple[str, tuple[type, ...]]]
+_FLOAT_BYTES = 4
 
 
 class Assembler(Protocol):
@@ -31,7 +38,15 @@ class Endpoint(NamedTuple):
     read_reply: Callable[[Any, Json, bool], None]
     new_assembler: Callable[[bool], Assembler] | None = None
     # Parses a whole reply, when a large part of it need not be.
-    decode: Callable[[bytes], Any] | None = None
+    decode: Callable[[Any], Any] | None = None
+    streams_lines: bool = False  # of JSON, and not server-sent events
+
+    def parse(self, document: str | bytes) -> Json | None:
+        try:
+            reply = (self.decode or loads)(document)
+        except (ValueError, msgspec.DecodeError):
+            return None
+        return reply if type(reply) is dict else None
 
 
 def obj(value: Any) -> Json:
@@ -67,11 +82,41 @@ def strings(value: Any) -> list[str] | None:
     )
 
 
-def copy_members(record: Record, source: Json, table: Mapping[str, tuple[str, tuple[type, ...]]]) -> None:
-    """`table` gives, by member, the field that it fills and the types that it may have."""
+def copy_members(record: Record, source: Json, table: Members) -> None:
     fields = vars(record)
     for member, value in source.items():
         if member in table:
             field, types = table[member]
             if type(value) in types and value != "":
                 fields[field] = value
+
+
+def total(*counts: Any) -> int | None:
+    """The sum of those that are given, if any is."""
+    given = [int(value) for value in counts if type(value) in NUMBER and 0 <= value < 2**53]
+    return sum(given) if given else None
+
+
+def note_tool_calls(record: Inference, calls: list[tuple[Any, Any]]) -> None:
+    """`calls` holds each one's id and name."""
+    if calls:
+        record.tool_call_ids = [string(call_id) for call_id, _ in calls]
+        record.tool_calls_requested = [string(name) or "" for _, name in calls]
+
+
+def note_error(record: Record, kind: Any, message: Any) -> None:
+    """An error inside a reply whose status was 200."""
+    record.error_type = record.error_type or (str(kind) if type(kind) in (str, int) and kind else "_OTHER")
+    record.error_message = record.error_message or string(message)
+
+
+def dimensions(vector: bytes) -> int | None:
+    """The length of a vector, from its JSON: numbers, or 32-bit floats in base64."""
+    if vector.startswith(b'"'):
+        return count((len(vector.strip(b'"=')) - vector.count(b"\\")) * 3 // 4 // _FLOAT_BYTES)
+    return vector.count(b",") + 1 if vector.startswith(b"[") and vector.strip(b"[] \r\n") else None
+
+
+def joined_text(parts: list[Part]) -> str | list[Part]:
+    """A tool's result: one string if it is all text."""
+    return "".join(part["content"] for part in parts) if all(p["type"] == "text" for p in parts) else parts

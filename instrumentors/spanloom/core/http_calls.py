@@ -1,0 +1,147 @@
+"""One request of a model client, with its retries. Every provider's client goes this way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from opentelemetry.context import get_current
+
+from spanloom.core.failures import type_name
+from spanloom.core.operation import Operation
+from spanloom.core.responses import observe_response
+from spanloom.core.streams import PlainBody, ReplyStream, stream_of
+from spanloom.core.tracing import Tracing
+from spanloom.core.watch import Watch
+from spanloom.core.wire import Endpoint
+from spanloom.diagnostics import guarded
+from spanloom_conventions.records import ModelCall
+
+_CALL_KEY = "spanloom.http_call"
+_BILLED_HEADER = b"x-litellm-response-cost"
+_MAX_BILLED_USD = 1e9
+_REQUEST_ID_HEADERS = (b"x-request-id", b"request-id", b"x-amzn-requestid", b"x-debug-trace-id")
+
+
+class Call(Watch):
+    """Tell it of the request's body and of the httpx response. It ends when the reply has been read."""
+
+    _response: Any = None  # one that arrived whole
+    _is_streaming = False
+    _has_request = False
+
+    def __init__(self, operation: Operation[Any], endpoint: Endpoint) -> None:
+        self.operation = operation
+        self.endpoint = endpoint
+        self.context = operation.context({_CALL_KEY: self})
+        self.is_open = True
+
+    @classmethod
+    def start(
+        cls, tracing: Tracing, endpoint: Endpoint, origin: Mapping[str, Any], model: object
+    ) -> Self | None:
+        record = endpoint.new_record()
+        vars(record).update(origin)
+        if isinstance(model, str) and model:
+            record.request_model = model
+        operation = tracing.request(record)
+        return None if operation is None else cls(operation, endpoint)
+
+    @property
+    def wants_request(self) -> bool:
+        return self.operation.observed and not self._has_request
+
+    def sending(self, body: object) -> None:
+        """`body` is plain data, as it goes on the wire. Only the first try's is read."""
+        if self.wants_request and isinstance(body, dict):
+            self._has_request = True
+            guarded(self.endpoint.read_request, self.operation.record, body, self.operation.wants_content)
+
+    def received(self, response: Any) -> None:
+        operation = self.operation
+        if not operation.observed:
+            return
+        if hasattr(response, "_content") or not response.is_success:
+            self._response = response
+            return
+        self._response = None
+        read_headers(operation.record, response.headers.raw)
+        observe_response(response, self._reader(response))
+        self._is_streaming = True
+
+    def retrying(self, response: Any, error: BaseException | None) -> None:
+        """A try has failed, with a response or without, and another follows."""
+        self._response = None
+        self.operation.attempt_failed(failure_type(response, error))
+
+    def returned(self, result: Any) -> None:
+        self._leave()
+        if not self._is_streaming:
+            self.operation.end()
+
+    def raised(self, error: BaseException) -> None:
+        # A reply that the SDK then fails to parse was still billed.
+        if self._response is None and self.operation.observed:
+            response = getattr(error, "response", None)
+            if hasattr(getattr(response, "headers", None), "raw"):
+                self._response = response
+        self._leave()
+        if isinstance(error, Exception) and self.operation.record.error_frames is None:
+            self.operation.record.error_type = None  # The exception's type says more than a status.
+        self.operation.end(error)
+
+    def _leave(self) -> None:
+        self.is_open, self.context = False, None
+        response, self._response = self._response, None
+        if response is not None:
+            guarded(self._read_whole, response)
+
+    def _reader(self, response: Any) -> ReplyStream:
+        if getattr(self.operation.record, "stream", None):
+            return stream_of(response.headers.get("content-type", ""), self.operation, self.endpoint)
+        return PlainBody(self.operation, self.endpoint)
+
+    def _read_whole(self, response: Any) -> None:
+        operation = self.operation
+        record = operation.record
+        read_headers(record, response.headers.raw)
+        if response.status_code >= 300:
+            record.error_type = str(response.status_code)
+            if operation.wants_content and hasattr(response, "_content"):
+                record.error_message = response._content.decode(errors="replace")
+        elif getattr(record, "stream", None):
+            self._reader(response).feed(response._content, operation.started)
+        else:
+            self.read_document(response._content)
+
+    def read_document(self, document: str | bytes) -> None:
+        if (reply := self.endpoint.parse(document)) is not None:
+            self.endpoint.read_reply(self.operation.record, reply, self.operation.wants_content)
+
+
+def current_call() -> Call | None:
+    """The traced request that a client is in the middle of."""
+    call: Any = get_current().get(_CALL_KEY)
+    return call if call is not None and call.is_open else None
+
+
+def failure_type(response: Any, error: BaseException | None) -> str:
+    """The HTTP status of a failed try, or else the type of what it raised."""
+    if response is None:
+        response = getattr(error, "response", None)
+    if status := getattr(response, "status_code", None) or getattr(response, "status", None):
+        return str(status)
+    return "_OTHER" if error is None else type_name(type(error))
+
+
+def read_headers(record: ModelCall, headers: Iterable[tuple[bytes, bytes]]) -> None:
+    for name, value in headers:
+        name = name.lower()
+        if name in _REQUEST_ID_HEADERS:
+            record.provider_request_id = value.decode("latin-1") or None
+        elif name == _BILLED_HEADER:
+            try:
+                # LiteLLM sends zero for a stream, whose cost it does not know yet.
+                record.billed_usd = amount if 0 < (amount := float(value)) < _MAX_BILLED_USD else None
+            except ValueError:
+                pass

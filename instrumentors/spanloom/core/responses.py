@@ -1,0 +1,102 @@
+"""Observes an httpx response as the application reads it. The application keeps the SDK's own objects."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import AsyncIterator, Iterator
+from time import time_ns
+from typing import Any
+
+from spanloom.core.failures import ABANDONED
+from spanloom.core.streams import ReplyStream
+from spanloom.diagnostics import contain
+
+
+def observe_response(response: Any, stream: ReplyStream) -> None:
+    """Shadow the reading and closing methods of this one httpx response."""
+    _ResponseObserver(response, stream)
+
+
+class _ResponseObserver:
+    """It and the response hold each other until the end, so the collector finds one that was dropped."""
+
+    def __init__(self, response: Any, stream: ReplyStream) -> None:
+        self._response = response
+        self._stream = stream
+        self._reading = False
+        self._finalizer = weakref.finalize(response, stream.drop)
+        vars(response).update({name: getattr(self, name) for name in _SHADOWED})
+
+    def _end(self, error: BaseException | None = None, early: str | None = None) -> None:
+        self._finalizer.detach()
+        for name in _SHADOWED:
+            vars(self._response).pop(name, None)
+        self._stream.operation.end(error, early=early)
+
+    def _original(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        return getattr(type(self._response), name)(self._response, *args, **kwargs)
+
+    def iter_bytes(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
+        return self._read(self._original("iter_bytes", *args, **kwargs))
+
+    def aiter_bytes(self, *args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
+        return self._read_async(self._original("aiter_bytes", *args, **kwargs))
+
+    def _read(self, chunks: Any) -> Iterator[bytes]:
+        try:
+            asked_at = self._ask()
+            for chunk in chunks:
+                self._got(chunk, asked_at)
+                yield chunk
+                asked_at = self._ask()
+        except BaseException as error:
+            self._end(error)
+            chunks.close()
+            raise
+        self._end()
+
+    async def _read_async(self, chunks: Any) -> AsyncIterator[bytes]:
+        try:
+            asked_at = self._ask()
+            async for chunk in chunks:
+                self._got(chunk, asked_at)
+                yield chunk
+                asked_at = self._ask()
+        except BaseException as error:
+            self._end(error)
+            await _close_async_generator(chunks)
+            raise
+        self._end()
+
+    def _ask(self) -> int:
+        self._reading = True
+        return time_ns()
+
+    def _got(self, chunk: bytes, asked_at: int) -> None:
+        self._reading = False
+        try:
+            self._stream.feed(chunk, asked_at)
+        except Exception as error:
+            contain(error)
+
+    def close(self) -> Any:
+        return self._close("close")
+
+    def aclose(self) -> Any:
+        return self._close("aclose")
+
+    def _close(self, name: str) -> Any:
+        result = self._original(name)
+        # httpx closes the response in the middle of the last read, and that read knows how it ended.
+        if not self._reading:
+            self._end(early=ABANDONED)
+        return result
+
+
+async def _close_async_generator(generator: Any) -> None:
+    # At shutdown, the event loop closes every generator at once.
+    if not generator.ag_running:
+        await generator.aclose()
+
+
+_SHADOWED = ("iter_bytes", "aiter_bytes", "close", "aclose")
