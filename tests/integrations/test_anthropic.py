@@ -149,7 +149,10 @@ async def test_request_with_a_generator_and_objects_of_an_earlier_reply(telemetr
     assert len(script.bodies[-1]["messages"]) == 3
     call = {"type": "tool_call", "id": "t1", "name": "weather", "arguments": {"city": "Oslo"}}
     assert content(telemetry, "input.messages") == [
-        {"role": "user", "parts": [{"type": "blob", "modality": "image", "mime_type": "image/png", "size": 3}]},
+        {
+            "role": "user",
+            "parts": [{"type": "blob", "modality": "image", "mime_type": "image/png", "size": 3}],
+        },
         {"role": "assistant", "parts": [call]},
         {"role": "tool", "parts": [{"type": "tool_call_response", "id": "t1", "response": "Rain"}]},
     ]
@@ -175,7 +178,9 @@ async def test_cloud_platforms(telemetry, is_async, stream, platform, provider):
 
 async def test_exception_frame_from_bedrock(telemetry):
     telemetry.instrument()
-    frame = replies.aws_frame({"message": "Slow"}, message_type="exception", exception_type="throttlingException")
+    frame = replies.aws_frame(
+        {"message": "Slow"}, message_type="exception", exception_type="throttlingException"
+    )
     reply = replies.bedrock_stream([*replies.events(replies.message())[:3], frame])
     with pytest.raises((ValueError, anthropic.APIError)):
         await ask(replies.client(Script(reply), platform="Bedrock"), stream=True)
@@ -226,7 +231,9 @@ def runner(telemetry, is_async, *, fail=False, rounds=1, **arguments):
         """The weather in a city."""
         return weather(city)
 
-    tool = anthropic.beta_async_tool(weather_async, name="weather") if is_async else anthropic.beta_tool(weather)
+    tool = (
+        anthropic.beta_async_tool(weather_async, name="weather") if is_async else anthropic.beta_tool(weather)
+    )
     asks = replies.messages(content=[replies.tool_use("t1", "weather", city="Oslo")])
     script = Script(*[asks] * rounds, replies.messages())
     client = replies.client(script, is_async, open_telemetry={"tracer_provider": telemetry.provider})
@@ -257,7 +264,11 @@ async def test_tool_runner(telemetry, is_async, stream):
         "app.tool.status": "ok",
     }
     totals = telemetry.attributes("invoke_agent")
-    assert (totals["gen_ai.usage.input_tokens"], totals["app.llm_calls"], totals["app.tool_calls"]) == (46, 2, 1)
+    assert (totals["gen_ai.usage.input_tokens"], totals["app.llm_calls"], totals["app.tool_calls"]) == (
+        46,
+        2,
+        1,
+    )
     assert not [word for word in (b"Oslo", b"Rain", b"in a city") if word in telemetry.otlp_bytes()]
 
 

@@ -78,7 +78,9 @@ def messages(*args, **kwargs):
 
 def aws_frame(payload, **headers):
     fields = b"".join(
-        struct.pack(f"!B{len(name) + 1}sBH", len(name) + 1, f":{name}".replace("_", "-").encode(), 7, len(value))
+        struct.pack(
+            f"!B{len(name) + 1}sBH", len(name) + 1, f":{name}".replace("_", "-").encode(), 7, len(value)
+        )
         + value.encode()
         for name, value in headers.items()
     )

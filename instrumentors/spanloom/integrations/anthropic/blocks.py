@@ -71,7 +71,9 @@ def _server_output(content: Any) -> Any:
     if isinstance(content, str):
         return content
     results = objs(content) or [obj(content)]
-    return [{name: result[name] for name in _RESULT_MEMBERS if name in result} for result in results if result]
+    return [
+        {name: result[name] for name in _RESULT_MEMBERS if name in result} for result in results if result
+    ]
 
 
 def tool_output(content: Any) -> Any:
