@@ -1,5 +1,29 @@
-"""Not traced yet."""
+"""LangChain and LangGraph.
+
+The few methods that all calls pass through are wrapped directly. A callback handler could not make a span
+current, misses cancellations, and makes LangChain dispatch an event for every step and token.
+"""
+
+from __future__ import annotations
+
+from spanloom.core.patcher import Patcher
+from spanloom.core.tracing import Tracing
+from spanloom.integrations.langchain import (
+    approvals,
+    chains,
+    embeddings,
+    graphs,
+    models,
+    prompts,
+    rerankers,
+    retries,
+    retrievers,
+    tools,
+)
+
+_PARTS = (chains, prompts, models, embeddings, retrievers, rerankers, tools, retries, graphs, approvals)
 
 
-def install(patcher: object, tracing: object) -> None:
-    pass
+def install(patcher: Patcher, tracing: Tracing) -> None:
+    for part in _PARTS:
+        part.install(patcher, tracing)

@@ -1,0 +1,127 @@
+"""What model calls, tools and retrievals share: LangChain may retry them, or fall back to them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from time import time_ns
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from opentelemetry.context import Context, get_current
+
+from spanloom.core.context import current_operation
+from spanloom.core.operation import Operation
+from spanloom.core.patcher import Patcher
+from spanloom.core.tracing import Tracing
+from spanloom.core.watch import Begin, Watch
+from spanloom.diagnostics import guarded
+from spanloom_conventions.records import Record
+
+R = TypeVar("R", bound=Record)
+C = TypeVar("C")
+
+_RETRY_KEY = "spanloom.langchain.retry"
+FALLBACK_KEY = "spanloom.langchain.fallback"
+
+
+class Call(Watch, Generic[R]):
+    """Ends an operation with the call that it stands for. While it runs, it is the operation's `owner`."""
+
+    def __init__(self, operation: Operation[R], instance: object) -> None:
+        self.context = operation.context()
+        self.operation = operation
+        self.instance = instance
+        operation.owner = self
+
+    def read(self, result: Any) -> None:
+        """Fill in the record. Only called if it is observed."""
+
+    def returned(self, result: Any) -> None:
+        if self.operation.observed:
+            guarded(self.read, result)
+        self.operation.end()
+
+    def raised(self, error: BaseException) -> None:
+        retry: Any = self.operation.parent_context.get(_RETRY_KEY)
+        if retry is None or not retry.hold(self, error):
+            self.operation.end(error)
+
+
+def current(kind: type[C]) -> C | None:
+    """The innermost operation's call, if it is of this kind."""
+    operation = current_operation()
+    return operation.owner if operation is not None and isinstance(operation.owner, kind) else None
+
+
+def is_nested(tracing: Tracing) -> bool:
+    """Whether a LangChain operation that is still running has led here."""
+    operation = current_operation()
+    while operation is not None and (operation.tracing is not tracing or operation.ended):
+        operation = operation.parent
+    return operation is not None
+
+
+def start(tracing: Tracing, record: R, instance: object, *, hosts: bool = False) -> Operation[R] | None:
+    """A new operation, or the one that this call tries again."""
+    context: Any = get_current()
+    if _RETRY_KEY in context and (again := context[_RETRY_KEY].resume(instance)) is not None:
+        return again  # type: ignore[no-any-return]
+    if FALLBACK_KEY in context and context[FALLBACK_KEY].claim(instance):
+        record.fallback_used = True
+    return tracing.start(record, context, hosts=hosts)
+
+
+class _Failure(NamedTuple):
+    call: Call[Any]
+    error: BaseException
+    time: int
+
+
+class Retry(Watch):
+    """Holds a failed call's span open in case it is tried again, so that all its tries are one operation."""
+
+    def __init__(self) -> None:
+        self.context = Context({**get_current(), _RETRY_KEY: self})
+        self._parent = current_operation()
+        self._failure: _Failure | None = None
+        self._is_open = True
+
+    def hold(self, call: Call[Any], error: BaseException) -> bool:
+        operation = call.operation
+        was_billed = operation.wire is not None and "input_tokens" in operation.wire
+        if was_billed or not self._is_open or operation.parent is not self._parent:
+            return False
+        self._release()
+        self._failure = _Failure(call, error, time_ns())
+        return True
+
+    def resume(self, instance: object) -> Operation[Any] | None:
+        failure = self._failure
+        if failure is None or failure.call.instance is not instance:
+            self._release()
+            return None
+        self._failure = None
+        operation = failure.call.operation
+        operation.attempt_failed(failure.error, failure.time)
+        operation.guest = operation.wire = None
+        return operation
+
+    def _release(self) -> None:
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            failure.call.operation.end(failure.error, end_time=failure.time)
+
+    def returned(self, result: Any) -> None:
+        self._is_open = False
+        self._release()
+
+    def raised(self, error: BaseException) -> None:
+        self.returned(None)
+
+
+def watch_family(
+    patcher: Patcher, base: str, methods: Mapping[str, Begin], *, optional: bool = False
+) -> None:
+    """Watch these methods on the class that `base` names, and on all its subclasses."""
+    patcher.resolve(
+        base, lambda module, name: patcher.watch_subclasses(getattr(module, name), methods), optional=optional
+    )

@@ -1,0 +1,164 @@
+"""Turns LangChain's messages, tools and state into content."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from spanloom.core.wire import Json, obj, objs, string
+from spanloom.integrations.langchain.objects import is_a, lineage
+from spanloom_conventions import messages
+from spanloom_conventions.messages import Message, Part, ToolDefinition
+from spanloom_conventions.records import Run
+from spanloom_conventions.values import items_cut, plain
+
+_ROLES = {
+    "HumanMessage": "user",
+    "AIMessage": "assistant",
+    "SystemMessage": "system",
+    "ToolMessage": "tool",
+    "FunctionMessage": "tool",
+}
+# A message lists these again in `tool_calls`.
+_TOOL_CALL_BLOCKS = frozenset(
+    ("tool_call", "tool_call_chunk", "tool_use", "function_call", "input_json_delta", "invalid_tool_call")
+)
+_MODALITIES = {
+    "image": "image",
+    "audio": "audio",
+    "video": "video",
+    "file": "document",
+    "document": "document",
+}
+_RECENT_MESSAGES = 4
+
+
+def _role(message: Any) -> str:
+    kind: type = type(message)
+    for name in lineage(kind).intersection(_ROLES):
+        return _ROLES[name]
+    return string(vars(message).get("role")) or "user"
+
+
+def convert(message: Any, reason: str | None = None) -> Message:
+    role, fields = _role(message), vars(message)
+    if role == "tool":
+        parts = [messages.tool_result(fields.get("tool_call_id"), tool_output(message.content))]
+    else:
+        parts = content_parts(message)
+        parts += [messages.tool_call(call["id"], call["name"], call["args"]) for call in tool_calls(message)]
+    return messages.message(role, parts, fields.get("name"), reason)
+
+
+def tool_calls(message: Any) -> list[Json]:
+    fields = vars(message)
+    calls = [*fields.get("tool_calls", ()), *fields.get("invalid_tool_calls", ())]
+    return [{"id": None, "name": None, "args": None} | call for call in calls]
+
+
+def tool_output(content: Any) -> Any:
+    return content if isinstance(content, str) else _blocks(content)
+
+
+def content_parts(message: Any) -> list[Part]:
+    parts = _blocks(message.content)
+    if thought := string(message.additional_kwargs.get("reasoning_content")):
+        parts.insert(0, messages.reasoning(thought))
+    return parts
+
+
+def _blocks(content: Any) -> list[Part]:
+    if isinstance(content, str):
+        return [messages.text(content)] if content else []
+    return [part for block in content if (part := _block(block)) is not None]
+
+
+def _block(block: Any) -> Part | None:
+    if isinstance(block, str):
+        return messages.text(block)
+    block = obj(block)
+    kind = string(block.get("type"))
+    if text := string(block.get("text")):
+        return messages.text(text)
+    if kind in ("reasoning", "thinking"):
+        summary = "".join(string(item.get("text")) or "" for item in objs(block.get("summary")))
+        thought = string(block.get(kind)) or summary
+        return messages.reasoning(thought) if thought else None
+    if kind == "image_url":
+        image = block.get(kind)
+        return messages.media("image", string(image) or string(obj(image).get("url")) or "")
+    if kind in _MODALITIES:
+        return _media(_MODALITIES[kind], block | obj(block.get("source")) | obj(block.get("file")))
+    return None if kind == "text" or kind in _TOOL_CALL_BLOCKS else messages.other("langchain", kind)
+
+
+def _media(modality: str, block: Json) -> Part:
+    mime_type = string(block.get("mime_type")) or string(block.get("media_type"))
+    if url := string(block.get("url")):
+        return messages.media(modality, url, mime_type)
+    if file_id := string(block.get("file_id")):
+        return messages.file(modality, file_id, mime_type)
+    return messages.blob(
+        modality, mime_type, block.get("base64") or block.get("data") or block.get("file_data")
+    )
+
+
+def tool_definitions(tools: Any) -> list[ToolDefinition] | None:
+    """Bound tools are in the provider's own shape."""
+    definitions = []
+    for tool in objs(tools):
+        tool = obj(tool.get("function")) or tool
+        if name := string(tool.get("name")):
+            schema = tool.get("parameters") or tool.get("input_schema")
+            definitions.append(messages.tool_definition(name, string(tool.get("description")), schema))
+    return definitions or None
+
+
+def snapshot(value: Any) -> Any:
+    return plain(value, stand_in=_stand_in)
+
+
+def _stand_in(value: Any) -> Any:
+    """Documents and tool results have their own spans and tiers, and a model may hold a key."""
+    kind: type = type(value)
+    if kind is list and len(value) > _RECENT_MESSAGES + 1 and is_a(value[0], "BaseMessage"):
+        return [items_cut(len(value) - _RECENT_MESSAGES), *value[-_RECENT_MESSAGES:]]
+    names = lineage(kind)
+    if not names:
+        return value
+    if "Document" in names:
+        return {"document": value.id}
+    if "BaseMessage" in names:
+        role = _role(value)
+        return {"role": role} if role == "tool" else convert(value)
+    if "PromptValue" in names:
+        return value.to_messages()
+    return f"<{kind.__name__}>" if names & {"Runnable", "Embeddings", "VectorStore"} else value
+
+
+def messages_in(state: Any) -> Any:
+    """The messages of a graph's state or a chain's value, if it has any."""
+    if isinstance(state, list) and state and is_a(state[0], "BaseMessage"):
+        return state
+    return [state] if is_a(state, "BaseMessage") else obj(state).get("messages")
+
+
+def read_input(record: Run, value: Any) -> None:
+    from langchain_core.messages import convert_to_messages
+
+    given = messages_in(value)
+    try:
+        history = convert_to_messages(given if isinstance(given, list) else [given]) if given else None
+    except (ValueError, TypeError, KeyError, NotImplementedError):
+        history = None  # The application's own kind of message.
+    if history:
+        record.input_messages = [convert(message) for message in history]
+    else:
+        record.input = snapshot(value)
+
+
+def read_output(record: Run, value: Any) -> None:
+    history = messages_in(value)
+    if isinstance(history, list) and history and is_a(last := history[-1], "AIMessage"):
+        record.output_messages = [convert(last, "tool_call" if last.tool_calls else "stop")]
+    else:
+        record.output = snapshot(value)

@@ -1,0 +1,43 @@
+"""Every `Embeddings` class."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from spanloom.core.patcher import Patcher
+from spanloom.core.tracing import Tracing
+from spanloom.core.watch import Args, Kwargs, Watch
+from spanloom.core.wire import strings
+from spanloom.integrations.langchain import calls, objects
+from spanloom_conventions.records import Embeddings
+
+_METHODS = ("embed_query", "aembed_query", "embed_documents", "aembed_documents")
+
+
+class _Embedding(calls.Call[Embeddings]):
+    def read(self, result: Any) -> None:
+        if isinstance(result, list) and result:
+            self.operation.record.dimensions = len(result[0] if hasattr(result[0], "__len__") else result)
+
+
+def _begin(tracing: Tracing, model: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+    outer = calls.current(_Embedding)
+    is_cache = "underlying_embeddings" in objects.fields_of(model)
+    if is_cache or (outer is not None and outer.instance is model):
+        return None
+    kind: type = type(model)
+    record = Embeddings(provider=objects.provider_of_class(kind), request_model=objects.model_name(model))
+    operation = tracing.start(record, hosts=True)
+    if operation is None:
+        return None
+    if operation.observed and (texts := strings(objects.first_argument(args, kwargs))):
+        record.input_count = len(texts)
+        if operation.wants_content:
+            record.texts = texts
+    return _Embedding(operation, model)
+
+
+def install(patcher: Patcher, tracing: Tracing) -> None:
+    methods = dict.fromkeys(_METHODS, partial(_begin, tracing))
+    calls.watch_family(patcher, "langchain_core.embeddings.embeddings:Embeddings", methods)

@@ -1,0 +1,228 @@
+"""LangGraph: a graph is an agent or a workflow, and a node that the application wrote is a step."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from opentelemetry.context import get_current
+
+from spanloom.core import failures
+from spanloom.core.operation import Operation
+from spanloom.core.patcher import Patcher
+from spanloom.core.tracing import Tracing
+from spanloom.core.watch import Args, Kwargs, Watch
+from spanloom.core.wire import obj
+from spanloom.diagnostics import guarded
+from spanloom.integrations.langchain import calls, content, objects, pauses
+from spanloom.integrations.langchain.chains import Chain
+from spanloom.integrations.langchain.objects import argument, fields_of, is_a
+from spanloom_conventions.records import Agent, Run, Step, Workflow
+
+_GRAPH_KEY = "spanloom.langchain.graph"
+_DEFAULT_NAME = "LangGraph"
+_MODEL_NODES = ("model", "agent")
+_MAX_PATH = 500
+_OUT_OF_STEPS = "Sorry, need more steps to process this request."
+_LIMITS = {"ModelCallLimitMiddleware": "model_call_limit", "ToolCallLimitMiddleware": "tool_call_limit"}
+_STOP_REASONS = {
+    "done": "completed",
+    "out_of_steps": "recursion_limit",
+    "interrupt_before": "interrupt_before",
+    "interrupt_after": "interrupt_after",
+    "draining": "drained",
+}
+_CONTROL_FLOW = {"GraphBubbleUp": None, "GraphInterrupt": failures.PAUSED, "GraphDrained": failures.PAUSED}
+
+
+class _GraphRun(calls.Call[Run]):
+    def __init__(self, operation: Operation[Run], graph: Any) -> None:
+        super().__init__(operation, graph)
+        self.path: list[str] = []
+        self.loop: Any = None
+        self.ran: set[str] = set()  # task ids
+        self.pauses = pauses.current() or pauses.Pauses()
+        self.context = operation.context({_GRAPH_KEY: self, pauses.PAUSES_KEY: self.pauses})
+        self._is_paused = False
+        operation.settle = self._settle
+
+    def enter_loop(self, loop: Any) -> None:
+        self.loop = loop
+        if not loop.is_nested:
+            self.pauses.load(loop, self.operation)
+
+    def leave_loop(self, loop: Any, error: BaseException | None) -> None:
+        # A reader that stops on seeing the interrupt closes the loop before the interrupt reaches it.
+        self._is_paused = pauses.is_interrupt(error) or (
+            isinstance(error, GeneratorExit)
+            and any(
+                channel == "__interrupt__" and task in self.ran
+                for task, channel, _ in loop.checkpoint_pending_writes
+            )
+        )
+        if self._is_paused and not loop.is_nested:
+            self.pauses.save(loop, self.operation)
+
+    def note_limit(self, reason: str) -> None:
+        self.operation.record.step_limit_hit, self.operation.record.stop_reason = True, reason
+
+    def _settle(self) -> None:
+        loop, self.loop = self.loop, None
+        record = self.operation.record
+        if loop is None or not self.operation.observed:
+            return
+        record.graph_path = self.path or None
+        if loop.checkpointer is not None:
+            record.checkpoint_id = loop.checkpoint["id"]
+        if self._is_paused:
+            record.ended_early = failures.PAUSED
+        if loop.status == "out_of_steps" or _gave_up(loop.output):
+            self.note_limit("recursion_limit")
+        ending = "interrupt" if self._is_paused else "error" if record.error_type else record.ended_early
+        record.stop_reason = record.stop_reason or _STOP_REASONS.get(loop.status, ending)
+        if self.operation.wants_content:
+            content.read_output(record, loop.output)
+
+
+def _gave_up(state: Any) -> bool:
+    """`create_react_agent` reports that it ran out of steps only in the text of its answer."""
+    history = content.messages_in(state)
+    last = history[-1] if isinstance(history, list) and history else None
+    return is_a(last, "AIMessage") and fields_of(last)["content"] == _OUT_OF_STEPS
+
+
+def _function_of(runnable: Any) -> Any:
+    fields = fields_of(runnable)
+    return fields.get("func") or fields.get("afunc")
+
+
+def _is_prebuilt(runnable: Any) -> bool:
+    return is_a(runnable, "RunnableCallable") and objects.is_framework(_function_of(runnable))
+
+
+def _entrypoint_name(graph: Any) -> str | None:
+    """The functional API makes a graph of one node, with no builder."""
+    fields = fields_of(graph)
+    nodes = fields.get("nodes", ())
+    return next(iter(nodes)) if len(nodes) == 1 and "builder" not in fields else None
+
+
+def _run(tracing: Tracing, graph: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+    outer = calls.current(_GraphRun)
+    if outer is not None and outer.instance is graph and outer.loop is None:
+        return None
+    fields = fields_of(graph)
+    config, own_config = obj(argument(args, kwargs, 1, "config")), obj(fields.get("config"))
+    nodes = fields.get("nodes", {})
+    is_agent = any(_is_prebuilt(nodes[name].bound) for name in _MODEL_NODES if name in nodes)
+    name = objects.given_name(graph, {"run_name": config.get("run_name") or own_config.get("run_name")})
+    if name == _DEFAULT_NAME:
+        name = _entrypoint_name(graph) or _node_name(graph, config)
+    record = Agent(name=name) if is_agent else Workflow(name=name)
+    record.conversation_id = objects.conversation_id(config) or objects.conversation_id(own_config)
+    operation = tracing.start(record)
+    if operation is None:
+        return None
+    if operation.wants_content:
+        guarded(content.read_input, record, argument(args, kwargs, 0, "input"))
+    return _GraphRun(operation, graph)
+
+
+def _node_name(graph: Any, config: Kwargs) -> str | None:
+    """The name under which a subgraph was added to its parent."""
+    parent = _current_run()
+    name: str | None = obj(config.get("metadata")).get("langgraph_node")
+    node = fields_of(parent.instance).get("nodes", {}).get(name) if parent is not None else None
+    return name if node is not None and node.bound is graph else None
+
+
+def _current_run() -> _GraphRun | None:
+    run: Any = get_current().get(_GRAPH_KEY)
+    return run  # type: ignore[no-any-return]
+
+
+class _Node(Chain):
+    pass
+
+
+class _LimitNode(Watch):
+    """A call limit's node speaks up, or raises, only when the limit is reached."""
+
+    def __init__(self, run: _GraphRun, reason: str, step: Chain | None) -> None:
+        self.context = None if step is None else step.context
+        self._run, self._reason, self._step = run, reason, step
+
+    def returned(self, result: Any) -> None:
+        if self._step is not None:
+            self._step.returned(result)
+        if "jump_to" in obj(result):
+            self._run.note_limit(self._reason)
+        elif "messages" in obj(result):  # The call is refused, and the agent goes on.
+            self._run.operation.record.step_limit_hit = True
+
+    def raised(self, error: BaseException) -> None:
+        if self._step is not None:
+            self._step.raised(error)
+        if type(error).__name__.endswith("LimitExceededError"):
+            self._run.note_limit(self._reason)
+
+
+def _node(tracing: Tracing, module: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+    task, run = argument(args, kwargs, 0, "task"), _current_run()
+    if run is None or task.name == "__start__":
+        return None
+    run.ran.add(task.id)
+    if len(run.path) < _MAX_PATH:
+        run.path.append(task.name)
+    work = fields_of(task.proc).get("steps", [task.proc])[0]
+    stands_for_graph = is_a(work, "Pregel") or task.name == _entrypoint_name(run.instance)
+    step = None
+    if not stands_for_graph and (tracing.settings.detail == "steps" or not _is_prebuilt(work)):
+        step = _start_node(tracing, task)
+    middleware: type = type(getattr(_function_of(work), "__self__", None))
+    for name in objects.lineage(middleware).intersection(_LIMITS):
+        return _LimitNode(run, _LIMITS[name], step)
+    return step
+
+
+def _start_node(tracing: Tracing, task: Any) -> _Node | None:
+    if (operation := tracing.start(Step(name=task.name))) is None:
+        return None
+    node = _Node(operation, task)
+    if operation.wants_content:
+        guarded(node.read_input, task.input)
+    return node
+
+
+class _RetryDecision(Watch):
+    def __init__(self, module: Any, args: Args, kwargs: Kwargs) -> None:
+        self.context = None
+        self._policy, self._error = args
+
+    def returned(self, result: Any) -> None:
+        if result and (node := calls.current(_Node)) is not None:
+            tries = (node.operation.record.retry_count or 0) + 1
+            if tries < self._policy.max_attempts:
+                node.operation.attempt_failed(self._error)
+
+
+def _enter_loop(loop: Any, args: Args, kwargs: Kwargs) -> None:
+    if (run := _current_run()) is not None and run.loop is None and not run.operation.ended:
+        run.enter_loop(loop)
+
+
+def _leave_loop(loop: Any, args: Args, kwargs: Kwargs) -> None:
+    if (run := _current_run()) is not None and run.loop is loop:
+        run.leave_loop(loop, args[1])
+
+
+def install(patcher: Patcher, tracing: Tracing) -> None:
+    failures.CONTROL_FLOW.update({f"langgraph.errors.{name}": end for name, end in _CONTROL_FLOW.items()})
+    methods = dict.fromkeys(("stream", "astream"), partial(_run, tracing))
+    calls.watch_family(patcher, "langgraph.pregel.protocol:PregelProtocol", methods)
+    for a in ("", "a"):
+        patcher.watch(f"langgraph.pregel._runner:{a}run_with_retry", partial(_node, tracing))
+    patcher.watch("langgraph.pregel._retry:_should_retry_on", _RetryDecision)
+    patcher.before("langgraph.pregel._loop:PregelLoop._first", _enter_loop)
+    patcher.before("langgraph.pregel._loop:SyncPregelLoop.__exit__", _leave_loop)
+    patcher.before("langgraph.pregel._loop:AsyncPregelLoop.__aexit__", _leave_loop)

@@ -1,0 +1,206 @@
+"""Chat and completion models. If a traced client beneath fills in the span, little is left to do here."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from time import time_ns
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from spanloom.core.operation import Operation
+from spanloom.core.patcher import Patcher
+from spanloom.core.streams import ChunkClock
+from spanloom.core.tracing import Tracing
+from spanloom.core.watch import Args, Kwargs, Watch
+from spanloom.core.wire import NUMBER, copy_members, obj, string, strings
+from spanloom.diagnostics import guarded
+from spanloom.integrations.langchain import calls, content, objects, prompts
+from spanloom.integrations.langchain.objects import argument, is_a
+from spanloom.integrations.langchain.replies import Reply, read_replies
+from spanloom_conventions import messages
+from spanloom_conventions.records import Inference
+
+_CHAT = "langchain_core.language_models.chat_models:BaseChatModel"
+_COMPLETION = "langchain_core.language_models.llms:BaseLLM"
+_PARAMETERS = {
+    **{name: (name, NUMBER) for name in ("temperature", "top_p", "frequency_penalty", "presence_penalty")},
+    **{name: (name, (int,)) for name in ("top_k", "seed", "max_tokens")},
+    **dict.fromkeys(("max_completion_tokens", "max_output_tokens", "num_predict"), ("max_tokens", (int,))),
+}
+_providers: WeakKeyDictionary[type, str | None] = WeakKeyDictionary()
+
+
+class _Generation(calls.Call[Inference]):
+    """A call that returns its whole reply, although the model may stream it to callbacks."""
+
+    # Whether LangChain may still pass this same call through another of the wrapped methods.
+    may_reenter = False
+
+    def __init__(self, operation: Operation[Inference], model: Any, options: Kwargs) -> None:
+        super().__init__(operation, model)
+        self.options = options
+        self.prompt: Sequence[Any] = ()
+        self.pieces: list[Any] = []
+        self._result: Any = None
+        self._clock = ChunkClock()
+        self._last_token = 0
+        if operation.observed:
+            operation.settle = self._settle
+
+    def read_prompt(self, prompt: Sequence[Any], metadata: Any) -> None:
+        operation = self.operation
+        if operation.wants_content:
+            self.prompt = list(prompt)  # The caller may append to it before the reply is whole.
+        if any(field.startswith("prompt_") for field in operation.scope.for_models):
+            return
+        if (template := prompts.template_of(prompt)) is not None:
+            vars(operation.record).update(prompts.describe(template, operation.wants_content))
+        vars(operation.record).update(prompts.stated_in(metadata))
+
+    def token(self, piece: Any) -> None:
+        self._add(piece, self._last_token)
+        self._last_token = time_ns()
+
+    def _add(self, piece: Any, asked_at: int) -> None:
+        if self.operation.guest is None and self.operation.observed:
+            self._clock.tick(asked_at)
+            if piece is not None:
+                self.pieces.append(piece)
+
+    def read(self, result: Any) -> None:
+        self._result = result
+
+    def _settle(self) -> None:
+        operation, record = self.operation, self.operation.record
+        if operation.guest is None:
+            self._read_request(record)
+            if self._clock.chunks:
+                record.stream = True
+                self._clock.write_to(record, operation.started)
+            if replies := self._replies():
+                read_replies(record, replies, operation.wants_content)
+
+    def _read_request(self, record: Inference) -> None:
+        settings = objects.fields_of(self.instance) | self.options
+        copy_members(record, settings, _PARAMETERS)
+        if self.operation.wants_content:
+            record.stop_sequences = strings(settings.get("stop"))
+            record.tool_definitions = content.tool_definitions(self.options.get("tools"))
+            record.input_messages = [
+                messages.message("user", [messages.text(item)])
+                if type(item) is str
+                else content.convert(item)
+                for item in self.prompt
+            ] or None
+
+    def _replies(self) -> list[Reply]:
+        if (result := self._result) is None:
+            return [Reply(self.pieces)] if self.pieces else []
+        # A completion model has a list of choices for each prompt.
+        choices = [one for item in result.generations for one in (item if type(item) is list else [item])]
+        return [
+            Reply([vars(one).get("message", one.text)], obj(result.llm_output) | obj(one.generation_info))
+            for one in choices
+        ]
+
+
+class _Stream(_Generation):
+    may_reenter = True  # A model that cannot stream is invoked instead.
+
+    def token(self, piece: Any) -> None:
+        pass
+
+    def yielded(self, item: Any) -> None:
+        self._add(item, self.asked_at)
+
+
+class _Events(_Generation):
+    """`stream_events(version="v3")`, whose reader stops at the last event."""
+
+    def yielded(self, item: Any) -> None:
+        self._add(None, self.asked_at)
+        if (message := self.options["stream"].output_message) is not None:
+            self.pieces = [message]
+            self.operation.end()
+
+
+def _provider(model: Any) -> str | None:
+    kind = type(model)
+    if kind not in _providers:
+        try:
+            name = string(model._get_ls_params().get("ls_provider"))
+        except Exception:
+            name = None  # The application's own model may need arguments here.
+        _providers[kind] = objects.provider_named(name)
+    return _providers[kind]
+
+
+def _start(
+    tracing: Tracing, kind: type[_Generation], model: Any, options: Kwargs, config: Any
+) -> _Generation | None:
+    outer = calls.current(_Generation)
+    if outer is not None and outer.instance is model and (outer.may_reenter or kind is _Events):
+        outer.may_reenter = False
+        return None
+    name = string(options.get("model")) or objects.model_name(model)
+    record = Inference(provider=_provider(model), request_model=name)
+    if not is_a(model, "BaseChatModel"):
+        record.operation = "text_completion"
+    if conversation := objects.conversation_id(config):
+        record.conversation_id = conversation
+    operation = calls.start(tracing, record, model, hosts=True)
+    return None if operation is None else kind(operation, model, options)
+
+
+def _generate(
+    kind: type[_Generation], tracing: Tracing, model: Any, args: Args, kwargs: Kwargs
+) -> Watch | None:
+    manager = kwargs.get("run_manager") or (args[2][0] if len(args) > 2 and args[2] else None)
+    metadata = getattr(manager, "metadata", None)
+    call = _start(tracing, kind, model, kwargs, {"metadata": metadata})
+    if call is not None and call.operation.observed:
+        guarded(call.read_prompt, objects.first_argument(args, kwargs), metadata)
+    return call
+
+
+def _stream(tracing: Tracing, model: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+    config = argument(args, kwargs, 1, "config")
+    call = _start(tracing, _Stream, model, kwargs, config)
+    if call is not None and call.operation.observed:
+        prompt = _as_prompt(model, argument(args, kwargs, 0, "input"))
+        guarded(call.read_prompt, prompt, obj(config).get("metadata"))
+    return call
+
+
+def _as_prompt(model: Any, value: Any) -> Sequence[Any]:
+    if isinstance(value, str):
+        return [value]
+    try:
+        prompt = model._convert_input(value)
+        return prompt.to_messages() if is_a(model, "BaseChatModel") else [prompt.to_string()]
+    except Exception:
+        return ()  # The model is about to refuse it too.
+
+
+def _note_token(manager: Any, args: Args, kwargs: Kwargs) -> None:
+    if (call := calls.current(_Generation)) is not None and call.operation.guest is None:
+        call.token(getattr(kwargs.get("chunk"), "message", None))
+
+
+def _note_cache_hit(model: Any, args: Args, kwargs: Kwargs) -> None:
+    if (call := calls.current(_Generation)) is not None:
+        call.operation.record.cache_hit = True
+
+
+def install(patcher: Patcher, tracing: Tracing) -> None:
+    generate, events = partial(_generate, _Generation, tracing), partial(_generate, _Events, tracing)
+    for a, mode in (("", ""), ("a", "Async")):
+        patcher.watch(f"{_CHAT}._{a}generate_with_cache", generate)
+        patcher.watch(f"{_CHAT}._{a}iter_v2_events", events, optional=True)
+        patcher.watch(f"{_COMPLETION}._{a}generate_helper", generate)
+        for model in (_CHAT, _COMPLETION):
+            patcher.watch(f"{model}.{a}stream", partial(_stream, tracing))
+        manager = f"langchain_core.callbacks.manager:{mode}CallbackManagerForLLMRun"
+        patcher.before(f"{manager}.on_llm_new_token", _note_token)
+    patcher.before(f"{_CHAT}._convert_cached_generations", _note_cache_hit)

@@ -1,0 +1,143 @@
+"""`with_retry`, `with_fallbacks`, and the agent middleware that does the same."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from time import time_ns
+from typing import Any
+
+from opentelemetry.context import Context, get_current
+
+from spanloom.core.context import current_operation
+from spanloom.core.operation import Operation
+from spanloom.core.patcher import Patcher
+from spanloom.core.tracing import Tracing
+from spanloom.core.watch import Args, Kwargs, Watch
+from spanloom.diagnostics import guarded
+from spanloom.integrations.langchain import calls
+from spanloom.integrations.langchain.objects import fields_of, given_name, is_a, lineage
+from spanloom_conventions.records import Step
+
+_TRIES_KEY = "spanloom.langchain.tries"
+_CALLS = frozenset(("BaseLanguageModel", "BaseTool", "BaseRetriever"))
+_RETRY = "langchain_core.runnables.retry:RunnableRetry"
+_FALLBACKS = "langchain_core.runnables.fallbacks:RunnableWithFallbacks"
+_MIDDLEWARE = "langchain.agents.middleware"
+
+
+def _unbound(runnable: Any) -> Any:
+    while is_a(runnable, "RunnableBindingBase"):
+        runnable = runnable.bound
+    return runnable
+
+
+def retries_one_call(runnable: Any) -> bool:
+    """Whether this is `with_retry` directly on a model, tool or retriever."""
+    if not is_a(runnable, "RunnableRetry"):
+        return False
+    kind: type = type(_unbound(runnable))
+    return not _CALLS.isdisjoint(lineage(kind))
+
+
+class _Tries(Watch):
+    """The tries of a whole chain. If it has no span of its own, it gets one when its first try fails."""
+
+    def __init__(self, tracing: Tracing, runnable: Any) -> None:
+        self._outside = get_current()
+        self.context = Context({**self._outside, _TRIES_KEY: self})
+        self.runnable = runnable
+        self._tracing = tracing
+        self._started = time_ns()
+        call = calls.current(calls.Call)
+        self._own = call.operation if call is not None and call.instance is runnable else None
+        self._added: Operation[Step] | None = None
+
+    def failed(self, state: Any) -> None:
+        if self._own is None:
+            record = Step(name=given_name(self.runnable.bound, self.runnable.config) or "retry")
+            self._own = self._added = self._tracing.start(record, self._outside, start_time=self._started)
+        if self._own is not None:
+            self._own.attempt_failed(state.outcome.exception())
+
+    def began(self, state: Any) -> None:
+        if self._own is not None and state.attempt_number > 1:
+            self._own.begin_attempt()
+
+    def returned(self, result: Any) -> None:
+        if self._added is not None:
+            self._added.end()
+
+    def raised(self, error: BaseException) -> None:
+        if self._added is not None:
+            self._added.end(error)
+
+
+def _report_tries(wrapped: Any, runnable: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Adds tenacity's own callbacks, which LangChain leaves unset."""
+    tries: Any = get_current().get(_TRIES_KEY)
+    if tries is not None and tries.runnable is runnable:
+        kwargs = {
+            "before": lambda state: guarded(tries.began, state),
+            "before_sleep": lambda state: guarded(tries.failed, state),
+            **kwargs,
+        }
+    return wrapped(*args, **kwargs)
+
+
+class Fallbacks(Watch):
+    """Marks the calls that are made once the first choice has failed."""
+
+    def __init__(self, owner: object, spare_models: Sequence[object] = ()) -> None:
+        context: Any = get_current()
+        self.context = Context({**context, calls.FALLBACK_KEY: self})
+        self.owner = owner
+        self.in_use = False
+        self._outer: Fallbacks | None = context.get(calls.FALLBACK_KEY)
+        self._spare_models = [_unbound(model) for model in spare_models]
+        self._parent = current_operation()
+        self._is_marked = False
+
+    def claim(self, instance: object) -> bool:
+        if self.in_use or any(instance is model for model in self._spare_models):
+            self._is_marked = True
+            return True
+        return self._outer is not None and self._outer.claim(instance)
+
+    def returned(self, result: Any) -> None:
+        # A fallback such as a canned reply has no span to carry the mark.
+        if self.in_use and not self._is_marked and self._parent is not None:
+            self._parent.record.fallback_used = True
+
+
+def _follow_choices(patcher: Patcher, cls: Any, name: str) -> None:
+    """Every method takes its choices from one property, each when the one before has failed."""
+    original = vars(cls)[name]
+
+    def choices(runnable: Any) -> Iterator[Any]:
+        fallbacks: Any = get_current().get(calls.FALLBACK_KEY)
+        for position, choice in enumerate(original.fget(runnable)):
+            if position and fallbacks is not None and fallbacks.owner is runnable:
+                fallbacks.in_use = True
+            yield choice
+
+    setattr(cls, name, property(choices, doc=original.__doc__))
+    patcher.on_undo(lambda: setattr(cls, name, original))
+
+
+def install(patcher: Patcher, tracing: Tracing) -> None:
+    def retry(runnable: Any, args: Args, kwargs: Kwargs) -> Watch:
+        return calls.Retry() if retries_one_call(runnable) else _Tries(tracing, runnable)
+
+    def spare_models(middleware: Any, args: Args, kwargs: Kwargs) -> Watch:
+        return Fallbacks(middleware, fields_of(middleware).get("models", ()))
+
+    for a, mode in (("", "sync"), ("a", "async")):
+        patcher.watch(f"{_RETRY}._{a}invoke", retry)
+        patcher.wrap(f"{_RETRY}._{mode}_retrying", _report_tries)
+        for target, begin in {
+            f"model_retry:ModelRetryMiddleware.{a}wrap_model_call": lambda *_: calls.Retry(),
+            f"tool_retry:ToolRetryMiddleware.{a}wrap_tool_call": lambda *_: calls.Retry(),
+            f"model_fallback:ModelFallbackMiddleware.{a}wrap_model_call": spare_models,
+        }.items():
+            patcher.watch(f"{_MIDDLEWARE}.{target}", begin, optional=True)
+    patcher.resolve(f"{_FALLBACKS}.runnables", lambda cls, name: _follow_choices(patcher, cls, name))

@@ -1,0 +1,18 @@
+
+import pytest
+
+from examples import company
+from tests.support import reference
+
+CONVERSATION_KEYS = {"genai": "gen_ai.conversation.id", "openinference": "session.id"}
+
+
+@pytest.mark.parametrize("convention", ["genai", "openinference", "both"])
+def test_langchain_example_gives_the_reference_trace(convention, is_async):
+    run = reference.launch("langchain_agent", *(["--async"] if is_async else []), convention=convention)
+    root = reference.assert_reference_trace(run, convention)
+    turn = [span for span in run.spans if span.trace_id == root.trace_id]
+    for dialect, key in CONVERSATION_KEYS.items():
+        expected = company.CONVERSATION_ID if convention in (dialect, "both") else None
+        assert {span.attributes.get(key) for span in turn} == {expected}
+    assert root.attributes["app.graph.path"] == ["model", "tools", "tools", "tools", "model"]
