@@ -1,0 +1,49 @@
+"""Development tasks. `python3 dev.py` lists them."""
+
+import nox
+
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.reuse_venv = "yes"
+nox.options.sessions = ["lint", "types", "tests"]
+
+
+def install(session: nox.Session, *requirements: str) -> None:
+    files = [word for name in requirements for word in ("-r", f"requirements/{name}.txt")]
+    session.install("-e", ".", *files)
+
+
+@nox.session
+def demo(session: nox.Session) -> None:
+    """Run an example under zero-code launch and draw its trace."""
+    install(session, "libraries" if session.posargs else "demo")
+    session.run("python", "examples/run.py", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style and the layers."""
+    install(session, "checks")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("lint-imports")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Check the source with strict mypy."""
+    install(session, "checks", "libraries", "pytest")
+    session.run("mypy")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests."""
+    install(session, "libraries", "pytest")
+    session.run("pytest", *session.posargs or ["-q", "-n", "auto", "--dist", "loadfile"])
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Measure added CPU beside the three peer suites."""
+    install(session, "runner")
+    session.run("python", "-m", "benchmarks", *session.posargs)
