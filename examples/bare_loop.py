@@ -13,7 +13,9 @@ client = OpenAI()
 
 
 def embed(texts: list[str]) -> list[list[float]]:
-    return [item.embedding for item in client.embeddings.create(model=company.EMBEDDING_MODEL, input=texts).data]
+    return [
+        item.embedding for item in client.embeddings.create(model=company.EMBEDDING_MODEL, input=texts).data
+    ]
 
 
 @cache
@@ -27,14 +29,18 @@ def retrieve(query: str, top_k: int) -> list[tuple[company.Page, float]]:
     return sorted(zip(company.DOCUMENTS, scores, strict=True), key=lambda hit: -hit[1])[:top_k]
 
 
-def rerank(query: str, hits: list[tuple[company.Page, float]], top_n: int) -> list[tuple[company.Page, float]]:
+def rerank(
+    query: str, hits: list[tuple[company.Page, float]], top_n: int
+) -> list[tuple[company.Page, float]]:
     rescored = [(page, company.relevance(query, page.text)) for page, _ in hits]
     return sorted(rescored, key=lambda hit: -hit[1])[:top_n]
 
 
 def rewrite(query: str) -> str:
     messages = [{"role": "user", "content": company.REWRITE_PROMPT.format(query=query)}]
-    return client.chat.completions.create(model=company.CHAT_MODEL, messages=messages).choices[0].message.content
+    return (
+        client.chat.completions.create(model=company.CHAT_MODEL, messages=messages).choices[0].message.content
+    )
 
 
 def search_docs(query: str) -> str:
@@ -49,7 +55,10 @@ TOOLS = {"search_docs": search_docs, "run_sql": company.run_sql, "create_ticket"
 def schema(name: str, function) -> dict:
     argument = "title" if name == "create_ticket" else "query"
     parameters = {"type": "object", "properties": {argument: {"type": "string"}}, "required": [argument]}
-    return {"type": "function", "function": {"name": name, "description": function.__doc__, "parameters": parameters}}
+    return {
+        "type": "function",
+        "function": {"name": name, "description": function.__doc__, "parameters": parameters},
+    }
 
 
 def converse(question: str, tools: dict, max_rounds: int = 5) -> str:
@@ -65,7 +74,11 @@ def converse(question: str, tools: dict, max_rounds: int = 5) -> str:
         if not reply.tool_calls:
             return reply.content
         calls = [
-            {"id": call.id, "type": "function", "function": call.function.model_dump(include={"name", "arguments"})}
+            {
+                "id": call.id,
+                "type": "function",
+                "function": call.function.model_dump(include={"name", "arguments"}),
+            }
             for call in reply.tool_calls
         ]
         messages.append({"role": "assistant", "tool_calls": calls})

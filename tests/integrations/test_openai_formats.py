@@ -39,7 +39,9 @@ async def test_parameters_come_from_an_allow_list(telemetry):
         extra_headers={"x-key": "private-key"},
         extra_query={"key": "private-key"},
     )
-    assert {key: value for key, value in telemetry.attributes().items() if "messages" not in key} == METADATA | {
+    assert {
+        key: value for key, value in telemetry.attributes().items() if "messages" not in key
+    } == METADATA | {
         "gen_ai.request.temperature": 0,
         "gen_ai.request.seed": 7,
         "gen_ai.request.top_k": 5,
@@ -119,7 +121,11 @@ async def test_history_with_sdk_objects_media_and_tools(telemetry):
         {"type": "input_audio", "input_audio": {"format": "wav", "data": "QUJDQUJD"}},
         {"type": "file", "file": {"file_id": "file-1"}},
     ]
-    history = [{"role": "user", "content": parts}, earlier, {"role": "tool", "tool_call_id": "c1", "content": "Snow"}]
+    history = [
+        {"role": "user", "content": parts},
+        earlier,
+        {"role": "tool", "tool_call_id": "c1", "content": "Snow"},
+    ]
     tool = {"name": "look", "description": "Looks.", "parameters": {"type": "object"}}
     await ask(script, messages=history, tools=[{"type": "function", "function": tool}])
     assert content(telemetry, "input.messages") == [
@@ -132,7 +138,10 @@ async def test_history_with_sdk_objects_media_and_tools(telemetry):
                 {"type": "file", "modality": "document", "file_id": "file-1"},
             ],
         },
-        {"role": "assistant", "parts": [{"type": "tool_call", "id": "c1", "name": "look", "arguments": {"city": "Oslo"}}]},
+        {
+            "role": "assistant",
+            "parts": [{"type": "tool_call", "id": "c1", "name": "look", "arguments": {"city": "Oslo"}}],
+        },
         {"role": "tool", "parts": [{"type": "tool_call_response", "id": "c1", "response": "Snow"}]},
     ]
     assert content(telemetry, "tool.definitions") == [{"type": "function", **tool}]
@@ -145,10 +154,14 @@ async def test_parallel_calls_and_choices_stay_apart(telemetry, indexed):
     whole = replies.completion(tool_calls=calls)
     whole["choices"].append(replies.completion("Or not.")["choices"][0] | {"index": 1})
     events = replies.chunks(whole)
-    fragments = [event for event in events if event["choices"] and "tool_calls" in event["choices"][0]["delta"]]
+    fragments = [
+        event for event in events if event["choices"] and "tool_calls" in event["choices"][0]["delta"]
+    ]
     if indexed:
         half = len(fragments) // 2
-        events[1 : len(fragments) + 1] = [e for pair in zip(fragments[:half], fragments[half:], strict=True) for e in pair]
+        events[1 : len(fragments) + 1] = [
+            e for pair in zip(fragments[:half], fragments[half:], strict=True) for e in pair
+        ]
     else:
         for event in fragments:
             event["choices"][0]["delta"]["tool_calls"][0]["index"] = None
@@ -175,11 +188,16 @@ def test_reply_that_parse_rejects_was_still_billed(telemetry):
     cut = replies.completion('{"ci')
     cut["choices"][0]["finish_reason"] = "length"
     client = replies.client(Script(json_reply(cut)))
-    completions = client.chat.completions if hasattr(client.chat.completions, "parse") else client.beta.chat.completions
+    completions = (
+        client.chat.completions if hasattr(client.chat.completions, "parse") else client.beta.chat.completions
+    )
     with pytest.raises(openai.LengthFinishReasonError):
         completions.parse(model="m", messages=[], response_format=Weather)
     attributes = telemetry.attributes()
-    assert (attributes["gen_ai.usage.output_tokens"], attributes["gen_ai.response.finish_reasons"]) == (7, ("length",))
+    assert (attributes["gen_ai.usage.output_tokens"], attributes["gen_ai.response.finish_reasons"]) == (
+        7,
+        ("length",),
+    )
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -195,7 +213,12 @@ async def test_responses_with_hand_built_history_and_remote_tools(telemetry, is_
         {"type": "function_call", "call_id": "c1", "name": "look", "arguments": '{"city": "Oslo"}'},
         {"type": "function_call_output", "call_id": "c1", "output": "Snow"},
     ]
-    remote = {"type": "mcp", "server_label": "desk", "authorization": "private-key", "headers": {"k": "private-key"}}
+    remote = {
+        "type": "mcp",
+        "server_label": "desk",
+        "authorization": "private-key",
+        "headers": {"k": "private-key"},
+    }
     result = await done(
         replies.client(Script(replies.responses(output=output)), is_async).responses.create(
             model=replies.MODEL,
@@ -212,7 +235,10 @@ async def test_responses_with_hand_built_history_and_remote_tools(telemetry, is_
     assert content(telemetry, "tool.definitions") == [{"type": "mcp", "name": "desk"}]
     assert content(telemetry, "input.messages") == [
         {"role": "user", "parts": [text("Weather?")]},
-        {"role": "assistant", "parts": [{"type": "tool_call", "id": "c1", "name": "look", "arguments": {"city": "Oslo"}}]},
+        {
+            "role": "assistant",
+            "parts": [{"type": "tool_call", "id": "c1", "name": "look", "arguments": {"city": "Oslo"}}],
+        },
         {"role": "tool", "parts": [{"type": "tool_call_response", "id": "c1", "response": "Snow"}]},
     ]
     assert content(telemetry, "output.messages") == [
@@ -244,13 +270,21 @@ def test_failed_response_is_an_error_though_nothing_is_raised(telemetry):
     assert b"private-text" not in telemetry.otlp_bytes()
 
 
-@pytest.mark.parametrize(("vector", "encoding"), [([0.5, 0.25, 1.0], "float"), ("AAAAPwAAgD4AAIA/", "base64")])
+@pytest.mark.parametrize(
+    ("vector", "encoding"), [([0.5, 0.25, 1.0], "float"), ("AAAAPwAAgD4AAIA/", "base64")]
+)
 async def test_embeddings(telemetry, is_async, vector, encoding):
     telemetry.instrument()
     model = "text-embedding-3-small"
     data = [{"object": "embedding", "index": index, "embedding": vector} for index in range(2)]
-    script = Script(json_reply({"model": model, "data": data, "usage": {"prompt_tokens": 9, "total_tokens": 9}}))
-    await done(replies.client(script, is_async).embeddings.create(model=model, input=["a", "b"], encoding_format=encoding))
+    script = Script(
+        json_reply({"model": model, "data": data, "usage": {"prompt_tokens": 9, "total_tokens": 9}})
+    )
+    await done(
+        replies.client(script, is_async).embeddings.create(
+            model=model, input=["a", "b"], encoding_format=encoding
+        )
+    )
     assert telemetry.attributes(f"embeddings {model}") == {
         "gen_ai.operation.name": "embeddings",
         "gen_ai.provider.name": "openai",
