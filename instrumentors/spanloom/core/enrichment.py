@@ -51,6 +51,13 @@ class Enricher:
         elif operation.recording:
             totals_of(operation).add(operation)
 
+    def pass_statement(self, parent: Operation[Any] | None, nanoseconds: int) -> bool:
+        """Stands in for `enrich` on SQL that succeeded. False if `enrich` has something to add."""
+        if parent is None:
+            return not self._deployment and nanoseconds <= self._sampling.slow_seconds * 1e9
+        _mark_tools(parent, Tier.SQL_RESULTS)
+        return True
+
     def _model_call(self, operation: Operation[records.ModelCall]) -> None:
         record = operation.record
         # Each request's usage is on one span only, and what the wire said beats the framework's account.
@@ -80,13 +87,12 @@ class Enricher:
         record = operation.record
         configured = self._indexes.get(record.data_source) or self._settings.index_snapshot
         record.index_snapshot = record.index_snapshot or configured
-        _mark_tools_above(operation, Tier.RETRIEVED_CONTENT)
+        _mark_tools(operation.parent, Tier.RETRIEVED_CONTENT)
 
     def _sql(self, operation: Operation[records.Sql]) -> None:
         if self._settings.schema_version:
             operation.record.schema_version = self._settings.schema_version
-        if operation.parent is not None:
-            _mark_tools_above(operation, Tier.SQL_RESULTS)
+        _mark_tools(operation.parent, Tier.SQL_RESULTS)
 
     def _tool(self, operation: Operation[records.Tool]) -> None:
         record = operation.record
@@ -132,12 +138,12 @@ def totals_of(operation: Operation[Any]) -> Totals:
     return totals
 
 
-def _mark_tools_above(operation: Operation[Any], tier: Tier) -> None:
+def _mark_tools(operation: Operation[Any] | None, tier: Tier) -> None:
     """A tool's result may quote the rows or documents that it fetched."""
-    tool = operation.enclosing(records.Tool)
-    while tool is not None:
-        tool.record.result_tiers = (tool.record.result_tiers or frozenset()) | {tier}
-        tool = tool.enclosing(records.Tool)
+    while operation is not None:
+        if isinstance(record := operation.record, records.Tool):
+            record.result_tiers = (record.result_tiers or frozenset()) | {tier}
+        operation = operation.parent
 
 
 def _tool_status(record: records.Tool) -> str:

@@ -24,6 +24,7 @@ from spanloom.privacy.gate import Gate
 from spanloom.version import __version__
 from spanloom_conventions import genai, neutral
 from spanloom_conventions.records import Inference, Record
+from spanloom_conventions.rows import Attributes
 from spanloom_conventions.writer import Writer, exception_attributes
 
 R = TypeVar("R", bound=Record)
@@ -126,6 +127,24 @@ class Tracing:
             if host is not None and host.hosts and not is_suppressed(context):
                 return guests.join(host, record, context) or self.start(record, context)
         return self.start(record, context)
+
+    def emit_statement(self, name: str, attributes: Attributes, started: int) -> bool:
+        """The short way for SQL that succeeded, and so has no content. False if it needs an operation."""
+        ended = time_ns()
+        context = get_current()
+        if not self._has_provider or self.metrics.enabled():
+            return False
+        outer = None
+        if context:
+            if is_suppressed(context) or not AMBIENT_KEYS.isdisjoint(context):
+                return False
+            outer = current_operation(context)
+        if not self._enricher.pass_statement(outer, ended - started):
+            return False
+        if outer is not None and outer.scope is not EMPTY_SCOPE:
+            attributes = attributes | outer.scope.attributes(self.writer)
+        self._tracer.start_span(name, context, _CLIENT, attributes, None, started).end(ended)
+        return True
 
     def complete(self, operation: Operation[Any], end_time: int) -> None:
         """Record → privacy → convention writer → span."""
