@@ -1,0 +1,163 @@
+"""Model and embedding calls. When a traced SDK runs beneath one, it fills in the span instead."""
+
+from __future__ import annotations
+
+from collections.abc import Sized
+from functools import lru_cache
+from time import time_ns
+from typing import Any
+
+from spanloom.core.operation import Operation
+from spanloom.core.tracing import Tracing
+from spanloom.core.watch import Args, Kwargs, OperationWatch, Watch
+from spanloom.core.wire import NUMBER, copy_members, obj, strings
+from spanloom.diagnostics import guarded
+from spanloom.integrations.llama_index import content, prompts, replies
+from spanloom.integrations.llama_index.shared import argument, is_reentry, setting
+from spanloom_conventions.records import Embeddings, Inference
+
+_PACKAGES = ("llama_index.llms.", "llama_index.embeddings.", "llama_index.multi_modal_llms.")
+# By package, where GenAI has another name for the provider.
+_PROVIDERS = {
+    "azure_openai": "azure.ai.openai",
+    "azure_inference": "azure.ai.inference",
+    "bedrock": "aws.bedrock",
+    "bedrock_converse": "aws.bedrock",
+    "gemini": "gcp.gemini",
+    "google_genai": "gcp.gemini",
+    "vertex": "gcp.vertex_ai",
+    "ibm": "ibm.watsonx.ai",
+    "mistralai": "mistral",
+    "openai_like": "openai",
+}
+_PARAMETERS = {
+    "temperature": ("temperature", NUMBER),
+    "top_p": ("top_p", NUMBER),
+    "top_k": ("top_k", (int,)),
+    "seed": ("seed", (int,)),
+    "max_tokens": ("max_tokens", (int,)),
+    "max_new_tokens": ("max_tokens", (int,)),
+}
+
+
+@lru_cache(maxsize=256)
+def _provider(module: str) -> str | None:
+    if not module.startswith(_PACKAGES):
+        return None
+    package = module.split(".")[2]
+    return _PROVIDERS.get(package, package)
+
+
+def model_name(component: Any) -> str | None:
+    name: str | None = setting(component, str, "model", "model_name", "model_id")
+    return None if name == "unknown" else name
+
+
+def _declared_name(llm: Any) -> str | None:
+    """A custom model often has its name only here."""
+    try:
+        return model_name(llm.metadata)
+    except Exception:
+        return None  # It is the application's own code, which the call may never have needed.
+
+
+def begin_inference(
+    kind: str, stream: bool, tracing: Tracing, llm: Any, args: Args, kwargs: Kwargs
+) -> Watch | None:
+    if is_reentry(llm):
+        return None
+    if "output_cls" in vars(llm) and "llm" in vars(llm):
+        return prompts.using(None)  # A StructuredLLM only passes the call to the model that it holds.
+    name = model_name(llm) or _declared_name(llm)
+    record = Inference(operation=kind, provider=_provider(type(llm).__module__), request_model=name)
+    operation = tracing.start(record, hosts=True)
+    if operation is None:
+        return None
+    operation.owner = llm
+    if not operation.observed:
+        return OperationWatch(operation)
+    if stream:
+        record.stream = True
+    return _InferenceWatch(operation, llm, argument(args, kwargs, 0, "messages", "prompt"), kwargs)
+
+
+class _InferenceWatch(OperationWatch):
+    """Keeps what it sees, and reads it at the end only if no SDK has given a better account."""
+
+    def __init__(self, operation: Operation[Inference], llm: Any, request: Any, options: Kwargs) -> None:
+        super().__init__(operation)
+        self.call = _Call(operation, llm, list(request) if isinstance(request, list) else request, options)
+        operation.settle = self.call.settle
+        if operation.recording:
+            guarded(prompts.describe, operation, llm)
+
+    def yielded(self, item: Any) -> None:
+        if self.operation.guest is None:
+            self.call.add_chunk(item)
+
+    def returned(self, result: Any) -> None:
+        if result is not None:
+            self.call.reply = result
+        self.operation.end()
+
+
+class _Call:
+    def __init__(self, operation: Operation[Inference], llm: Any, request: Any, options: Kwargs) -> None:
+        self.operation, self.llm, self.request, self.options = operation, llm, request, options
+        self.reply: Any = None
+        self.deltas: list[str] = []
+
+    def add_chunk(self, chunk: Any) -> None:
+        operation = self.operation
+        if self.reply is None:
+            operation.record.time_to_first_chunk = (time_ns() - operation.started) / 1e9
+        self.reply = chunk
+        replies.read_metadata(operation.record, chunk)
+        if operation.wants_content and (delta := getattr(chunk, "delta", None)):
+            self.deltas.append(delta)
+
+    def settle(self) -> None:
+        operation, record = self.operation, self.operation.record
+        if operation.guest is not None:
+            # A chat model answers `complete` through its chat API.
+            record.operation = operation.guest.record.operation
+            return
+        settings = vars(self.llm)
+        for source in (settings, obj(settings.get("additional_kwargs")), self.options):
+            copy_members(record, source, _PARAMETERS)
+        if self.reply is not None:
+            replies.read(record, self.reply, "".join(self.deltas), operation.wants_content)
+        if operation.wants_content:
+            items = self.request if isinstance(self.request, list | tuple) else strings(self.request)
+            record.input_messages = [content.message(item) for item in items or ()] or None
+            record.tool_definitions = content.tool_definitions(self.options.get("tools"))
+
+
+def begin_embeddings(tracing: Tracing, model: Any, args: Args, kwargs: Kwargs) -> OperationWatch | None:
+    given = _inputs(args, kwargs)
+    is_batch = isinstance(given, list | tuple)
+    if is_reentry(model) or (is_batch and not given):
+        return None
+    record = Embeddings(provider=_provider(type(model).__module__), request_model=model_name(model))
+    operation = tracing.start(record, hosts=True)
+    if operation is None:
+        return None
+    operation.owner = model
+    record.input_count = len(given) if is_batch else 1
+    return OperationWatch(operation, _read_vectors)
+
+
+def begin_text_embeddings(tracing: Tracing, model: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+    watch = begin_embeddings(tracing, model, args, kwargs)
+    if watch is not None and watch.operation.wants_content:
+        watch.operation.record.texts = strings(_inputs(args, kwargs))
+    return watch
+
+
+def _inputs(args: Args, kwargs: Kwargs) -> Any:
+    return argument(args, kwargs, 0, "query", "text", "texts", "img_file_paths")
+
+
+def _read_vectors(operation: Operation[Embeddings], result: Any) -> None:
+    if isinstance(result, list) and result:
+        operation.record.dimensions = len(result[0] if isinstance(result[0], Sized) else result)

@@ -1,0 +1,65 @@
+"""Hands a prompt template to the model calls that it is rendered for."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from spanloom.core.context import current_operation
+from spanloom.core.fingerprints import fingerprint
+from spanloom.core.operation import Operation
+from spanloom.core.tracing import Tracing
+from spanloom.core.watch import Args, Kwargs, Watch
+from spanloom.integrations.llama_index import content
+from spanloom.integrations.llama_index.shared import argument, carried, carrying
+from spanloom_conventions.records import Inference
+
+_KEY = "spanloom.llama_index.prompt"
+
+
+class _Prompt(NamedTuple):
+    """It travels in the context, since calls under one operation may use several templates at once."""
+
+    template: Any
+    parent: Operation[Any] | None
+
+
+def begin(position: int, tracing: Tracing, llm: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+    return using(argument(args, kwargs, position, "prompt"))
+
+
+def using(template: Any) -> Watch | None:
+    """The outermost template counts. Those beneath it are made from messages that are already rendered."""
+    parent, outer = current_operation(), carried(_KEY)
+    if outer is not None and outer.parent is parent:
+        return None
+    return carrying(_KEY, _Prompt(template, parent))
+
+
+def describe(operation: Operation[Inference], llm: Any) -> None:
+    prompt: _Prompt | None = carried(_KEY)
+    if prompt is None or prompt.parent is not operation.parent:
+        return
+    stated = operation.scope.for_models
+    if "prompt_version" in stated or "prompt_template" in stated:
+        return
+    if text := _text(prompt.template, llm):
+        operation.record.prompt_version = fingerprint(text)
+        if operation.wants_content:
+            operation.record.prompt_template = text
+
+
+def _text(template: Any, llm: Any) -> str | None:
+    fields = getattr(template, "__dict__", {})
+    if "default_template" in fields:
+        return _text(template.select(llm), llm)
+    items = fields.get("message_templates")
+    if items is None:
+        return fields.get("template") or fields.get("template_str")
+    if len(items) > 2 and _is_chat_engine_template(items):
+        items = [items[0], items[-1]]
+    return "\n".join(f"{content.role_of(item)}: {item.content or ''}" for item in items)
+
+
+def _is_chat_engine_template(items: Any) -> bool:
+    """Chat engines put the conversation so far between their instructions and a bare question."""
+    return bool(items[-1].content == "{query_str}")
