@@ -5,7 +5,16 @@ from unittest.mock import ANY
 import pytest
 from llama_index.core import memory as memories
 from llama_index.core.tools import FunctionTool, QueryEngineTool, ToolSelection, calling
-from llama_index.core.workflow import Context, HumanResponseEvent, InputRequiredEvent
+from llama_index.core.workflow import (
+    Context,
+    Event,
+    HumanResponseEvent,
+    InputRequiredEvent,
+    StartEvent,
+    StopEvent,
+    Workflow,
+    step,
+)
 
 from tests.support import openai_replies as replies
 from tests.support.http import Script
@@ -208,6 +217,7 @@ async def test_session_of_the_memory_is_the_conversation(telemetry):
     telemetry.instrument()
     memory = memories.Memory.from_defaults(session_id="talk-1")
     await agent(openai_model(Script(replies.chat())), forecast).run(user_msg="Weather?", memory=memory)
+    await memory.sql_store._async_engine.dispose()
     assert telemetry.tree() == ["invoke_agent helper", CHAT]
     assert {span.attributes["gen_ai.conversation.id"] for span in telemetry.spans} == {"talk-1"}
 
@@ -218,4 +228,33 @@ def test_legacy_agent(telemetry):
     tools = [FunctionTool.from_defaults(forecast)]
     legacy.FunctionCallingAgent.from_tools(tools, llm=asking(("forecast", {"city": "Oslo"}))).chat("Weather?")
     assert telemetry.tree() == ["invoke_agent FunctionCallingAgent", CHAT, "  execute_tool forecast", CHAT]
+    assert telemetry.attributes("execute_tool")["gen_ai.tool.call.id"] == "call_0"
+
+
+@needs_agents
+async def test_memory_in_a_real_database_keeps_its_sql_spans(telemetry, tmp_path):
+    telemetry.instrument()
+    memory = memories.Memory.from_defaults(async_database_uri=f"sqlite+aiosqlite:///{tmp_path}/chat.db")
+    await agent(openai_model(Script(replies.chat())), forecast).run(user_msg="Weather?", memory=memory)
+    await memory.sql_store._async_engine.dispose()
+    assert "  INSERT llama_index_memory" in telemetry.tree()
+
+
+async def test_hand_written_agent_gets_the_call_id_from_an_earlier_step(telemetry):
+    class Planned(Event):
+        pass
+
+    class Loop(Workflow):
+        @step
+        async def plan(self, ev: StartEvent) -> Planned:
+            await asking(("forecast", {"city": "Oslo"})).achat_with_tools([tool], user_msg="Weather?")
+            return Planned()
+
+        @step
+        async def act(self, ev: Planned) -> StopEvent:
+            return StopEvent(result=tool(city="Oslo"))
+
+    telemetry.instrument()
+    tool = FunctionTool.from_defaults(forecast)
+    await Loop().run()
     assert telemetry.attributes("execute_tool")["gen_ai.tool.call.id"] == "call_0"

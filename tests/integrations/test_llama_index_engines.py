@@ -2,12 +2,12 @@ import asyncio
 import json
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from unittest.mock import ANY
 
 import pytest
 import sqlalchemy
 from llama_index.core.base.base_retriever import BaseRetriever
 from llama_index.core.chat_engine import CondenseQuestionChatEngine, ContextChatEngine, SimpleChatEngine
+from llama_index.core.memory import ChatMemoryBuffer
 from llama_index.core.postprocessor import SimilarityPostprocessor
 from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.schema import NodeWithScore, TextNode
@@ -32,7 +32,7 @@ from tests.support.modes import collect_garbage, read_all, read_one
 ROOT = "invoke_workflow RetrieverQueryEngine"
 RETRIEVAL = ["  retrieval weather", "    embeddings local-vectors"]
 QUERY_TREE = [ROOT, *RETRIEVAL, "  rerank reverser-1", "  text_completion local"]
-FOUND = [{"id": "rain", "score": 1.0}, {"id": "sun", "score": 0.6}]
+FOUND = '[{"id":"rain","score":1.0,"version":"3"},{"id":"sun","score":0.6,"version":"3"}]'
 
 
 def query_engine(llm=None, **options):
@@ -57,10 +57,32 @@ async def test_query(telemetry, is_async):
         "gen_ai.usage.input_tokens": 23,
         "gen_ai.usage.output_tokens": 7,
         "app.llm_calls": 1,
+        "app.cost_partial": True,
         "app.outcome": "success",
     }
-    assert telemetry.attributes("retrieval") == {}
-    assert telemetry.attributes("rerank") == {}
+    assert telemetry.attributes("retrieval") == {
+        "gen_ai.operation.name": "retrieval",
+        "gen_ai.data_source.id": "weather",
+        "gen_ai.request.top_k": 2,
+        "gen_ai.retrieval.documents": FOUND,
+        "app.embedding.model": "local-vectors",
+        "app.retrieval.filter_keys": ("team",),
+        "app.retrieval.returned": 2,
+        "app.retrieval.top_score": 1.0,
+        "app.retrieval.doc_versions": ("3", "3"),
+    }
+    assert telemetry.attributes("rerank") == {
+        "gen_ai.operation.name": "rerank",
+        "gen_ai.request.model": "reverser-1",
+        "gen_ai.retrieval.documents": '[{"id":"sun","score":6.0,"version":"3"}]',
+        "app.reranker.model": "reverser-1",
+        "app.rerank.top_n": 1,
+        "app.rerank.input_doc_ids": ("rain", "sun"),
+        "app.rerank.output_doc_ids": ("sun",),
+        "app.rerank.output_scores": (6.0,),
+        "spanloom.name": "Reverser",
+        "spanloom.input_documents": FOUND,
+    }
     assert len(telemetry.attributes("text_completion")["gen_ai.prompt.version"]) > 7
     assert not [word for word in (b"Weather?", b"Oslo", b"Sunny", b"north") if word in telemetry.otlp_bytes()]
 
@@ -157,13 +179,16 @@ async def test_engine_inside_a_turn_has_a_span_only_on_request(telemetry, detail
         assert tree == ["invoke_agent assistant", *QUERY_TREE[1:]]
 
 
-CHAT_ENGINES = {
-    "SimpleChatEngine": lambda llm: SimpleChatEngine.from_defaults(llm=llm),
-    "ContextChatEngine": lambda llm: ContextChatEngine.from_defaults(weather_index().as_retriever(), llm=llm),
-    "CondenseQuestionChatEngine": lambda llm: CondenseQuestionChatEngine.from_defaults(
-        weather_index().as_query_engine(llm=llm), llm=llm
-    ),
-}
+CHAT_ENGINES = ["SimpleChatEngine", "ContextChatEngine", "CondenseQuestionChatEngine"]
+
+
+def chat_engine(name, llm):
+    options = {"llm": llm, "memory": ChatMemoryBuffer.from_defaults()}
+    if name == "SimpleChatEngine":
+        return SimpleChatEngine.from_defaults(**options)
+    if name == "ContextChatEngine":
+        return ContextChatEngine.from_defaults(weather_index().as_retriever(), **options)
+    return CondenseQuestionChatEngine.from_defaults(weather_index().as_query_engine(llm=llm), **options)
 
 
 @pytest.mark.parametrize("method", ["chat", "stream_chat"])
@@ -171,22 +196,21 @@ CHAT_ENGINES = {
 async def test_chat_engine(telemetry, is_async, name, method):
     telemetry.instrument(capture_content=True)
     response = await call(
-        CHAT_ENGINES[name](openai_model(Script(replies.chat()))), method, is_async, "Weather?"
+        chat_engine(name, openai_model(Script(replies.chat()))), method, is_async, "Weather?"
     )
     if method == "stream_chat":
         pieces = await read_all(response.async_response_gen() if is_async else response.response_gen)
         assert "".join(pieces) == "Sunny."
         await settle()
-    tree = [line for line in telemetry.tree() if "llama_index_memory" not in line]
     retrieves = name != "SimpleChatEngine"
-    assert tree == [f"invoke_workflow {name}", *RETRIEVAL * retrieves, "  chat gpt-4o-mini"]
+    assert telemetry.tree() == [f"invoke_workflow {name}", *RETRIEVAL * retrieves, "  chat gpt-4o-mini"]
     root = telemetry.one("invoke_workflow")
     assert (answer_on(root), root.attributes["gen_ai.usage.input_tokens"]) == ("Sunny.", 23)
 
 
 def test_prompt_version_does_not_change_with_the_conversation(telemetry):
     telemetry.instrument()
-    engine = CHAT_ENGINES["ContextChatEngine"](LocalModel())
+    engine = chat_engine("ContextChatEngine", LocalModel())
     for question in ("Weather?", "And tomorrow?", "Really?"):
         engine.chat(question)
     assert len({span.attributes["gen_ai.prompt.version"] for span in telemetry.named("text_completion")}) == 1

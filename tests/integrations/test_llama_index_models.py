@@ -3,7 +3,6 @@ import copy
 import inspect
 import json
 import pickle
-from unittest.mock import ANY
 
 import pytest
 from hypothesis import given
@@ -54,7 +53,7 @@ def without_messages(attributes):
 async def test_model_without_an_sdk_is_one_span(telemetry, is_async, method):
     telemetry.instrument(capture_content=True)
     assert "Sunny." in str(await ask(LocalModel(), method, is_async))
-    streamed = {"gen_ai.request.stream": True, "gen_ai.response.time_to_first_chunk": ANY}
+    streamed = {"gen_ai.request.stream": True, **TIMED}
     assert without_messages(telemetry.attributes()) == {
         "gen_ai.operation.name": "chat" if "chat" in method else "text_completion",
         "gen_ai.request.model": "local",
@@ -220,7 +219,7 @@ def test_media_is_described_and_not_copied():
     ]
     assert content.message(ChatMessage(blocks=blocks))["parts"] == [
         {"type": "blob", "modality": "image", "mime_type": "image/png", "size": 300},
-        {"type": "uri", "modality": "image", "uri": "https://images.test/a.png"},
+        {"type": "uri", "modality": "image", "mime_type": "image/png", "uri": "https://images.test/a.png"},
         {"type": "reasoning", "content": "Hmm."},
     ]
 

@@ -11,6 +11,7 @@ from llama_index.core.workflow import Event, StartEvent, StopEvent, Workflow, st
 from opentelemetry import trace
 
 import spanloom
+from spanloom.integrations.llama_index import workflows
 from tests.support.llama_index_parts import LocalModel, endings, settle, weather_index
 from tests.support.modes import collect_garbage, read_all
 
@@ -31,6 +32,7 @@ class Writer(Workflow):
 
 
 ROOT, DRAFT = "invoke_workflow Writer", "execute_step draft"
+ANSWER = '[{"role":"assistant","parts":[{"type":"text","content":"Sunny."}],"finish_reason":"stop"}]'
 TREE = [ROOT, f"  {DRAFT}", "    text_completion local", "  execute_step polish", "    text_completion local"]
 
 
@@ -40,8 +42,24 @@ async def test_own_steps_have_spans(telemetry):
     assert trace.get_current_span() is trace.INVALID_SPAN
     assert await handler == "Sunny."
     assert telemetry.tree() == TREE
-    assert telemetry.attributes(ROOT) == {}
-    assert telemetry.attributes("execute_step polish") == {}
+    assert telemetry.attributes(ROOT) == {
+        "gen_ai.operation.name": "invoke_workflow",
+        "gen_ai.workflow.name": "Writer",
+        "gen_ai.usage.input_tokens": 46,
+        "gen_ai.usage.output_tokens": 14,
+        "gen_ai.output.messages": ANSWER,
+        "app.graph.path": ("draft", "polish"),
+        "app.llm_calls": 2,
+        "app.cost_partial": True,
+        "app.outcome": "success",
+        "spanloom.input": '{"topic":"rain"}',
+    }
+    assert telemetry.attributes("execute_step polish") == {
+        "gen_ai.operation.name": "execute_step",
+        "spanloom.name": "polish",
+        "spanloom.input": '{"text":"Sunny."}',
+        "spanloom.output": '{"result":"Sunny."}',
+    }
 
 
 async def test_concurrent_runs_are_separate_traces(telemetry):
@@ -64,9 +82,7 @@ async def test_inherited_overridden_and_free_steps_have_one_span_each(telemetry)
     async def check(ev: StartEvent) -> Checked:
         return Checked()
 
-    check.__qualname__ = "check"
-    if "check" not in Editor._step_functions:
-        Editor.add_step(check)
+    Editor._step_functions["check"] = check  # `step` adds it itself in only some releases
     telemetry.instrument()
     for _ in range(2):
         await Editor().run()
@@ -192,3 +208,12 @@ async def test_finished_run_is_not_kept_alive(telemetry):
     untraced = await survives()
     telemetry.instrument(capture_content=True)
     assert await survives() <= untraced
+
+
+async def test_vanished_step_marker_costs_only_the_step_spans(telemetry, monkeypatch, caplog):
+    monkeypatch.setattr(workflows, "is_step", lambda function: False)
+    telemetry.instrument()
+    for _ in range(2):
+        assert await Writer().run() == "Sunny."
+    assert telemetry.tree()[:2] == [ROOT, "  text_completion local"]
+    assert caplog.text.count("_step_config was not found") == 1

@@ -17,6 +17,7 @@ from tests.support.http import httpx_of
 from tests.support.modes import done
 
 TEXTS = {"rain": "Rain in Oslo.", "sun": "Sun in Rome.", "fog": "Fog in Lima."}
+RAW = {"usage": {"prompt_tokens": 23, "completion_tokens": 7}}
 VECTORS = {"rain": [1.0, 0.0], "sun": [0.6, 0.8], "fog": [0.0, 1.0]}
 
 
@@ -48,7 +49,7 @@ class LocalModel(CustomLLM):
 
     temperature: float = 0.5
     api_key: str = "plum-gravel-7291"
-    raw: Any = {"usage": {"prompt_tokens": 23, "completion_tokens": 7}}
+    raw: Any = RAW
     work: Any = None
 
     @property

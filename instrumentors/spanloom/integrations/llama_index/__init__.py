@@ -13,7 +13,16 @@ from typing import Any
 from spanloom.core import cross_encoder, failures
 from spanloom.core.patcher import Patcher
 from spanloom.core.tracing import Tracing
-from spanloom.integrations.llama_index import engines, models, prompts, retrieval, threads, tools, workflows
+from spanloom.integrations.llama_index import (
+    engines,
+    memory,
+    models,
+    prompts,
+    retrieval,
+    threads,
+    tools,
+    workflows,
+)
 
 _CORE = "llama_index.core"
 
@@ -68,6 +77,7 @@ def install(patcher: Patcher, tracing: Tracing) -> None:
         for module in ("tools.calling", "tools"):
             patcher.watch(f"{_CORE}.{module}:{name}", tools.begin_selection, optional=module == "tools")
     workflows.install(patcher, tracing)
+    memory.install(patcher)
     threads.install(patcher)
     cross_encoder.install(patcher)
 

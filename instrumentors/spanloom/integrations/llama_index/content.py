@@ -91,6 +91,11 @@ def tool_definitions(tools: Any) -> list[ToolDefinition] | None:
     return definitions or None
 
 
+def members_of(event: Any) -> dict[str, Any]:
+    """An event's declared fields, and whatever else it was given."""
+    return {**vars(event), **getattr(event, "_data", {})}
+
+
 def snapshot(value: Any) -> Any:
     """An event, a result or a tool's arguments, as plain data."""
     return plain(value, stand_in=_stand_in)
@@ -101,7 +106,7 @@ def _stand_in(value: Any) -> Any:
     if not classes:
         return value
     if "Event" in classes:
-        members = vars(value) | value._data
+        members = members_of(value)
         if "StopEvent" in classes and value.result is not None:
             members["result"] = value.result
         return members

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sized
 from functools import lru_cache
-from time import time_ns
 from typing import Any
 
 from spanloom.core.operation import Operation
+from spanloom.core.streams import ChunkClock
 from spanloom.core.tracing import Tracing
 from spanloom.core.watch import Args, Kwargs, OperationWatch, Watch
 from spanloom.core.wire import NUMBER, copy_members, obj, strings
@@ -93,7 +93,7 @@ class _InferenceWatch(OperationWatch):
 
     def yielded(self, item: Any) -> None:
         if self.operation.guest is None:
-            self.call.add_chunk(item)
+            self.call.add_chunk(item, self.asked_at)
 
     def returned(self, result: Any) -> None:
         if result is not None:
@@ -106,11 +106,11 @@ class _Call:
         self.operation, self.llm, self.request, self.options = operation, llm, request, options
         self.reply: Any = None
         self.deltas: list[str] = []
+        self.clock = ChunkClock()
 
-    def add_chunk(self, chunk: Any) -> None:
+    def add_chunk(self, chunk: Any, asked_at: int) -> None:
         operation = self.operation
-        if self.reply is None:
-            operation.record.time_to_first_chunk = (time_ns() - operation.started) / 1e9
+        self.clock.tick(asked_at)
         self.reply = chunk
         replies.read_metadata(operation.record, chunk)
         if operation.wants_content and (delta := getattr(chunk, "delta", None)):
@@ -122,6 +122,7 @@ class _Call:
             # A chat model answers `complete` through its chat API.
             record.operation = operation.guest.record.operation
             return
+        self.clock.write_to(record, operation.started)
         settings = vars(self.llm)
         for source in (settings, obj(settings.get("additional_kwargs")), self.options):
             copy_members(record, source, _PARAMETERS)

@@ -22,7 +22,8 @@ def install(patcher: Patcher) -> None:
 
 def _submit(submit: Any, pool: Any, args: Args, kwargs: Kwargs) -> Any:
     context = get_current()
-    if context and args and guarded(_is_the_frameworks, args[0]):
+    is_carried = guarded(_is_the_frameworks, args[0]) if context and args else False
+    if is_carried:
         args = (partial(_run_in, context, args[0]), *args[1:])
     return submit(*args, **kwargs)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from opentelemetry.context import Context
 
-from spanloom.core import failures
+from spanloom.core import call_ids, failures
 from spanloom.core.operation import Operation
 from spanloom.core.tracing import Tracing
 from spanloom.core.watch import Args, Kwargs, OperationWatch, Watch
@@ -44,6 +44,8 @@ def begin(tracing: Tracing, tool: Any, args: Args, kwargs: Kwargs) -> Watch | No
     if operation is None:
         return None
     operation.owner = tool
+    only_id = call_ids.claim(operation, about.name)
+    record.call_id = record.call_id or only_id
     if operation.wants_content:
         record.description = about.description
         record.input = guarded(_arguments, tool, args, kwargs)

@@ -35,6 +35,11 @@ def is_step(function: Any) -> bool:
     return hasattr(function, "_step_config") or hasattr(function, "__step_config")
 
 
+def _step_functions(workflow_class: type) -> dict[str, Any]:
+    """The steps that are plain functions, and no methods."""
+    return getattr(workflow_class, "_step_functions", {})
+
+
 def _note_step_limit(agent: Any, args: Args, kwargs: Kwargs) -> None:
     if (run := carried(engines.RUN_KEY)) is not None:
         run.operation.record.step_limit_hit = True
@@ -44,11 +49,19 @@ class _Workflows:
     def __init__(self, patcher: Patcher, tracing: Tracing) -> None:
         self.patcher, self.tracing = patcher, tracing
         self.watched: WeakSet[type] = WeakSet()
+        patcher.on_undo(self._restore_functions)
+
+    def _restore_functions(self) -> None:
+        for workflow_class in self.watched:
+            functions = _step_functions(workflow_class)
+            functions.update(
+                {name: f.__wrapped__ for name, f in functions.items() if self.patcher.is_ours(f)}
+            )
 
     def begin(self, workflow: Any, args: Args, kwargs: Kwargs) -> Watch | None:
         guarded(self._watch_steps, type(workflow))
         event = kwargs.get("start_event") or next((arg for arg in args if is_a(arg, "StartEvent")), None)
-        given = kwargs if event is None else vars(event) | event._data
+        given = kwargs if event is None else content.members_of(event)
         record = _record(workflow)
         engines.note_conversation(record, given.get("memory"))
         operation = self.tracing.start(record)
@@ -60,17 +73,24 @@ class _Workflows:
 
     def _watch_steps(self, workflow_class: type) -> None:
         """Done when a workflow runs, as a step may be added to its class at any time."""
-        for owner in workflow_class.__mro__:
-            if owner not in self.watched:
-                self.watched.add(owner)
-                for name, step in list(vars(owner).items()):
-                    if callable(step) and is_step(step) and name != "_done":
-                        self.patcher.watch_attribute(owner, name, self._beginning(name, step))
-        functions = getattr(workflow_class, "_step_functions", {})
+        functions = _step_functions(workflow_class)
         for name, step in functions.items():
             if not self.patcher.is_ours(step):
                 functions[name] = self.patcher.wrapped(step, watching(self._beginning(name, step), step))
-                self.patcher.on_undo(partial(functions.__setitem__, name, step))
+        if workflow_class in self.watched:
+            return
+        self.watched.add(workflow_class)
+        methods = [
+            (owner, name, step)
+            for owner in workflow_class.__mro__
+            for name, step in vars(owner).items()
+            if callable(step) and is_step(step) and name != "_done"
+        ]
+        for owner, name, step in methods:
+            if not self.patcher.is_ours(step):
+                self.patcher.watch_attribute(owner, name, self._beginning(name, step))
+        if not methods and not functions:
+            self.patcher.report_missing("workflows.decorators:StepFunction._step_config")
 
     def _beginning(self, name: str, step: Any) -> Any:
         has_span = self.tracing.settings.detail == "steps" or not step.__module__.startswith(_PREBUILT)
@@ -213,7 +233,12 @@ class _StepWatch(Watch):
         elif self.request is not None:
             output = getattr(event, "tool_output", None)
             tools.record_unserved(self.run.operation.tracing, self.request, output, self.context)
-        if self.operation is not None and self.operation.wants_content:
+        if self.operation is None:
+            return
+        if self.operation.requested_calls:
+            # One step asks the model, and a later one calls the tools.
+            self.run.operation.requested_calls = self.operation.requested_calls
+        if self.operation.wants_content:
             self.operation.record.output = content.snapshot(event)
 
     def raised(self, error: BaseException) -> None:
