@@ -1,11 +1,4 @@
-"""Streams the requests in a trace file: OTLP JSON lines or pretty-printed documents, plain or gzip.
-
-for entry in read_requests(path):  # "-" is standard input
-    if entry.request is None:
-        print(f"line {entry.line}: {entry.damage}")
-    else:
-        for span in spans_of(entry.request): ...
-"""
+"""Streams the requests in a trace file: OTLP JSON lines or pretty-printed documents, plain or gzip."""
 
 from __future__ import annotations
 
@@ -16,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import IO, Any, Generic, TypeVar
+from typing import IO, Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
@@ -41,6 +34,7 @@ class Entry(Generic[T]):
     request: T | None = None
     damage: str | None = None
     data: bytes = b""
+    offset: int | None = None  # of `data` in the file, if it can be read from there again
 
 
 def parse_typed(data: bytes) -> Request:
@@ -71,13 +65,7 @@ def parse_request(data: bytes) -> Json:
         raise ValueError(_TOO_DEEP) from None
     except msgspec.DecodeError as error:
         raise ValueError(str(error)) from None
-    checked = (
-        span
-        for resource in typed.resource_spans or ()
-        for scope in resource.scope_spans or ()
-        for span in scope.spans or ()
-    )
-    for span, clean in zip(spans_of(request), checked, strict=True):
+    for span, (_, _, clean) in zip(spans_of(request), typed.spans(), strict=True):
         _respell(span, traceId=clean.trace_id, spanId=clean.span_id)
         _respell(span, parentSpanId=clean.parent_span_id, kind=clean.kind)
         if clean.status is not None:
@@ -104,12 +92,14 @@ def read_requests(path: str) -> Iterator[Entry[Json]]:
 def read(path: str, parse: Callable[[bytes], T]) -> Iterator[Entry[T]]:
     """Holds one request at a time. A file that cannot be read at all raises OSError."""
     with _opened(path) as stream:
-        for number, data, damage in _documents(_lines(stream)):
+        is_plain_file = path != STANDARD_INPUT and type(stream) is not gzip.GzipFile and stream.seekable()
+        for number, offset, data, damage in _documents(_lines(stream)):
+            request = None
             try:
-                entry = Entry(number, None if damage else parse(data), damage, data)
+                request = None if damage else parse(data)
             except ValueError as error:
-                entry = Entry(number, None, str(error), data)
-            yield entry
+                damage = str(error)
+            yield Entry(number, request, damage, data, offset if is_plain_file else None)
 
 
 @contextmanager
@@ -120,51 +110,59 @@ def _opened(path: str) -> Iterator[IO[bytes]]:
         yield gzip.GzipFile(fileobj=source) if is_gzip else source
 
 
-_Piece = tuple[int, bytes, str | None]  # line number, text, damage
+class _Piece(NamedTuple):
+    line: int
+    offset: int = 0
+    data: bytes = b""
+    damage: str | None = None
 
 
 def _too_large(what: str) -> str:
-    return f"{what} larger than {MAX_LINE_BYTES // 2**20} MB"
+    return f"the {what} is larger than {MAX_LINE_BYTES // 2**20} MB"
 
 
 def _lines(stream: IO[bytes]) -> Iterator[_Piece]:
-    number = 1
+    number, position = 1, 0
     try:
         while line := stream.readline(MAX_LINE_BYTES + 1):
+            position += len(line)
             if number == 1 and line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
                 raise OSError("the file is UTF-16; save it as UTF-8")
             if len(line) > MAX_LINE_BYTES:
-                yield number, b"", _too_large("the line is")
+                yield _Piece(number, damage=_too_large("line"))
                 while line and not line.endswith(b"\n"):
                     line = stream.readline(2**20)
+                    position += len(line)
             else:
                 # Files that were joined may have a byte order mark on any line.
-                yield number, line.removeprefix(codecs.BOM_UTF8), None
+                line = line.removeprefix(codecs.BOM_UTF8)
+                yield _Piece(number, position - len(line), line)
             number += 1
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        yield number, b"", f"the gzip data is damaged from here on ({error})"
+        yield _Piece(number, damage=f"the gzip data is damaged from here on ({error})")
 
 
 def _documents(lines: Iterator[_Piece]) -> Iterator[_Piece]:
     """Joins the lines of a pretty-printed document. A torn line never swallows the whole one after it."""
-    start, held = 0, bytearray()
-
-    def document() -> _Piece:
-        if len(held) > MAX_LINE_BYTES:
-            return start, b"", _too_large("the document is") + "; write one request on each line"
-        return start, bytes(held), None
-
-    for number, line, damage in lines:
-        if start and line.startswith(_CONTINUES_DOCUMENT):
-            if len(held) <= MAX_LINE_BYTES:
-                held += line
-            continue
-        if start:
-            yield document()
-            start = 0
+    first, held = None, bytearray()
+    for piece in lines:
+        line = piece.data
+        if first is not None:
+            if line.startswith(_CONTINUES_DOCUMENT):
+                if len(held) <= MAX_LINE_BYTES:
+                    held += line
+                continue
+            yield _document(first, held)
+            first = None
         if line[-80:].rstrip().endswith((b"{", b"[")):
-            start, held = number, bytearray(line)
-        elif damage or (line and not line.isspace()):
-            yield number, line, damage
-    if start:
-        yield document()
+            first, held = piece, bytearray(line)
+        elif piece.damage or (line and not line.isspace()):
+            yield piece
+    if first is not None:
+        yield _document(first, held)
+
+
+def _document(first: _Piece, held: bytearray) -> _Piece:
+    if len(held) > MAX_LINE_BYTES:
+        return _Piece(first.line, damage=_too_large("document") + "; write one request on each line")
+    return first._replace(data=bytes(held))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import Annotated, Any, TypedDict
 
 import msgspec
@@ -148,3 +149,10 @@ class Request(_Message):
     resource_spans: list[ResourceSpans] | None = None
     resource_logs: msgspec.Raw = msgspec.Raw()
     resource_metrics: msgspec.Raw = msgspec.Raw()
+
+    def spans(self) -> Iterator[tuple[Attributed | None, Scope | None, Span]]:
+        """Each with its resource and scope."""
+        for resource in self.resource_spans or ():
+            for scope in resource.scope_spans or ():
+                for span in scope.spans or ():
+                    yield resource.resource, scope.scope, span

@@ -19,29 +19,13 @@ from spanloom.core.sections import Sampling, parse_sampling
 from spanloom.core.settings import Settings
 from spanloom.diagnostics import contain, guarded
 from spanloom.export import pipeline
+from spanloom.export.score_keys import RESPONSE_ID_KEYS, SCORE_KEYS
 from spanloom.export.tail_buffer import Buffer
-from spanloom_conventions import dialects, neutral
-from spanloom_conventions.records import Evaluation, Inference, Record
-from spanloom_conventions.rows import Key
+from spanloom_conventions import neutral
 
 _DEFAULTS = Sampling()
 # W3C Trace Context makes only the last 56 bits of a trace id random.
 _RANDOM_RANGE = 2**56
-
-
-def _keys(field: str, *kinds: type[Record]) -> frozenset[str]:
-    """The attributes that hold a field in any convention. Reading whole records would cost too much."""
-    return frozenset(
-        row.key
-        for kind in kinds
-        for convention in dialects.CONVENTIONS
-        for row in dialects.rows(kind, convention, dialects.GENAI_VERSIONS[0])
-        if isinstance(row, Key) and row.field == field
-    )
-
-
-_SCORE_NAME_KEYS = _keys("name", Evaluation)
-_RESPONSE_ID_KEYS = _keys("response_id", Inference, Evaluation)
 
 
 class TailSampler(pipeline.Stage):
@@ -86,7 +70,7 @@ class TailSampler(pipeline.Stage):
             trace_id = span.context.trace_id
             attributes = span.attributes or {}
             has_reasons = bool(attributes.get(neutral.KEEP_REASONS))
-            is_score = span.parent is None and any(key in attributes for key in _SCORE_NAME_KEYS)
+            is_score = span.parent is None and any(key in attributes for key in SCORE_KEYS)
             if has_reasons:
                 linked = [link.context.trace_id for link in span.links]
                 judged = _response_id(attributes) if is_score and not linked else None
@@ -127,7 +111,7 @@ class TailSampler(pipeline.Stage):
 
 
 def _response_id(attributes: Any) -> str | None:
-    for key in _RESPONSE_ID_KEYS:
+    for key in RESPONSE_ID_KEYS:
         if isinstance(found := attributes.get(key), str):
             return found
     return None

@@ -1,0 +1,191 @@
+"""Compares two traces: totals, versions, tree and documents."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from spanloom.cli.show import facts, units
+from spanloom.cli.show.flags import flags
+from spanloom.cli.show.model import Node, Trace
+from spanloom.cli.terminal import BAD, GOOD, QUIET, WARNING, Fact, Terminal
+from spanloom_conventions import records
+
+Pair = tuple[Node | None, Node | None]
+
+_ABSENT = "none"
+_VERSIONS = facts.VERSIONS | {
+    "request_model": "models asked for",
+    "response_model": "models served",
+    "system_fingerprint": "fingerprints",
+    "prompt_version": "prompts",
+    "index_snapshot": "indexes",
+    "schema_version": "schema",
+    "version": "guardrails",
+    "price_version": "prices",
+}
+_NAMED_BY = {"prompt_version": "prompt_name", "index_snapshot": "data_source", "version": "name"}
+_SPAN_FIELDS = (
+    "request_model", "response_model", "prompt_version", "temperature", "top_p", "max_tokens",
+    "finish_reasons", "tool_calls_requested", "input_tokens", "output_tokens", "top_k", "top_n", "min_score",
+    "filter_keys", "index_snapshot", "count_before_acl", "count_after_acl", "query", "text", "row_count",
+    "status", "approval_status", "authorization", "decision", "score", "version", "retry_count",
+    "fallback_used", "ended_early",
+)  # fmt: skip
+_MAX_TEXT_LINES = 4
+
+
+def draw_diff(terminal: Terminal, before: Trace, after: Trace) -> None:
+    for sign, style, trace in (("− ", BAD, before), ("+ ", GOOD, after)):
+        about = [Fact(trace.id, "bold"), Fact(units.moment(trace.start)), Fact(trace.turn.name)]
+        terminal.paragraph(about, Fact(sign, style), 1)
+    terminal.heading("Totals")
+    terminal.table(_totals(before, after))
+    versions = [(label, _used(before, field), _used(after, field)) for field, label in _VERSIONS.items()]
+    if rows := [(label, [_compared(old, new)]) for label, old, new in versions if old or new]:
+        terminal.heading("Versions")
+        terminal.table(rows)
+    terminal.heading("Spans")
+    for depth, old, new in _aligned(before.roots, after.roots):
+        _draw_pair(terminal, "  " * min(depth, terminal.width // 6), old, new)
+
+
+def _compared(old: Any, new: Any, label: str = "") -> Fact:
+    old, new = (_ABSENT if value in (None, "") else _words(value) for value in (old, new))
+    return Fact(label + old) if old == new else Fact(f"{label}{old} → {new}", WARNING)
+
+
+def _words(value: Any) -> str:
+    is_words = isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
+    return ", ".join(value) or _ABSENT if is_words else units.as_text(value)
+
+
+def _totals(before: Trace, after: Trace) -> Iterator[tuple[str, list[Fact]]]:
+    yield "outcome", [_compared(facts.outcome(before).text, facts.outcome(after).text)]
+    whole = "{:,}".format
+    measures: list[tuple[str, Callable[[Trace], Any], Callable[[Any], str]]] = [
+        ("duration", lambda trace: trace.end - trace.start, units.duration),
+        ("cost", lambda trace: trace.totals.cost_usd, units.money),
+        ("input tokens", lambda trace: trace.totals.input_tokens, whole),
+        ("output tokens", lambda trace: trace.totals.output_tokens, whole),
+        ("model calls", lambda trace: trace.count(records.Inference), whole),
+        ("tool calls", lambda trace: trace.count(records.Tool), whole),
+        ("errors", lambda trace: sum(node.failed for node in trace.nodes), whole),
+        ("flags", lambda trace: len(flags(trace)), whole),
+    ]
+    for label, measure, spell in measures:
+        old, new = measure(before), measure(after)
+        row = [_compared(*(None if value is None else spell(value) for value in (old, new)))]
+        if old and new and row[0].style != QUIET:
+            row.append(Fact(f"{new / old - 1:+,.0%}", ""))
+        if label == "cost" and (before.totals.cost_partial or after.totals.cost_partial):
+            row.append(Fact("some calls have no price"))
+        if old or new:
+            yield label, row
+
+
+def _used(trace: Trace, field: str) -> str:
+    found = set()
+    for node in trace.nodes:
+        if (version := getattr(node.record, field, None)) is not None:
+            name = getattr(node.record, _NAMED_BY.get(field, ""), None)
+            found.add(f"{name} {version}" if name else str(version))
+    return ", ".join(sorted(found))
+
+
+def _aligned(before: list[Node], after: list[Node]) -> Iterator[tuple[int, Node | None, Node | None]]:
+    pending = [(0, pair) for pair in reversed(_paired(before, after))]
+    while pending:
+        depth, (old, new) = pending.pop()
+        yield depth, old, new
+        children = _paired(old.children if old else [], new.children if new else [])
+        pending += [(depth + 1, pair) for pair in reversed(children)]
+
+
+def _paired(before: list[Node], after: list[Node]) -> list[Pair]:
+    """Siblings pair up by what they are and not by position, since parallel calls start in any order."""
+    olds, news = _by_identity(before), _by_identity(after)
+    added_after: dict[Any, list[Pair]] = {}
+    anchor = None
+    for identity, node in news.items():
+        if identity in olds:
+            anchor = identity
+        else:
+            added_after.setdefault(anchor, []).append((None, node))
+    pairs = added_after.get(None, [])
+    for identity, node in olds.items():
+        pairs += [(node, news.get(identity)), *added_after.get(identity, ())]
+    return pairs
+
+
+def _by_identity(nodes: list[Node]) -> dict[tuple[Any, int], Node]:
+    seen: Counter[Any] = Counter()
+    found = {}
+    for node in nodes:
+        record = node.record
+        # Another model or agent in the same place is a change, and not another span.
+        kind: Any = type(record) if isinstance(record, records.ModelCall | records.Run) else node.name
+        if isinstance(record, records.Inference):
+            kind = kind, bool(record.tool_calls_requested)
+        seen[kind] += 1
+        found[kind, seen[kind]] = node
+    return found
+
+
+def _draw_pair(terminal: Terminal, indent: str, old: Node | None, new: Node | None) -> None:
+    if old is not None and new is not None:
+        changes = list(_changes(old, new))
+        name = _compared(old.name, new.name)
+        is_changed = bool(changes) or name.style != QUIET
+        sign, style = ("~", WARNING) if is_changed else (" ", QUIET)
+        head = [Fact(name.text, "bold" if is_changed else QUIET)]
+    else:
+        node = old or new
+        assert node is not None
+        sign, style = ("−", BAD) if new is None else ("+", GOOD)
+        head = [Fact(node.name, style), *facts.about_span(node)]
+        changes = [Fact(f"✗ {node.error}", BAD)] if node.failed else []
+        changes += _document_changes(old and old.record, new and new.record)
+    terminal.paragraph(head, Fact(f"{sign} {indent}", style), 1)
+    for change in changes:
+        terminal.paragraph([change], f"      {indent}", _MAX_TEXT_LINES)
+
+
+def _changes(old: Node, new: Node) -> Iterator[Fact]:
+    values = {field: [getattr(node.record, field, None) for node in (old, new)] for field in _SPAN_FIELDS}
+    if isinstance(old.record, records.Run):
+        del values["input_tokens"], values["output_tokens"]  # They are among the totals.
+    if old.name != new.name:
+        del values["request_model"]
+    if isinstance(old.record, records.Tool):
+        values |= {"arguments": [old.record.input, new.record.input]}
+        values |= {"result": [old.record.output, new.record.output]}
+    values["error"] = [old.error, new.error]
+    values["scores"] = [[facts.about_score(score)[0].text for score in node.scores] for node in (old, new)]
+    for field, (was, now) in values.items():
+        if was != now and (change := _compared(was, now, field.replace("_", " ") + " ")).style != QUIET:
+            yield change._replace(style="")
+    yield from _document_changes(old.record, new.record)
+
+
+def _document_changes(before: records.Record | None, after: records.Record | None) -> Iterator[Fact]:
+    olds, news = _documents(before), _documents(after)
+    for sign, style, these, others in (("−", BAD, olds, news), ("+", GOOD, news, olds)):
+        for name, about in these.items():
+            if name not in others:
+                yield Fact(f"{sign} {name}  " + ", ".join(f"{k} {v}" for k, v in about.items() if v), style)
+    for name, about in news.items():
+        if name in olds and olds[name] != about:
+            changed = [label for label in about if olds[name][label] != about[label]]
+            moves = (_compared(olds[name][label], about[label], label + " ").text for label in changed)
+            yield Fact(f"~ {name}  {', '.join(moves)}", WARNING)
+
+
+def _documents(record: records.Record | None) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    for rank, document in enumerate(getattr(record, "documents", None) or (), 1):
+        score = document.get("score")
+        about = {"rank": rank, "score": None if score is None else units.number(score)}
+        found.setdefault(str(document.get("id", f"#{rank}")), about | {"version": document.get("version")})
+    return found
