@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from time import time_ns
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -44,6 +44,17 @@ class Call(Watch, Generic[R]):
         retry: Any = self.operation.parent_context.get(_RETRY_KEY)
         if retry is None or not retry.hold(self, error):
             self.operation.end(error)
+
+
+class OnResult(Watch):
+    """For a call that has no span, and whose result says something about another's."""
+
+    def __init__(self, callback: Callable[[Any], object]) -> None:
+        self.context = None
+        self._callback = callback
+
+    def returned(self, result: Any) -> None:
+        self._callback(result)
 
 
 def current(kind: type[C]) -> C | None:

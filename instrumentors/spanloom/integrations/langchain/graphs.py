@@ -194,16 +194,15 @@ def _start_node(tracing: Tracing, task: Any) -> _Node | None:
     return node
 
 
-class _RetryDecision(Watch):
-    def __init__(self, module: Any, args: Args, kwargs: Kwargs) -> None:
-        self.context = None
-        self._policy, self._error = args
+def _decide_retry(module: Any, args: Args, kwargs: Kwargs) -> Watch:
+    policy, error = args
 
-    def returned(self, result: Any) -> None:
-        if result and (node := calls.current(_Node)) is not None:
-            tries = (node.operation.record.retry_count or 0) + 1
-            if tries < self._policy.max_attempts:
-                node.operation.attempt_failed(self._error)
+    def decided(is_retryable: bool) -> None:
+        node = calls.current(_Node)
+        if node and is_retryable and (node.operation.record.retry_count or 0) + 1 < policy.max_attempts:
+            node.operation.attempt_failed(error)
+
+    return calls.OnResult(decided)
 
 
 def _enter_loop(loop: Any, args: Args, kwargs: Kwargs) -> None:
@@ -222,7 +221,7 @@ def install(patcher: Patcher, tracing: Tracing) -> None:
     calls.watch_family(patcher, "langgraph.pregel.protocol:PregelProtocol", methods)
     for a in ("", "a"):
         patcher.watch(f"langgraph.pregel._runner:{a}run_with_retry", partial(_node, tracing))
-    patcher.watch("langgraph.pregel._retry:_should_retry_on", _RetryDecision)
+    patcher.watch("langgraph.pregel._retry:_should_retry_on", _decide_retry)
     patcher.before("langgraph.pregel._loop:PregelLoop._first", _enter_loop)
     patcher.before("langgraph.pregel._loop:SyncPregelLoop.__exit__", _leave_loop)
     patcher.before("langgraph.pregel._loop:AsyncPregelLoop.__aexit__", _leave_loop)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from spanloom.core.context import current_operation
@@ -11,6 +12,7 @@ from spanloom.core.fingerprints import fingerprint
 from spanloom.core.patcher import Patcher
 from spanloom.core.tracing import Tracing
 from spanloom.core.watch import Args, Kwargs, Watch
+from spanloom.integrations.langchain.calls import OnResult
 from spanloom.integrations.langchain.objects import fields_of, first_identifier, is_a
 from spanloom_conventions.values import dumps, plain
 
@@ -28,23 +30,15 @@ class _Rendering(NamedTuple):
 _renderings: dict[int, _Rendering] = {}
 
 
-class _Render(Watch):
-    def __init__(self, template: Any, args: Args, kwargs: Kwargs) -> None:
-        self.context = None
-        self._template = template
-
-    def returned(self, result: Any) -> None:
-        if isinstance(result, list):
-            if result:
-                self._remember(id(result[-1]), result[-1], len(result))
-        elif is_a(result, "StringPromptValue"):
-            self._remember(id(result.text), result, 1)
-
-    def _remember(self, key: int, rendered: object, length: int) -> None:
-        forget = _renderings.pop
-        _renderings[key] = _Rendering(
-            self._template, length, weakref.ref(rendered, lambda _: forget(key, None))
-        )
+def _remember(template: Any, result: Any) -> None:
+    if is_a(result, "StringPromptValue"):
+        key, rendered, length = id(result.text), result, 1
+    elif isinstance(result, list) and result:
+        key, rendered, length = id(result[-1]), result[-1], len(result)
+    else:
+        return
+    forget = _renderings.pop
+    _renderings[key] = _Rendering(template, length, weakref.ref(rendered, lambda _: forget(key, None)))
 
 
 def template_of(prompt: Sequence[Any]) -> Any:
@@ -102,7 +96,7 @@ def _source(template: Any) -> str:
 
 def _begin(template: Any, args: Args, kwargs: Kwargs) -> Watch | None:
     operation = current_operation()
-    return _Render(template, args, kwargs) if operation is None or operation.observed else None
+    return OnResult(partial(_remember, template)) if operation is None or operation.observed else None
 
 
 def install(patcher: Patcher, tracing: Tracing) -> None:

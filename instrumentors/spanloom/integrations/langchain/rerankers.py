@@ -74,15 +74,6 @@ class _Reranking(calls.Call[Rerank]):
         return obj(fields_of(document).get("state")).get("query_similarity_score") if score is None else score
 
 
-class _Encoding(Watch):
-    def __init__(self, reranking: _Reranking) -> None:
-        self.context = None
-        self._reranking = reranking
-
-    def returned(self, result: Any) -> None:
-        self._reranking.note_scores(result)
-
-
 def _model_name(compressor: Any) -> str | None:
     fields = fields_of(compressor)
     holders = (compressor, *(fields[name] for name in _MODEL_HOLDERS if name in fields))
@@ -109,8 +100,10 @@ def _compress(tracing: Tracing, compressor: Any, args: Args, kwargs: Kwargs) -> 
 
 def _encode(encoder: Any, args: Args, kwargs: Kwargs) -> Watch | None:
     reranking = calls.current(_Reranking)
-    is_behind = reranking is not None and objects.is_a(reranking.instance, "CrossEncoderReranker")
-    return _Encoding(reranking) if reranking is not None and is_behind else None
+    # Only this reranker is known to score its documents in the order in which it got them.
+    if reranking is None or not objects.is_a(reranking.instance, "CrossEncoderReranker"):
+        return None
+    return calls.OnResult(reranking.note_scores)
 
 
 def install(patcher: Patcher, tracing: Tracing) -> None:

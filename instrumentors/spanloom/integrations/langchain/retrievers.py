@@ -75,15 +75,6 @@ class _Search(calls.Call[Retrieval]):
         documents.remember(operation, self.query, scores)
 
 
-class _InnerSearch(Watch):
-    def __init__(self, search: _Search) -> None:
-        self.context = None
-        self._search = search
-
-    def returned(self, result: Any) -> None:
-        self._search.note_scores(result)
-
-
 def _filter_keys(condition: Any, depth: int) -> Iterator[str]:
     """The fields that a filter tests, and never their values."""
     if depth > _MAX_FILTER_DEPTH:
@@ -145,7 +136,7 @@ def _search(tracing: Tracing, method: str, store: Any, args: Args, kwargs: Kwarg
         return None if is_inner else search
     kind: type = type(store)
     guarded(search.read_options, kwargs, argument(args, kwargs, 1, "k") or _default_k(kind, method))
-    return _InnerSearch(search) if is_inner else search
+    return calls.OnResult(search.note_scores) if is_inner else search
 
 
 @lru_cache(maxsize=256)

@@ -104,15 +104,12 @@ def record_unrun(tracing: Tracing, call: Any, error: BaseException | None = None
         operation.end(error)
 
 
-class _Lookup(Watch):
-    def __init__(self, tracing: Tracing, node: Any, args: Args, kwargs: Kwargs) -> None:
-        self.context = None
-        self._tracing = tracing
-        self._call = first_argument(args, kwargs)
+def _look_up(tracing: Tracing, node: Any, args: Args, kwargs: Kwargs) -> Watch:
+    def looked_up(complaint: Any) -> None:
+        if complaint is not None:
+            record_unrun(tracing, first_argument(args, kwargs), declared=False, error_type=_UNKNOWN_TOOL)
 
-    def returned(self, result: Any) -> None:
-        if result is not None:
-            record_unrun(self._tracing, self._call, declared=False, error_type=_UNKNOWN_TOOL)
+    return calls.OnResult(looked_up)
 
 
 def install(patcher: Patcher, tracing: Tracing) -> None:
@@ -121,4 +118,4 @@ def install(patcher: Patcher, tracing: Tracing) -> None:
     patcher.watch(f"{_BASE}:BaseTool._parse_input", _validate)
     for function in ("_handle_tool_error", "_handle_validation_error"):
         patcher.before(f"{_BASE}:{function}", _note_handled)
-    patcher.watch("langgraph.prebuilt.tool_node:ToolNode._validate_tool_call", partial(_Lookup, tracing))
+    patcher.watch("langgraph.prebuilt.tool_node:ToolNode._validate_tool_call", partial(_look_up, tracing))
