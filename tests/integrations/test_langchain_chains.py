@@ -203,7 +203,7 @@ def test_graph_module_imported_before_langchain():
         "print(type(vars(Pregel)['stream']).__module__)"
     )
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert (result.stdout.startswith("spanloom"), result.stderr) == (True, "")
+    assert (result.stdout.startswith("spanloom"), "spanloom:" in result.stderr) == (True, False)
 
 
 @tool

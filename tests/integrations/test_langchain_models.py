@@ -148,7 +148,7 @@ class Completer(LLM):
     def _llm_type(self):
         return "completer"
 
-    def _call(self, prompt, stop=None, **options):
+    def _call(self, prompt, stop=None, run_manager=None, **options):
         return "Sunny."
 
     def _stream(self, prompt, stop=None, run_manager=None, **options):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from functools import partial, reduce
 from operator import add
 from typing import Any
@@ -130,8 +130,8 @@ class Chains:
         chain = guarded(self.start, runnable, args[2])
         if chain is None:
             return wrapped(*args, **kwargs)
-        relay = _relay_async if inspect.isasyncgenfunction(wrapped) else _relay
-        inputs = follow(_Upstream(chain), relay(args[0]))
+        inputs = args[0] if inspect.isasyncgenfunction(wrapped) else _relay(args[0])
+        inputs = follow(_Upstream(chain), inputs)
         return follow(chain, wrapped(inputs, *args[1:], **kwargs))
 
 
@@ -150,11 +150,6 @@ class _Upstream(Watch):
 
 def _relay(items: Iterator[Any]) -> Iterator[Any]:
     for item in items:  # noqa: UP028  `yield from` would close an iterator that is the application's
-        yield item
-
-
-async def _relay_async(items: AsyncIterator[Any]) -> AsyncIterator[Any]:
-    async for item in items:
         yield item
 
 

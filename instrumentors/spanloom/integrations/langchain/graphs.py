@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 from opentelemetry.context import get_current
@@ -78,8 +79,9 @@ class _GraphRun(calls.Call[Run]):
             record.ended_early = failures.PAUSED
         if loop.status == "out_of_steps" or _gave_up(loop.output):
             self.note_limit("recursion_limit")
+        # With no error, only a command to the parent graph stops a loop that has work left.
         ending = "interrupt" if self._is_paused else "error" if record.error_type else record.ended_early
-        record.stop_reason = record.stop_reason or _STOP_REASONS.get(loop.status, ending)
+        record.stop_reason = record.stop_reason or _STOP_REASONS.get(loop.status, ending or "handoff")
         if self.operation.wants_content:
             content.read_output(record, loop.output)
 
@@ -215,13 +217,18 @@ def _leave_loop(loop: Any, args: Args, kwargs: Kwargs) -> None:
         run.leave_loop(loop, args[1])
 
 
+def _patch_engine(patcher: Patcher, tracing: Tracing, package: ModuleType) -> None:
+    prefix = "langgraph.pregel." if "loop" in vars(package) else "langgraph.pregel._"  # private since 0.6
+    for a in ("", "a"):
+        patcher.watch(f"{prefix}runner:{a}run_with_retry", partial(_node, tracing))
+    patcher.watch(f"{prefix}retry:_should_retry_on", _decide_retry)
+    patcher.before(f"{prefix}loop:PregelLoop._first", _enter_loop)
+    patcher.before(f"{prefix}loop:SyncPregelLoop.__exit__", _leave_loop)
+    patcher.before(f"{prefix}loop:AsyncPregelLoop.__aexit__", _leave_loop)
+
+
 def install(patcher: Patcher, tracing: Tracing) -> None:
     failures.CONTROL_FLOW.update({f"langgraph.errors.{name}": end for name, end in _CONTROL_FLOW.items()})
     methods = dict.fromkeys(("stream", "astream"), partial(_run, tracing))
     calls.watch_family(patcher, "langgraph.pregel.protocol:PregelProtocol", methods)
-    for a in ("", "a"):
-        patcher.watch(f"langgraph.pregel._runner:{a}run_with_retry", partial(_node, tracing))
-    patcher.watch("langgraph.pregel._retry:_should_retry_on", _decide_retry)
-    patcher.before("langgraph.pregel._loop:PregelLoop._first", _enter_loop)
-    patcher.before("langgraph.pregel._loop:SyncPregelLoop.__exit__", _leave_loop)
-    patcher.before("langgraph.pregel._loop:AsyncPregelLoop.__aexit__", _leave_loop)
+    patcher.on_import("langgraph.pregel", partial(_patch_engine, patcher, tracing))

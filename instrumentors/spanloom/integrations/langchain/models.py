@@ -112,7 +112,10 @@ class _Stream(_Generation):
         pass
 
     def yielded(self, item: Any) -> None:
-        self._add(item, self.asked_at)
+        if self.may_reenter:
+            self._add(item, self.asked_at)
+        else:
+            self.pieces.append(item)
 
 
 class _Events(_Generation):

@@ -6,6 +6,7 @@ from collections.abc import Sized
 from functools import partial
 from typing import Any
 
+from spanloom.core import cross_encoder
 from spanloom.core.operation import Operation
 from spanloom.core.patcher import Patcher
 from spanloom.core.tracing import Tracing
@@ -109,5 +110,6 @@ def _encode(encoder: Any, args: Args, kwargs: Kwargs) -> Watch | None:
 def install(patcher: Patcher, tracing: Tracing) -> None:
     methods = dict.fromkeys(("compress_documents", "acompress_documents"), partial(_compress, tracing))
     calls.watch_family(patcher, "langchain_core.documents.compressor:BaseDocumentCompressor", methods)
+    cross_encoder.install(patcher)
     for module in _CROSS_ENCODERS:
         calls.watch_family(patcher, f"{module}:BaseCrossEncoder", {"score": _encode}, optional=True)
