@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from spanloom_conventions.reader import read as read
+    from spanloom_conventions.translation import translate as translate
 
 # Loaded on first use: a traced application that only writes never needs them.
-_HOME = {"read": "reader"}
+_HOME = {"read": "reader", "translate": "translation"}
 
 if not TYPE_CHECKING:
     __all__ = list(_HOME)

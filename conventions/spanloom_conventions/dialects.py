@@ -10,8 +10,18 @@ from spanloom_conventions.rows import JSON, SCALAR, Derived, Flat, Key, Row, Tab
 
 CONVENTIONS = ("genai", "openinference", "both")
 GENAI_VERSIONS = tuple(genai.SCHEMA_URLS)
+DEFAULT_VERSION = GENAI_VERSIONS[0]
 
 _SCALAR_ANNOTATIONS = frozenset(f"{name} | None" for name in ("str", "int", "float", "bool", "Sequence[str]"))
+
+
+def check(convention: str, genai_version: str) -> None:
+    if convention not in CONVENTIONS:
+        raise ValueError(f"convention must be one of {', '.join(CONVENTIONS)}, not {convention!r:.40}")
+    if genai_version not in GENAI_VERSIONS:
+        raise ValueError(
+            f"genai_version must be one of {', '.join(GENAI_VERSIONS)}, not {genai_version!r:.40}"
+        )
 
 
 def is_scalar(kind: type[Record], field: str) -> bool:

@@ -132,3 +132,12 @@ def table(version: str, nested: bool = False) -> Table:
             response_id,
         ],
     }
+
+
+# The keys whose values are JSON strings in 1.41 and nested in 0.1.
+STRUCTURED = frozenset(
+    row.key
+    for rows in table("0.1").values()
+    for row in rows
+    if isinstance(row, Key) and row.codec in (NESTED, TEXT_OR_NESTED)
+)

@@ -48,23 +48,22 @@ OPERATIONS = {
 _REQUEST_TYPES = {"text_completion": "completion", "embeddings": "embedding"}
 _SPAN_KINDS = {OPERATIONS[word]: word for word in ("task", "workflow", "agent", "tool")}
 
-_PROVIDERS = {
+PROVIDERS = {
     "az.ai.openai": "azure.ai.openai",
     "az.ai.inference": "azure.ai.inference",
-    "azure": "azure.ai.openai",
-    "aws": "aws.bedrock",
     "vertex_ai": "gcp.vertex_ai",
     "vertexai": "gcp.vertex_ai",
     "gemini": "gcp.gemini",
-    "google": "gcp.gen_ai",
     "mistral_ai": "mistral",
     "mistralai": "mistral",
     "xai": "x_ai",
 }
+_HOSTS = {"azure": "azure.ai.openai", "aws": "aws.bedrock", "google": "gcp.gen_ai"}
 
 
 def provider_name(name: str) -> str:
-    return _PROVIDERS.get(name.lower(), name.lower())
+    name = name.lower()
+    return PROVIDERS.get(name) or _HOSTS.get(name, name)
 
 
 def _spellings(field: str, *names: str, codec: Codec = SCALAR) -> list[Row]:

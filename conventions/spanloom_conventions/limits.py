@@ -10,6 +10,7 @@ from spanloom_conventions.values import items_cut
 
 # With its name, events and the resource, a span then stays under 256 KB.
 MAX_CONTENT_BYTES = 200_000
+MAX_SPAN_BYTES = 240_000  # of attributes
 MAX_METADATA_LENGTH = 8192
 MAX_METADATA_ITEMS = 128
 _ENCODING_OVERHEAD = 12

@@ -21,6 +21,9 @@ TRUNCATED_CHARACTERS = "spanloom.truncated.characters"
 TRUNCATED_ITEMS = "spanloom.truncated.items"
 TRUNCATED_ATTRIBUTES = "spanloom.truncated.attributes"
 
+RECEIPT = "spanloom.translation"
+UNMAPPED = "spanloom.unmapped"
+
 EXCEPTION_EVENT = "exception"
 EXCEPTION_KEYS = {
     "error_type": "exception.type",

@@ -14,7 +14,20 @@ from spanloom_conventions import neutral, provider_shapes, records
 from spanloom_conventions import openinference_gathering as gathering
 from spanloom_conventions import openinference_lists as lists
 from spanloom_conventions.messages import Message, text_of
-from spanloom_conventions.rows import JSON, TEXT_OR_JSON, Derived, Flat, Key, Row, Table, keys, renamed, view
+from spanloom_conventions.rows import (
+    JSON,
+    TEXT_OR_JSON,
+    Codec,
+    Derived,
+    Flat,
+    Key,
+    Row,
+    Table,
+    keys,
+    renamed,
+    same,
+    view,
+)
 from spanloom_conventions.values import dumps, loads
 
 KINDS: dict[type[records.Record], str] = {
@@ -144,7 +157,7 @@ TABLE: Table = {
         Key("prompt_variables", Span.LLM_PROMPT_TEMPLATE_VARIABLES, JSON),
     ],
     records.Inference: [
-        Key("provider", Span.LLM_SYSTEM, renamed({ours: api for ours, (_, api) in PROVIDERS.items()})),
+        Key("provider", Span.LLM_SYSTEM, Codec(lambda name: PROVIDERS.get(name, (name, name))[1], same)),
         Key("provider", Span.LLM_PROVIDER, view(lambda name: PROVIDERS.get(name, (name,))[0])),
         Derived(Span.LLM_MODEL_NAME, _served_model),
         *keys(

@@ -42,20 +42,20 @@ def complete(record: Record, attributes: Attributes, groups: Groups, origins: Ma
         _dialogue(record, attributes, groups, origins)
         _models(record, attributes, text_at(attributes, Span.LLM_MODEL_NAME))
         if "provider" not in origins or origins["provider"].key == Span.LLM_SYSTEM:
-            record.provider = _provider(record.provider, attributes)
+            record.provider = _provider(attributes)
     elif isinstance(record, records.Embeddings):
         _models(record, attributes, text_at(attributes, Span.EMBEDDING_MODEL_NAME))
-        record.provider = record.provider or _provider(text_at(attributes, Span.LLM_SYSTEM), attributes)
+        record.provider = record.provider or _provider(attributes)
     elif isinstance(record, records.Retrieval):
         _versions(record, attributes.get(neutral.DOCUMENT_VERSIONS))
     elif isinstance(record, records.Tool):
         record.call_id = record.call_id or text_at(attributes, ToolCallAttributes.TOOL_CALL_ID)
 
 
-def _provider(by_api: str | None, attributes: Attributes) -> str | None:
+def _provider(attributes: Attributes) -> str | None:
     host, api = text_at(attributes, Span.LLM_PROVIDER), text_at(attributes, Span.LLM_SYSTEM)
-    if host is None or host == api:
-        return _BY_HOST_AND_API.get((host or "", api or ""), by_api)
+    if host is None:
+        return api and legacy.provider_name(api)
     return _BY_HOST_AND_API.get((host, api or "")) or _BY_HOST.get(host) or legacy.provider_name(host)
 
 

@@ -63,11 +63,9 @@ def read_span(
     found = survey(attributes)
     operation = operation_of(attributes)
     kind = kind_of(attributes, operation, chain)
-    if not found.families and kind in (records.Sql, records.Attempt):
-        usable = GENAI | OPENINFERENCE
-    else:
-        usable = found.families | families
     found = Survey(found.families | families, found.groups)
+    # These two have no key that shows their convention.
+    usable = GENAI | OPENINFERENCE if kind in (records.Sql, records.Attempt) else found.families
     plan = _plan(kind, usable)
 
     fields, origins = _read_rows(plan, attributes, found)
@@ -83,6 +81,9 @@ def read_span(
     fields.pop("operation", None)
     if operation not in (None, kind.operation):
         fields["operation"] = operation
+
+    if "provider" in fields:
+        fields["provider"] = legacy.PROVIDERS.get(fields["provider"], fields["provider"])
 
     record = kind(**fields)
     if usable & OPENINFERENCE:
@@ -150,7 +151,7 @@ def _build_plan(kind: type[Record], families: int) -> _Plan:
     if families & OPENINFERENCE:
         written.append(dialects.rows(kind, "openinference", "1.41"))
     exported = kind.annotations.keys() - kind.unexported - {"content_refs"}
-    rows: list[Row] = [dialects.own_row(kind, field) for field in exported]
+    rows: list[Row] = [dialects.own_row(kind, field) for field in sorted(exported)]
     rows += rows_for(neutral.TABLE, kind)
     rows += [row for dialect in written for row in dialect]
     rows.sort(key=_rank)

@@ -16,6 +16,7 @@ GENAI = 1
 OPENINFERENCE = 2
 # OpenInference also has keys such as `metadata` and `session.id`, which any span may use.
 SURELY_OPENINFERENCE = 4
+BOOKKEEPING = 8  # of an earlier translation
 FAMILIES = {"genai": GENAI, "openinference": OPENINFERENCE, "both": GENAI | OPENINFERENCE}
 
 _OPERATION_KEYS = (genai.OPERATION, neutral.OWN_PREFIX + "operation", legacy.REQUEST_TYPE, legacy.SPAN_KIND)
@@ -79,6 +80,8 @@ class Place(NamedTuple):
 
 
 def _family(key: str) -> int:
+    if key in (neutral.RECEIPT, neutral.UNMAPPED) or key.startswith(neutral.UNMAPPED + "."):
+        return BOOKKEEPING
     if key in _GENAI_KEYS or key in _OPENLLMETRY_KEYS or key.startswith(_GENAI_PREFIXES):
         return GENAI
     if key.removesuffix(neutral.REF_SUFFIX) in _OPENINFERENCE_KEYS:
@@ -144,13 +147,13 @@ def kind_of(attributes: Mapping[str, Any], operation: str | None, chain: type[Re
     kind = _BY_KIND.get(word.upper()) if isinstance(word, str) else None
     if operation in _BY_OPERATION:
         return _BY_OPERATION[operation]
-    if kind is records.Workflow:
+    if kind is records.Workflow and operation is None:
         if neutral.OWN_PREFIX + "name" in attributes:
             return kind
         if Span.GRAPH_NODE_NAME in attributes:
             return records.Step
         return records.Attempt if neutral.ATTEMPT in attributes else chain
-    if kind is not None:
+    if kind is not None and kind is not records.Workflow:
         return kind
     if operation is not None and operation.startswith("invoke_"):
         return records.Workflow

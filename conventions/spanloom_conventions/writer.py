@@ -104,10 +104,7 @@ class Writer:
         *,
         nested: bool = False,
     ) -> None:
-        if convention not in dialects.CONVENTIONS:
-            raise ValueError(f"convention must be one of {', '.join(dialects.CONVENTIONS)}")
-        if genai_version not in dialects.GENAI_VERSIONS:
-            raise ValueError(f"genai_version must be one of {', '.join(dialects.GENAI_VERSIONS)}")
+        dialects.check(convention, genai_version)
         self.limits = limits
         self.convention = convention
         self.genai_version = genai_version

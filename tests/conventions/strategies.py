@@ -1,5 +1,7 @@
 """Records of every type, filled from their annotations so that a new field is covered at once."""
 
+import random
+
 from hypothesis import strategies as st
 
 from spanloom_conventions import messages, openinference, records
@@ -60,10 +62,11 @@ RIVALS = {"input_messages": "input", "output_messages": "output", "query": "inpu
 
 
 @st.composite
-def any_record(draw, kinds=records.RECORD_TYPES):
+def any_record(draw, kinds=(*[records.Inference] * 5, *records.RECORD_TYPES)):
     kind = draw(st.sampled_from(kinds))
     names = sorted(kind.annotations.keys() - kind.unexported - {"operation", "content_refs"})
-    chosen = draw(st.sets(st.sampled_from(names), max_size=12)) | IDENTIFYING.get(kind, set())
+    dice, share = random.Random(draw(st.integers(0, 10**6))), draw(st.sampled_from([0.1, 0.5, 0.9]))
+    chosen = {name for name in names if dice.random() < share} | IDENTIFYING.get(kind, set())
     if kind.content_fields and draw(st.booleans()):
         chosen |= kind.content_fields - kind.unexported
     chosen -= {RIVALS[name] for name in chosen & RIVALS.keys()}
