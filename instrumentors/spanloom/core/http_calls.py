@@ -29,6 +29,7 @@ class Call(Watch):
     _response: Any = None  # one that arrived whole
     _is_streaming = False
     _has_request = False
+    _is_paused = False
 
     def __init__(self, operation: Operation[Any], endpoint: Endpoint) -> None:
         self.operation = operation
@@ -47,13 +48,9 @@ class Call(Watch):
         operation = tracing.request(record)
         return None if operation is None else cls(operation, endpoint)
 
-    @property
-    def wants_request(self) -> bool:
-        return self.operation.observed and not self._has_request
-
     def sending(self, body: object) -> None:
         """`body` is plain data, as it goes on the wire. Only the first try's is read."""
-        if self.wants_request and isinstance(body, dict):
+        if self.operation.observed and not self._has_request and isinstance(body, dict):
             self._has_request = True
             guarded(self.endpoint.read_request, self.operation.record, body, self.operation.wants_content)
 
@@ -71,8 +68,14 @@ class Call(Watch):
 
     def retrying(self, response: Any, error: BaseException | None) -> None:
         """A try has failed, with a response or without, and another follows."""
-        self._response = None
+        self._response, self._is_paused = None, True
         self.operation.attempt_failed(failure_type(response, error))
+
+    def trying(self) -> None:
+        """The pause before a retry is over, if there was one."""
+        if self._is_paused:
+            self._is_paused = False
+            self.operation.begin_attempt()
 
     def returned(self, result: Any) -> None:
         self._leave()
@@ -80,14 +83,10 @@ class Call(Watch):
             self.operation.end()
 
     def raised(self, error: BaseException) -> None:
-        # A reply that the SDK then fails to parse was still billed.
-        if self._response is None and self.operation.observed:
-            response = getattr(error, "response", None)
-            if hasattr(getattr(response, "headers", None), "raw"):
-                self._response = response
-        self._leave()
-        if isinstance(error, Exception) and self.operation.record.error_frames is None:
-            self.operation.record.error_type = None  # The exception's type says more than a status.
+        self._leave()  # A reply that the SDK then fails to parse was still billed.
+        if self.operation.observed and not self.operation.ended:
+            headers = getattr(getattr(error, "response", None), "headers", None)
+            guarded(read_headers, self.operation.record, getattr(headers, "raw", ()))
         self.operation.end(error)
 
     def _leave(self) -> None:
@@ -105,7 +104,7 @@ class Call(Watch):
         operation = self.operation
         record = operation.record
         read_headers(record, response.headers.raw)
-        if response.status_code >= 300:
+        if not response.is_success:
             record.error_type = str(response.status_code)
             if operation.wants_content and hasattr(response, "_content"):
                 record.error_message = response._content.decode(errors="replace")

@@ -78,17 +78,18 @@ def body_of(options: Any) -> Any:
 
 
 def _note_response(client: Any, args: Args, kwargs: Kwargs) -> None:
-    if (call := current_call()) is not None:
+    # Middleware is shown failed responses too. The SDK raises for those, or tries again.
+    if (call := current_call()) is not None and kwargs["response"].is_success:
         call.received(kwargs["response"])
 
 
 class _Pause(Watch):
     def __init__(self, call: Call) -> None:
         super().__init__(None)
-        self._operation = call.operation
+        self._call = call
 
     def returned(self, result: Any) -> None:
-        self._operation.begin_attempt()
+        self._call.trying()
 
 
 def _note_retry(client: Any, args: Args, kwargs: Kwargs) -> Watch | None:

@@ -10,12 +10,12 @@ from weakref import WeakKeyDictionary
 
 from opentelemetry.context import attach, detach
 
-from spanloom.core import failures
+from spanloom.core import call_ids, failures
 from spanloom.core.context import current_operation
 from spanloom.core.operation import Operation
 from spanloom.core.patcher import Patcher
 from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, Watch
+from spanloom.core.watch import Args, Kwargs, OperationWatch, Watch
 from spanloom.core.wire import obj, string
 from spanloom.diagnostics import guarded
 from spanloom.integrations.anthropic import blocks
@@ -24,6 +24,8 @@ from spanloom_conventions.records import Agent, Tool
 from spanloom_conventions.values import plain
 
 _RUNNER = "anthropic.lib.tools._beta_runner"
+_FUNCTIONS = "anthropic.lib.tools._beta_functions"
+_RUN_NAME = "tool_runner"
 _SESSION_RUNNER = "anthropic.lib.tools._beta_session_runner"
 
 
@@ -40,10 +42,12 @@ class Runners:
         patcher.wrap(f"{_RUNNER}:BaseToolRunner._tool_use_span", self._replace_tool_span, optional=True)
         patcher.wrap(f"{_SESSION_RUNNER}:tool_use_span", self._replace_tool_span, optional=True)
         patcher.before(f"{_RUNNER}:tool_error_content", _note_exception, optional=True)
+        for tool in ("BetaFunctionTool", "BetaAsyncFunctionTool"):
+            patcher.watch(f"{_FUNCTIONS}:{tool}.call", self._begin_function, optional=True)
 
     def _begin_run(self, runner: Any, args: Args, kwargs: Kwargs) -> Watch | None:
         conversation = getattr(getattr(runner._client, "_otel", None), "conversation_id", None)
-        operation = self._tracing.start(Agent(name="tool_runner", conversation_id=conversation))
+        operation = self._tracing.start(Agent(name=_RUN_NAME, conversation_id=conversation))
         if operation is None:
             return None
         self._runs[runner] = operation
@@ -68,12 +72,28 @@ class Runners:
         else:
             run = self._runs.get(runner)
             name, call_id, arguments = args[2].name, args[2].id, args[2].input
-        record = Tool(name=name, call_id=call_id, tool_type="function", declared=args[1] is not None)
         # Tools also run from the application's own loop over the runner, where the run is not current.
+        return self._open_tool(run, args[1], name, call_id, arguments)
+
+    def _begin_function(self, tool: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+        """A runner that does not trace itself calls its tools with no span in between."""
+        run = current_operation()
+        if run is None or type(run.record) is not Agent or run.record.name != _RUN_NAME or not args:
+            return None
+        operation = self._open_tool(None, tool, tool.name, None, args[0])
+        if operation is None:
+            return None
+        operation.record.call_id = call_ids.claim(operation, tool.name)
+        return OperationWatch(operation, _read_output)
+
+    def _open_tool(
+        self, run: Operation[Agent] | None, tool: Any, name: str, call_id: str | None, arguments: Any
+    ) -> Operation[Tool] | None:
+        record = Tool(name=name, call_id=call_id, tool_type="function", declared=tool is not None)
         operation = self._tracing.start(record, None if run is None else run.context())
         if operation is not None and operation.wants_content:
             record.input = plain(arguments)
-            record.description = string(getattr(args[1], "description", None))
+            record.description = string(getattr(tool, "description", None))
         return operation
 
 
@@ -130,9 +150,13 @@ def _read_result(operation: Operation[Tool], result: dict[str, Any]) -> None:
     record = operation.record
     if result.get("is_error"):
         record.error_type = record.error_type or "tool_error"
-    # The result of a tool that raised quotes the exception, as the model is told of it.
-    if operation.wants_content and result:
-        record.output = blocks.tool_output(result.get("content"))
+    if result:
+        _read_output(operation, result.get("content"))
+
+
+def _read_output(operation: Operation[Tool], content: Any) -> None:
+    if operation.wants_content:
+        operation.record.output = blocks.tool_output(content)
 
 
 def _note_exception(_: Any, args: Args, kwargs: Kwargs) -> None:

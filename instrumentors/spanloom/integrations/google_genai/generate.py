@@ -1,0 +1,140 @@
+"""`generateContent`, plain and streamed."""
+
+from __future__ import annotations
+
+from itertools import groupby
+from typing import Any
+
+from spanloom.core import wire
+from spanloom.core.wire import NUMBER, Endpoint, Json, Members, count, obj, objs, string, total
+from spanloom.integrations.google_genai import contents
+from spanloom.integrations.google_genai.contents import members, word
+from spanloom_conventions import messages
+from spanloom_conventions.records import Inference
+
+_PARAMETERS: Members = {
+    "temperature": ("temperature", NUMBER),
+    "topP": ("top_p", NUMBER),
+    "frequencyPenalty": ("frequency_penalty", NUMBER),
+    "presencePenalty": ("presence_penalty", NUMBER),
+    "maxOutputTokens": ("max_tokens", (int,)),
+    "seed": ("seed", (int,)),
+}
+_REPLY: Members = {"responseId": ("response_id", (str,)), "modelVersion": ("response_model", (str,))}
+_OUTPUT_TYPES = {"application/json": "json", "text/plain": "text"}
+_REASONS = {"other": "error", "finish_reason_unspecified": "error", "image_safety": "content_filter"}
+
+
+def read_generation_config(record: Inference, config: Json, content: bool) -> None:
+    wire.copy_members(record, config, _PARAMETERS)
+    record.top_k = total(config.get("topK"))  # The SDK sends it as a float.
+    record.reasoning_level = word((members(config.get("thinkingConfig")) or config).get("thinkingLevel"))
+    record.output_type = _OUTPUT_TYPES.get(string(config.get("responseMimeType")) or "")
+    if type(choices := config.get("candidateCount")) is int and choices != 1:
+        record.choice_count = choices
+    if content:
+        record.stop_sequences = wire.strings(config.get("stopSequences"))
+
+
+def _read_request(record: Inference, body: Json, content: bool) -> None:
+    if config := body.get("generationConfig"):
+        read_generation_config(record, members(config), content)
+    if tier := body.get("serviceTier"):
+        record.request_service_tier = word(tier)
+    if content:
+        record.system_instructions = contents.parts(body.get("systemInstruction")) or None
+        record.input_messages = contents.history(body.get("contents"))
+        record.tool_definitions = contents.tool_definitions(body.get("tools"))
+
+
+def _read_reply(record: Inference, reply: Json, content: bool) -> None:
+    wire.copy_members(record, reply, _REPLY)
+    _read_usage(record, obj(reply.get("usageMetadata")))
+    reasons, outputs, calls = [], [], []
+    for candidate in objs(reply.get("candidates")):
+        items = objs(obj(candidate.get("content")).get("parts"))
+        asked = [call for item in items if (call := obj(item.get("functionCall")))]
+        calls += [(call.get("id"), call.get("name")) for call in asked]
+        reason = messages.finish_reason(candidate.get("finishReason"))
+        reason = "tool_call" if asked and reason == "stop" else _REASONS.get(reason, reason)
+        reasons.append(reason)
+        if content:
+            outputs.append(messages.message("assistant", contents.parts({"parts": items}), None, reason))
+    if not reasons and obj(reply.get("promptFeedback")).get("blockReason"):
+        reasons = ["content_filter"]
+    record.finish_reasons, record.output_messages = reasons or None, outputs or None
+    wire.note_tool_calls(record, calls)
+
+
+def _read_usage(record: Inference, usage: Json) -> None:
+    # Tool results and thoughts are billed, and are counted apart from the prompt and the answer.
+    record.input_tokens = total(usage.get("promptTokenCount"), usage.get("toolUsePromptTokenCount"))
+    record.output_tokens = total(usage.get("candidatesTokenCount"), usage.get("thoughtsTokenCount"))
+    record.cache_read_tokens = count(usage.get("cachedContentTokenCount"))
+    record.reasoning_tokens = count(usage.get("thoughtsTokenCount"))
+    record.audio_input_tokens = _audio_tokens(usage.get("promptTokensDetails"))
+    record.audio_output_tokens = _audio_tokens(usage.get("candidatesTokensDetails"))
+    record.response_service_tier = word(usage.get("serviceTier"))
+
+
+def _audio_tokens(details: Any) -> int | None:
+    return next((count(d.get("tokenCount")) for d in objs(details) if d.get("modality") == "AUDIO"), None)
+
+
+class _Assembler:
+    """Each chunk is a reply of its own, with the usage so far."""
+
+    def __init__(self, content: bool) -> None:
+        self.complete = False
+        self._content = content
+        self._envelope: Json = {}
+        self._parts: dict[int, list[Json]] = {}
+        self._reasons: dict[int, Any] = {}
+
+    def add(self, events: list[Any]) -> None:
+        for event in events:
+            for name in ("responseId", "modelVersion", "promptFeedback"):
+                if event.get(name):
+                    self._envelope[name] = event[name]
+            # Vertex AI sends it in every chunk, but with counts only in the last.
+            if "promptTokenCount" in obj(event.get("usageMetadata")):
+                self._envelope["usageMetadata"] = event["usageMetadata"]
+            for candidate in objs(event.get("candidates")):
+                self._add_candidate(candidate)
+        self.complete = bool(self._parts) and len(self._reasons) == len(self._parts)
+
+    def _add_candidate(self, candidate: Json) -> None:
+        index = count(candidate.get("index")) or 0
+        kept = self._parts.setdefault(index, [])
+        if reason := candidate.get("finishReason"):
+            self._reasons[index] = reason
+        for part in objs(obj(candidate.get("content")).get("parts")):
+            if call := obj(part.get("functionCall")):
+                # A call whose arguments are streamed is named in its first piece only.
+                if call.get("name"):
+                    kept.append(part)
+            elif self._content:
+                kept.append(part)
+
+    def reply(self) -> Json:
+        candidates = [
+            {"content": {"parts": _joined(parts)}, "finishReason": self._reasons.get(index)}
+            for index, parts in sorted(self._parts.items())
+        ]
+        return self._envelope | {"candidates": candidates}
+
+
+def _joined(parts: list[Json]) -> list[Json]:
+    """Pieces of text that follow each other become one part, and so do pieces of thought."""
+    joined: list[Json] = []
+    for (is_text, thought), run in groupby(
+        parts, lambda p: (type(p.get("text")) is str, bool(p.get("thought")))
+    ):
+        joined += [{"text": "".join(part["text"] for part in run), "thought": thought}] if is_text else run
+    return joined
+
+
+GENERATE = Endpoint(lambda: Inference(operation="generate_content"), _read_request, _read_reply)
+GENERATE_STREAM = Endpoint(
+    lambda: Inference(operation="generate_content", stream=True), _read_request, _read_reply, _Assembler
+)
