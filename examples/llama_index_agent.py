@@ -1,7 +1,4 @@
-"""The finance assistant, on LlamaIndex. It has no tracing code.
-
-It talks to the OpenAI-compatible server at OPENAI_BASE_URL; `run.py` starts a scripted one.
-"""
+"""The reference application on LlamaIndex. It has no tracing code: see run.py."""
 
 from __future__ import annotations
 
@@ -54,10 +51,10 @@ def build_agent(base_url: str | None) -> FunctionAgent:
     reranker = OverlapReranker()
 
     def search_docs(query: str) -> str:
-        """Search the company's finance documents."""
+        """Search the finance team's documents."""
         rewritten = llm.predict(PromptTemplate(company.REWRITE_PROMPT), query=query)
         nodes = reranker.postprocess_nodes(retriever.retrieve(rewritten), query_str=rewritten)
-        return "\n".join(node.text for node in nodes)
+        return "\n".join(f"[{node.node_id}] {node.text}" for node in nodes)
 
     return FunctionAgent(
         name=company.AGENT_NAME,

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from llama_index.core import PromptTemplate
 from llama_index.core.base.llms import types
 from llama_index.core.llms import ChatMessage, CompletionResponse, CustomLLM
+from llama_index.core.types import PydanticProgramMode
 from opentelemetry import trace
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from pydantic import BaseModel
@@ -204,7 +205,9 @@ async def test_structured_model_is_one_span_and_its_messages_are_no_template(tel
             '{"sky": "blue"}', body.get("tools") and [replies.tool_call("call_1", "Forecast", sky="blue")]
         )(body)
     )
-    reply = await ask(openai_model(script).as_structured_llm(Forecast), "chat", is_async)
+    llm = openai_model(script)
+    llm.pydantic_program_mode = PydanticProgramMode.FUNCTION
+    reply = await ask(llm.as_structured_llm(Forecast), "chat", is_async)
     assert reply.raw == Forecast(sky="blue")
     assert telemetry.tree() == ["chat gpt-4o-mini"]
     assert "gen_ai.prompt.version" not in telemetry.attributes()

@@ -1,5 +1,4 @@
 import asyncio
-import gc
 import json
 import weakref
 
@@ -7,7 +6,7 @@ import pytest
 from llama_index.core import get_response_synthesizer
 from llama_index.core.instrumentation import get_dispatcher
 from llama_index.core.instrumentation.span_handlers import SimpleSpanHandler
-from llama_index.core.workflow import Event, StartEvent, StopEvent, Workflow, step
+from llama_index.core.workflow import Context, Event, StartEvent, StopEvent, Workflow, step
 from opentelemetry import trace
 
 import spanloom
@@ -154,7 +153,6 @@ def test_program_that_reads_the_events_and_exits(telemetry):
 
     telemetry.instrument()
     asyncio.run(main())
-    gc.collect()
     assert telemetry.attributes(ROOT)["app.outcome"] == "success"
 
 
@@ -217,3 +215,41 @@ async def test_vanished_step_marker_costs_only_the_step_spans(telemetry, monkeyp
         assert await Writer().run() == "Sunny."
     assert telemetry.tree()[:2] == [ROOT, "  text_completion local"]
     assert caplog.text.count("_step_config was not found") == 1
+
+
+async def test_run_outlasts_the_branches_that_its_stop_cancels(telemetry):
+    class Race(Workflow):
+        @step
+        async def slow(self, ev: StartEvent) -> StopEvent:
+            await asyncio.Event().wait()
+
+        @step
+        async def quick(self, ctx: Context, ev: StartEvent) -> StopEvent:
+            await asyncio.sleep(0.01)
+            return StopEvent(result=1)
+
+    telemetry.instrument()
+    assert await Race().run() == 1
+    await settle()
+    root = telemetry.one("invoke_workflow")
+    assert (root.attributes["app.outcome"], endings(telemetry)["execute_step slow"]) == (
+        "success",
+        "cancelled",
+    )
+    assert root.end_time == max(span.end_time for span in telemetry.spans)
+
+
+async def test_vanished_result_task_still_gives_a_whole_trace(telemetry, monkeypatch, caplog):
+    class Opaque:
+        def __init__(self, handler):
+            self.result = handler
+
+    run = Workflow.run
+    monkeypatch.setattr(Workflow, "run", lambda self: Opaque(run(self)))
+    telemetry.instrument()
+    for _ in range(2):
+        handler = Writer().run()
+        await handler.result
+    spanloom.uninstrument()
+    assert telemetry.tree() == TREE * 2
+    assert caplog.text.count("_result_task was not found") == 1

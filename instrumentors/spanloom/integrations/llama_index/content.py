@@ -5,14 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from spanloom.core.wire import obj, string
-from spanloom.integrations.llama_index.shared import is_a
+from spanloom.integrations.llama_index.shared import is_a, lineage
 from spanloom_conventions import messages
 from spanloom_conventions.messages import Message, Part, ToolDefinition
 from spanloom_conventions.values import plain
 
 _ROLES = {"chatbot": "assistant", "model": "assistant", "function": "tool"}
 _MEDIA = ("image", "audio", "video", "document")
-_PACKAGES = ("llama_index.", "workflows.")
 # Models, stores and agents hold credentials, and a stream has said nothing yet.
 _LIVE = (
     "BaseComponent", "Workflow", "StreamingResponse", "AsyncStreamingResponse", "StreamingAgentChatResponse",
@@ -102,7 +101,7 @@ def snapshot(value: Any) -> Any:
 
 
 def _stand_in(value: Any) -> Any:
-    classes = {kind.__name__ for kind in type(value).__mro__ if kind.__module__.startswith(_PACKAGES)}
+    classes = lineage(type(value))  # type: ignore[arg-type]
     if not classes:
         return value
     if "Event" in classes:

@@ -34,9 +34,8 @@ class OpenRun:
     def context(self) -> Context:
         return self.operation.context({RUN_KEY: self})
 
-    def hold(self) -> Watch:
+    def hold(self) -> None:
         self._holds.append(False)
-        return _AnswerWatch(self)
 
     def returned(self, result: Any) -> None:
         guarded(_follow_response, result, self)
@@ -89,6 +88,10 @@ class _CallWatch(Watch):
 
 
 class _AnswerWatch(_CallWatch):
+    def __init__(self, run: OpenRun) -> None:
+        super().__init__(run)
+        run.hold()
+
     def yielded(self, item: Any) -> None:
         if self.run.operation.wants_content and isinstance(delta := getattr(item, "delta", item), str):
             self.run.deltas.append(delta)
@@ -145,7 +148,7 @@ def _stream_of(response: Any) -> Any:
 
 def _follow_response(response: Any, run: OpenRun | None) -> None:
     if (stream := _stream_of(response)) is not None:
-        response.response_gen = follow(Watch(get_current()) if run is None else run.hold(), stream)
+        response.response_gen = follow(Watch(get_current()) if run is None else _AnswerWatch(run), stream)
 
 
 def follow_chat(response: Any, args: Args, kwargs: Kwargs) -> None:
@@ -158,4 +161,4 @@ def follow_chat(response: Any, args: Args, kwargs: Kwargs) -> None:
     ):
         for name in ("chat_stream", "achat_stream"):
             if (stream := getattr(response, name)) is not None:
-                setattr(response, name, follow(run.hold(), stream))
+                setattr(response, name, follow(_AnswerWatch(run), stream))

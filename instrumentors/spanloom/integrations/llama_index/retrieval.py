@@ -18,6 +18,8 @@ from spanloom_conventions.records import Rerank, Retrieval
 
 _GENERATED_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _STORE_NAMES = ("collection_name", "index_name", "table_name")
+_VERSION_KEYS = ("version", "doc_version", "document_version")
+_SCALARS = (str, int, float)
 _TOP_K = ("_similarity_top_k", "similarity_top_k", "_top_k", "top_k", "num_chunks_per_query")
 
 
@@ -98,7 +100,7 @@ def _document(scored: Any, wants_content: bool) -> Document:
     return messages.document(
         getattr(node, "id_", None),
         getattr(scored, "score", None),
-        version=metadata.get("version"),
+        version=next((metadata[key] for key in _VERSION_KEYS if type(metadata.get(key)) in _SCALARS), None),
         content=getattr(node, "text", None) if wants_content else None,
         metadata=metadata if wants_content else None,
     )

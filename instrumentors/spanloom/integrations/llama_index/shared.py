@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 from opentelemetry.context import Context, get_current
 
 from spanloom.core.context import current_operation
 from spanloom.core.watch import Args, Kwargs, Watch
+
+_PACKAGES = ("llama_index.", "workflows.")
 
 
 def argument(args: Args, kwargs: Kwargs, position: int, *names: str) -> Any:
@@ -28,7 +31,13 @@ def setting(component: Any, kind: type | tuple[type, ...], *names: str) -> Any:
 
 def is_a(value: Any, class_name: str) -> bool:
     """By name, because classes move between releases, and some exist only in a few."""
-    return any(kind.__name__ == class_name for kind in type(value).__mro__)
+    return class_name in lineage(type(value))  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=512)
+def lineage(kind: type) -> frozenset[str]:
+    """The names of LlamaIndex's own classes among this class and its bases."""
+    return frozenset(base.__name__ for base in kind.__mro__ if base.__module__.startswith(_PACKAGES))
 
 
 def is_reentry(component: Any) -> bool:

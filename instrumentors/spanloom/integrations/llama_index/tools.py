@@ -17,6 +17,7 @@ from spanloom.integrations.llama_index.shared import argument, carried, carrying
 from spanloom_conventions.records import Tool
 
 REQUEST_KEY = "spanloom.llama_index.tool_request"
+_STRUCTURED_OUTPUT_MODULE = "llama_index.core.program.function_program"
 
 
 class Request:
@@ -33,13 +34,15 @@ def begin_selection(_: None, args: Args, kwargs: Kwargs) -> Watch:
 
 
 def begin(tracing: Tracing, tool: Any, args: Args, kwargs: Kwargs) -> Watch | None:
-    if is_reentry(tool) or is_a(tool, "BaseToolAsyncAdapter"):
+    if is_reentry(tool) or is_a(tool, "BaseToolAsyncAdapter") or _is_output_parser(tool):
         return None
     about = tool.metadata
     record = Tool(name=about.name or type(tool).__name__, tool_type="function", declared=True)
     request: Request | None = carried(REQUEST_KEY)
     if request is not None and not request.claimed and request.name == about.name:
         request.claimed, record.call_id = True, request.call_id
+        if args and not kwargs:
+            args, kwargs = (), request.arguments  # A lone argument is passed on without its name.
     operation = tracing.start(record)
     if operation is None:
         return None
@@ -50,6 +53,11 @@ def begin(tracing: Tracing, tool: Any, args: Args, kwargs: Kwargs) -> Watch | No
         record.description = about.description
         record.input = guarded(_arguments, tool, args, kwargs)
     return OperationWatch(operation, _read_output)
+
+
+def _is_output_parser(tool: Any) -> bool:
+    """Structured output is asked for as a call of a tool that only builds the object."""
+    return getattr(getattr(tool, "_fn", None), "__module__", None) == _STRUCTURED_OUTPUT_MODULE
 
 
 def _arguments(tool: Any, args: Args, kwargs: Kwargs) -> Any:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import weakref
 from functools import partial
 from typing import Any
-from weakref import WeakSet
 
 from opentelemetry.context import Context, get_current
 
@@ -48,7 +48,7 @@ def _note_step_limit(agent: Any, args: Args, kwargs: Kwargs) -> None:
 class _Workflows:
     def __init__(self, patcher: Patcher, tracing: Tracing) -> None:
         self.patcher, self.tracing = patcher, tracing
-        self.watched: WeakSet[type] = WeakSet()
+        self.watched: weakref.WeakSet[type] = weakref.WeakSet()
         patcher.on_undo(self._restore_functions)
 
     def _restore_functions(self) -> None:
@@ -137,8 +137,7 @@ class _WorkflowRun(engines.OpenRun):
         is_team = isinstance(operation.record, Workflow) and is_a(workflow, "AgentWorkflow")
         self.team = workflow.agents if is_team else {}
         self.speaker: Operation[Agent] | None = None  # the member of the team that has the turn
-        self.is_waiting = False
-        self.stop_event: Any = None
+        self.is_waiting = self.has_stopped = False
 
     def enter_step(self, event: Any) -> Context:
         """The context for a step. In a team, each agent has a span from one handoff to the next."""
@@ -155,14 +154,18 @@ class _WorkflowRun(engines.OpenRun):
         if len(path) < _MAX_PATH:
             path.append(name)
 
+    def stop(self, result: Any) -> None:
+        """Told by the last step, since an application may read the events and never await the result."""
+        if not self.has_stopped:
+            self.has_stopped = True
+            self.returned(result.result if type(result).__name__ == "StopEvent" else result)
+
     def finished(self, future: asyncio.Future[Any]) -> None:
+        if self.has_stopped:
+            return
         error = asyncio.CancelledError() if future.cancelled() else future.exception()
-        stop_event, self.stop_event = self.stop_event, None
         if error is None:
-            self.returned(_result_of(future.result()))
-        elif future.cancelled() and stop_event is not None:
-            # The application read the last event and left, without awaiting the result.
-            self.returned(_result_of(stop_event))
+            self.stop(future.result())
         elif self.is_waiting and (future.cancelled() or is_a(error, "WorkflowCancelledByUser")):
             self.end(early=failures.PAUSED)
         else:
@@ -174,10 +177,6 @@ class _WorkflowRun(engines.OpenRun):
         super().end(error, early)
 
 
-def _result_of(result: Any) -> Any:
-    return result.result if type(result).__name__ == "StopEvent" else result
-
-
 class _StartWatch(Watch):
     """`run` returns at once, with a handler. The tasks that it starts inherit this context."""
 
@@ -186,11 +185,12 @@ class _StartWatch(Watch):
 
     def returned(self, handler: Any) -> None:
         future = handler if asyncio.isfuture(handler) else getattr(handler, "_result_task", None)
+        ending = _Ending(self.run)
         if future is None:
-            warn_once("WorkflowHandler._result_task was not found, so a workflow's span ends early")
-            self.run.end()
+            warn_once("WorkflowHandler._result_task was not found, so a failed workflow ends as abandoned")
+            weakref.finalize(handler, ending.abandon)
         else:
-            future.add_done_callback(_Ending(self.run))
+            future.add_done_callback(ending)
 
     def raised(self, error: BaseException) -> None:
         self.run.end(error)
@@ -207,9 +207,11 @@ class _Ending:
         if run is not None:
             guarded(run.finished, future)
 
-    def __del__(self) -> None:
-        if self.run is not None:
+    def abandon(self) -> None:
+        if self.run is not None and not self.run.has_stopped:
             guarded(self.run.end, early=failures.ABANDONED)
+
+    __del__ = abandon
 
 
 class _StepWatch(Watch):
@@ -219,15 +221,15 @@ class _StepWatch(Watch):
         self.run, self.operation = run, operation
         self.request = tools.Request(event) if _is_tool_call(event) else None
         self.context = Context({**context, tools.REQUEST_KEY: self.request})
+        run.hold()  # When one step stops the run, others may still be busy.
 
     def returned(self, event: Any) -> None:
         guarded(self._read, event)
-        if self.operation is not None:
-            self.operation.end()
+        self._end(None)
 
     def _read(self, event: Any) -> None:
         if is_a(event, "StopEvent"):
-            self.run.stop_event = event
+            self.run.stop(event)
         elif is_a(event, "InputRequiredEvent"):
             self.run.is_waiting = True
         elif self.request is not None:
@@ -244,8 +246,12 @@ class _StepWatch(Watch):
     def raised(self, error: BaseException) -> None:
         if is_a(error, "WaitingForEvent"):
             self.run.is_waiting = True
+        self._end(error)
+
+    def _end(self, error: BaseException | None) -> None:
         if self.operation is not None:
             self.operation.end(error)
+        self.run.release()
 
 
 def _is_tool_call(event: Any) -> bool:
