@@ -24,8 +24,8 @@ _GROUP_OF = {
     **dict.fromkeys(start_up.LAUNCHES, START_UP),
     MIXED.name: MIXED.name,
 }
-_HEADLINE_EFFORT = Effort(sittings=3, seconds=12)
-_OTHER_EFFORT = Effort(sittings=2, seconds=3)
+_HEADLINE_EFFORT = Effort(sittings=3, seconds=10)
+_OTHER_EFFORT = Effort(sittings=2, seconds=2.5)
 _LAUNCH_ROUNDS = 6
 _MIXED_CALLS = 100_000
 
@@ -68,8 +68,9 @@ def _effort(case: Case, scale: float) -> Effort:
 def _profile(case: Case, worker: Worker, scale: float) -> None:
     for variant in case.variants:
         worker.ask("fork", variant, case, variant)
-        worker.ask("tell", variant, "warm_up", case.warm_up)
+        worker.ask("tell", variant, "take_census")
         calls = max(1, min(5000, round(scale * 500_000 / worker.ask("tell", variant, "run", 1).work)))
+        worker.ask("tell", variant, "run", calls // 10)
         print(f"{case.title}, content {variant.label}, {calls} calls")
         print(worker.ask("tell", variant, "profile", calls))
 

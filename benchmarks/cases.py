@@ -9,7 +9,7 @@ from benchmarks.suites import Variant
 
 OFF, ON = Variant(content=False), Variant(content=True)
 
-HEADLINE, START_UP = "headline", "start-up"
+HEADLINE, START_UP, FLOOR = "headline", "start-up", "floor"
 GROUPS = {
     HEADLINE: "Headline workloads",
     START_UP: "Start-up and first call",
@@ -20,6 +20,7 @@ GROUPS = {
     "pipelines": "Metrics, sampling, launch and export",
     "scaling": "Stream length and image size",
     "held-out": "Held-out shapes",
+    FLOOR: "The floor: a hand-written span and no suite",
 }
 
 
@@ -41,7 +42,6 @@ class Case:
     pipeline: str = "traces"
     has_peers: bool = True
     calls_spanloom: bool = False
-    warm_up: int = 10
     weight: float = 1
     """Its share of the time: a small cost on a long call needs more rounds."""
 
@@ -58,7 +58,7 @@ class Case:
         return self.but("async", "{}, async", {"is_async": True})
 
     def streamed(self, chunks: int = 100) -> Case:
-        return self.but("stream", f"{{}}, {chunks} chunks", {"chunks": chunks}, warm_up=2)
+        return self.but("stream", f"{{}}, {chunks} chunks", {"chunks": chunks})
 
 
 def _group(name: str, *cases: Case) -> list[Case]:
@@ -72,9 +72,7 @@ _LONG = {"messages": 60, "tools": 12}
 
 chat = Case("chat", "Short chat", "openai_calls:chat", _OPENAI)
 long_chat = chat.but("long", "Chat with 60 messages and 12 tools", _LONG, weight=1.5)
-stream = Case(
-    "stream", "Stream of 300 chunks", chat.workload, _OPENAI, {"chunks": 300}, warm_up=2, weight=1.5
-)
+stream = Case("stream", "Stream of 300 chunks", chat.workload, _OPENAI, {"chunks": 300}, weight=1.5)
 embeddings = Case("embeddings", "16 embeddings", "openai_calls:embeddings", _OPENAI, needs=("embeddings",))
 langchain = Case("langchain", "LangChain RAG chain", "langchain_apps:rag", ("langchain", "openai"), **_RAG)
 llama_index = Case(
@@ -110,10 +108,18 @@ _CONVENTIONS: dict[str, Any] = {
     )
 }
 _ALONE: dict[str, Any] = {"has_peers": False, "target": None}
-_image = Case("image", "Chat with an image", "openai_calls:image", _OPENAI, target=None, warm_up=2)
+_image = Case("image", "Chat with an image", "openai_calls:image", _OPENAI, target=None)
 _responses = Case(
     "responses", "Responses API, 10 messages", "openai_calls:responses", _OPENAI, {"messages": 10}
 )
+
+
+def _floor(case: Case, attributes: int) -> Case:
+    title, shape = f"{case.title}, {attributes} attributes", {"around": case.name, "attributes": attributes}
+    alike = _OWN_API | {"needs": (), "variants": (OFF,), "weight": case.weight / 2}
+    # With nothing configured, the instrumentor for tools patches nothing.
+    return Case(f"{case.name}-floor", title, "floor:one_span", ("tools",), shape, **alike)
+
 
 _ALL = [
     *(chat, long_chat, stream, embeddings, langchain, llama_index, sql),
@@ -130,7 +136,8 @@ _ALL = [
         "modes",
         *(case.asynchronous() for case in (chat, stream, langchain, llama_index, sql, anthropic, google)),
         *(case.asynchronous() for case in (rerank, tools)),
-        *(case.streamed() for case in (anthropic, google, cohere, langchain, llama_index, agents)),
+        *(case.streamed() for case in (anthropic, google, langchain, llama_index, agents)),
+        cohere.streamed(10),  # Its client takes milliseconds for each chunk.
     ),
     *_group(
         "conventions",
@@ -138,13 +145,11 @@ _ALL = [
     ),
     *_group(
         "larger",
-        long_chat.but(
-            "x10", "Chat with 600 messages and 120 tools", {"messages": 600, "tools": 120}, warm_up=1
-        ),
-        stream.but("x10", "Stream of 3,000 chunks", {"chunks": 3000}, warm_up=0),
-        embeddings.but("x10", "160 embeddings", {"texts": 160}, warm_up=1),
-        langchain.but("x10", "{}, 40 documents", {"documents": 40}, warm_up=3),
-        llama_index.but("x10", "{}, 40 documents", {"documents": 40}, warm_up=3),
+        long_chat.but("x10", "Chat with 600 messages and 120 tools", {"messages": 600, "tools": 120}),
+        stream.but("x10", "Stream of 3,000 chunks", {"chunks": 3000}),
+        embeddings.but("x10", "160 embeddings", {"texts": 160}),
+        langchain.but("x10", "{}, 40 documents", {"documents": 40}),
+        llama_index.but("x10", "{}, 40 documents", {"documents": 40}),
         sql.but("x10", "{}, 20 parameters", {"conditions": 20}),
     ),
     *_group(
@@ -157,7 +162,7 @@ _ALL = [
     *_group(
         "scaling",
         stream.but("100", "Stream of 100 chunks", {"chunks": 100}, weight=0.5, **_ALONE),
-        stream.but("10000", "Stream of 10,000 chunks", {"chunks": 10_000}, warm_up=0, weight=3, **_ALONE),
+        stream.but("10000", "Stream of 10,000 chunks", {"chunks": 10_000}, weight=3, **_ALONE),
         _image.but("small", "{} of 5 KB", {"size": 5000}, weight=0.5, has_peers=False),
         _image.but("5mb", "{} of 5 MB", {"size": 5_000_000}, has_peers=False),
     ),
@@ -178,5 +183,6 @@ _ALL = [
         ),
         sql.but("unique", "SQL that never repeats", {"repeats": False}),
     ),
+    *_group(FLOOR, _floor(chat, attributes=14), _floor(sql, attributes=5)),
 ]
 CASES = {case.name: case for case in _ALL}

@@ -53,7 +53,7 @@ def memory(worker: Worker, calls: int) -> list[Check]:
     readings = []
     try:
         worker.ask("fork", SPANLOOM, MIXED, ON)
-        worker.ask("tell", SPANLOOM, "warm_up", _BLOCK)
+        worker.ask("tell", SPANLOOM, "take_census")
         for _ in range(2):
             for _ in range(blocks):
                 worker.ask("tell", SPANLOOM, "run", _BLOCK)

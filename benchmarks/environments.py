@@ -12,7 +12,7 @@ import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.suites import NO_SUITE, SPANLOOM
+from benchmarks.suites import NO_SUITE, SPANLOOM, SUITES
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 DEFAULT_DIRECTORY = CHECKOUT / "benchmarks" / ".environments"
@@ -43,6 +43,8 @@ class Environment(NamedTuple):
             chosen = [str(Path(p).resolve()) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p]
             path += [*chosen, str(CHECKOUT / "conventions"), str(CHECKOUT / "instrumentors")]
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        if self.suite != NO_SUITE:
+            inherited["OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"] = ",".join(SUITES[self.suite].broken)
         return inherited | _FIXED | {"PYTHONPATH": os.pathsep.join(path)}
 
 

@@ -17,6 +17,7 @@ from benchmarks.results import Block, Cell, Census, Row, added_cpu, trimmed
 from benchmarks.suites import SPANLOOM, Variant
 from benchmarks.workers import Worker, WorkerError
 
+_WARM_UP_MICROSECONDS = 50_000
 _BLOCK_MICROSECONDS = 4000
 _BATCHED_BLOCK_MICROSECONDS = 40_000  # Each block ends with an export, and a batch should not be tiny.
 _TWIN, _CONTROL = "twin", "control"
@@ -79,13 +80,12 @@ class _Contest:
             variant = seat.role if isinstance(seat.role, Variant) else None
             self._workers[suite].ask("fork", seat, self._case, variant)
         for seat in self._playing(suite):
-            self._censuses[seat] = self._tell(seat, "warm_up", self._case.warm_up)
-            self._tell(seat, "pin")
+            self._censuses[seat] = self._tell(seat, "take_census")
             self._blocks[seat].append([])
 
     def play(self, seconds: float, least_rounds: int) -> None:
         # Every subject makes every call, so that all see the same text in the same round.
-        call = min(block.work for block in self._round(1, 0).values())
+        call = self._warm_up()
         length = _BATCHED_BLOCK_MICROSECONDS if self._case.pipeline == "otlp" else _BLOCK_MICROSECONDS
         calls = max(1, min(200, round(length / call)))
         lead_in = (calls + 2) // 4
@@ -94,6 +94,27 @@ class _Contest:
             for seat, block in self._round(calls, lead_in).items():
                 self._blocks[seat][-1].append(block)
             rounds += 1
+
+    def _warm_up(self) -> float:
+        """Returns the µs of an untraced call."""
+
+        def run(calls: int) -> float:
+            return min(block.work for block in self._tell_all("run", calls) if block)
+
+        call = run(1)
+        if calls := min(100, round(_WARM_UP_MICROSECONDS / call)):
+            call = run(calls)
+        self._tell_all("settle")
+        return call
+
+    def _tell_all(self, method: str, *arguments: object) -> list[Any]:
+        """Nothing is timed here, so the suites work side by side."""
+
+        def tell_suite(suite: str) -> list[Any]:
+            return [self._tell(seat, method, *arguments) for seat in self._playing(suite)]
+
+        with ThreadPoolExecutor() as pool:
+            return [answer for answers in pool.map(tell_suite, self._workers) for answer in answers]
 
     def _round(self, calls: int, lead_in: int) -> dict[_Seat, Block]:
         blocks = {}
@@ -155,6 +176,6 @@ class _Contest:
                 "otlp_bytes": census.size - own.size,
                 "warning": census.complaint if census.complaint != own.complaint else None,
                 "rounds": len(pairs),
-                "untrimmed": statistics.fmean(sum(traced[:2]) - sum(twin[:2]) for traced, twin in pairs),
+                "untrimmed": trimmed([traced.total - twin.total for traced, twin in pairs], share=0),
             },
         )

@@ -10,8 +10,6 @@ from typing import Any, NamedTuple
 
 from benchmarks.suites import SPANLOOM
 
-_TRIM = 0.2
-
 
 class Block(NamedTuple):
     """Means for each call of one timed block. Times are µs of CPU, over all threads."""
@@ -19,6 +17,10 @@ class Block(NamedTuple):
     work: float
     collecting: float
     spans: float
+
+    @property
+    def total(self) -> float:
+        return self.work + self.collecting
 
 
 class Census(NamedTuple):
@@ -48,9 +50,9 @@ class Estimate(NamedTuple):
         return "met" if self.value <= limit else "missed"
 
 
-def trimmed(values: Sequence[float]) -> Estimate:
-    """The mean of the middle three fifths, with the standard error of a trimmed mean."""
-    ordered, cut = sorted(values), int(len(values) * _TRIM)
+def trimmed(values: Sequence[float], share: float = 0.2) -> Estimate:
+    """The mean without this share at each end, with the standard error of a trimmed mean."""
+    ordered, cut = sorted(values), int(len(values) * share)
     middle = ordered[cut : len(ordered) - cut]
     if len(middle) < 2:
         return Estimate(middle[0], abs(middle[0]))

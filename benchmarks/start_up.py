@@ -41,7 +41,8 @@ def _zero_code(environment: Environment) -> list[str]:
 
 
 def _in_code(environment: Environment) -> list[str]:
-    switch_on = "" if environment.suite == NO_SUITE else f"suites.instrument({environment.suite!r})"
+    own_ways = {NO_SUITE: "", SPANLOOM: "import spanloom; spanloom.instrument()"}
+    switch_on = own_ways.get(environment.suite, f"suites.instrument({environment.suite!r})")
     return [str(environment.python), "-c", f"{_SET_UP}\n{switch_on}"]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import cProfile
 import gc
 import inspect
@@ -11,6 +12,7 @@ import logging
 import os
 import pstats
 import sys
+import threading
 from pkgutil import resolve_name
 from time import process_time_ns
 from typing import Any
@@ -50,22 +52,24 @@ class Subject:
         self._workload: Workload = resolve_name(case.builder)(**case.shape, **traced)
         self._collecting = 0
 
-    def warm_up(self, calls: int) -> Census:
+    def take_census(self) -> Census:
         self.run(1)
         self._pipeline.census()
         self.run(1)
         kinds, size = self._pipeline.census()
         self._pipeline.begin_timing()
-        self.run(calls)
-        # A full collection over the libraries' own objects is rare, huge and the same for every suite.
-        gc.freeze()
-        gc.callbacks.append(self._time_collection)
         return Census(dict(kinds), size, self._complaints.first)
 
-    def pin(self) -> None:
-        """Every subject takes its turn on the same core."""
+    def settle(self) -> None:
+        """Call once warm. From here on, collections are timed and every subject runs on the same core."""
+        # A full collection over the libraries' own objects is rare, and so long that it would drown the rest.
+        gc.freeze()
+        gc.callbacks.append(self._time_collection)
         if hasattr(os, "sched_setaffinity"):
-            os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+            core = max(os.sched_getaffinity(0))
+            for thread in threading.enumerate():
+                with contextlib.suppress(ProcessLookupError):
+                    os.sched_setaffinity(thread.native_id or 0, {core})
 
     def run(self, calls: int, lead_in: int = 0) -> Block:
         """Inputs and replies are made first. The lead-in refills the CPU's caches and is not counted."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 SPANLOOM = "spanloom"
 NO_SUITE = "plain"
@@ -19,6 +20,8 @@ class Suite(NamedTuple):
     module: str
     content_off: Mapping[str, str]
     content_on: Mapping[str, str]
+    broken: tuple[str, ...] = ()
+    """Instrumentors that raise on the pinned libraries. They stay off where they would stop the others."""
 
 
 SUITES = {
@@ -27,7 +30,7 @@ SUITES = {
     "openinference": Suite(
         "OpenInference", "openinference", {f"OPENINFERENCE_HIDE_{part}": "true" for part in _HIDDEN}, {}
     ),
-    "openllmetry": Suite("OpenLLMetry", "opentelemetry", {"TRACELOOP_TRACE_CONTENT": "false"}, {}),
+    "openllmetry": Suite("OpenLLMetry", "opentelemetry", {"TRACELOOP_TRACE_CONTENT": "false"}, {}, ("mcp",)),
 }
 
 
@@ -54,6 +57,7 @@ class Variant(NamedTuple):
         }
 
 
+@cache
 def instrumentors(suite: str) -> dict[str, EntryPoint]:
     """The suite's entry points in this environment, by library."""
     found = {}
@@ -64,14 +68,15 @@ def instrumentors(suite: str) -> dict[str, EntryPoint]:
     return found
 
 
-def instrument(suite: str, libraries: Collection[str] = ()) -> None:
-    """Switch on the instrumentors for these libraries, or all of them. They use the global providers."""
-    if suite == SPANLOOM and not libraries:
-        import spanloom
+def load(suite: str, libraries: Collection[str]) -> list[Any]:
+    """The instrumentor classes for these libraries, or for every one that works."""
+    found = instrumentors(suite)
+    chosen = libraries or found.keys() - SUITES[suite].broken
+    return [entry.load() for library, entry in found.items() if library in chosen]
 
-        spanloom.instrument()
-        return
-    for library, entry in instrumentors(suite).items():
-        if not libraries or library in libraries:
-            # A peer whose declared range ends below the pinned release still gets its chance.
-            entry.load()().instrument(skip_dep_check=True)
+
+def instrument(suite: str, libraries: Collection[str] = ()) -> None:
+    """They use the global providers."""
+    for kind in load(suite, libraries):
+        # A peer whose declared range ends below the pinned release still gets its chance.
+        kind().instrument(skip_dep_check=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from benchmarks.cases import GROUPS
+from benchmarks.cases import FLOOR, GROUPS
 from benchmarks.results import Cell, Check, Estimate, Report, Row
 from benchmarks.suites import SUITES
 
@@ -32,7 +32,7 @@ def markdown(report: Report) -> str:
 
 def _rows(rows: list[Row]) -> str:
     suites = [suite for suite in SUITES if any(suite in row.cells for row in rows)]
-    titles = [SUITES[suite].title for suite in suites]
+    titles = ["One span" if rows[0].group == FLOOR else SUITES[suite].title for suite in suites]
     lines = [["Workload", "Content", "Untraced", *titles, "Ratio", "Target", "Control"]]
     for row in rows:
         ratio, unit = row.ratio, "" if row.unit == "µs" else f" {row.unit}"
@@ -64,10 +64,20 @@ def _notes(rows: list[Row]) -> str:
     for row in rows:
         for suite, cell in row.cells.items():
             warning = cell.details.get("warning")
-            for note in (cell.shortfall, warning and f"logs: {warning}"):
+            for note in (cell.shortfall, warning and f"logs: {warning}", _hidden_by_trimming(row, cell)):
                 if note and note != "no instrumentor":
                     notes[f"- {row.title}, {SUITES[suite].title}: `{note.replace('`', '')}`"] = None
     return "\n".join(notes)
+
+
+def _hidden_by_trimming(row: Row, cell: Cell) -> str | None:
+    """A cost that falls on few calls, such as emptying a cache, is trimmed away with the noise."""
+    if cell.added is None or "untrimmed" not in cell.details:
+        return None
+    mean = Estimate(*cell.details["untrimmed"])
+    if mean.value - mean.noise <= 1.1 * (cell.added.value + cell.added.noise):
+        return None
+    return f"untrimmed mean with content {row.variant}: {_estimate(mean, 0)}"
 
 
 def _check(check: Check) -> list[str]:

@@ -69,6 +69,7 @@ class _Parent:
     def fork(self, key: object, case: Case, variant: Variant | None) -> None:
         import_module("benchmarks.subject")
         import_module(case.builder.partition(":")[0])
+        suites.load(self._suite, case.libraries)
         gc.freeze()
         ours, theirs = multiprocessing.Pipe()
         arguments = (theirs, self._suite, case, variant)

@@ -1,0 +1,134 @@
+"""The benchmark's harness, in this interpreter. Nothing here asserts on a measured time."""
+
+import json
+import sys
+from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from benchmarks import __main__ as command
+from benchmarks import checks, render
+from benchmarks.cases import CASES, HEADLINE, OFF
+from benchmarks.environments import Environment
+from benchmarks.interleave import Effort, measure
+from benchmarks.results import Block, Cell, Check, Estimate, Report, Row, added_cpu
+from benchmarks.workers import Worker, WorkerError
+from benchmarks.workloads.text import Conversation, Prose
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark forks and reads /proc")
+
+LEAST = Effort(sittings=1, seconds=0, least_rounds=2)
+
+
+@pytest.fixture(scope="module")
+def workers():
+    with closing(Worker(Environment("spanloom", Path(sys.executable)))) as worker:
+        yield {"spanloom": worker}
+
+
+def cell_of(case, workers):
+    [row] = measure(replace(case, variants=(OFF,)), workers, LEAST)
+    return row.cells["spanloom"]
+
+
+@pytest.mark.parametrize(
+    ("name", "spans", "kinds"),
+    [
+        ("stream-async", 1, {"model": 1}),
+        ("chat-zero-code", 1, {"model": 1}),
+        ("chat-unsampled", 0, {"model": 1}),
+        ("sql", 1, {"sql": 1}),
+        ("tools", 1, {"tool": 1}),
+        ("turn", 1, {"root": 1}),
+    ],
+)
+def test_counts_the_spans_of_each_call(workers, name, spans, kinds):
+    cell = cell_of(CASES[name], workers)
+    assert (cell.spans, cell.details["kinds"], cell.shortfall) == (spans, kinds, None)
+    assert cell.details["warning"] is None
+
+
+def test_content_reaches_the_spans_of_its_own_row_only(workers):
+    off, on = (
+        row.cells["spanloom"] for row in measure(replace(CASES["chat-long"], pipeline="otlp"), workers, LEAST)
+    )
+    assert off.spans == on.spans == 1
+    assert off.details["otlp_bytes"] < 5000 < 50_000 < on.details["otlp_bytes"]
+
+
+def test_a_suite_that_records_less_is_marked(workers):
+    cell = cell_of(replace(CASES["sql"], needs=("sql", "model")), workers)
+    assert cell.shortfall == "no model span"
+
+
+def test_a_broken_workload_is_an_error_and_the_next_still_runs(workers):
+    with pytest.raises(WorkerError, match="no_such_option"):
+        cell_of(replace(CASES["sql"], shape={"no_such_option": 1}), workers)
+    assert cell_of(CASES["sql"], workers).spans == 1
+
+
+def test_a_conversation_gains_text_that_was_never_sent():
+    conversation, seen = Conversation(Prose(), messages=60), set()
+    new_counts = []
+    for _ in range(50):
+        texts = {message["content"] for message in conversation.turn()[0]}
+        new_counts.append(len(texts - seen))
+        seen |= texts
+    assert new_counts == [59] + [2] * 49
+
+
+def test_an_outlier_is_trimmed_but_a_rare_collection_is_not():
+    twin = Block(1000, 0, 0)
+    traced = [Block(1050, 0, 1)] * 8 + [Block(9000, 0, 1), Block(1050, 200, 1)]
+    assert added_cpu([[(block, twin) for block in traced]]) == (70, 0)
+
+
+def test_sittings_that_disagree_widen_the_noise():
+    sittings = [[(Block(1000 + added, 0, 1), Block(1000, 0, 0))] * 5 for added in (40, 60)]
+    assert added_cpu(sittings) == pytest.approx((50, 20))
+
+
+def row_of(case="chat", ours=100, shortfall=None):
+    cells = {
+        "spanloom": Cell(Estimate(ours, 2), 1, shortfall),
+        "official": Cell(Estimate(50, 2), 1, "no model span"),
+        "openinference": Cell(Estimate(400, 2), 2),
+        "openllmetry": Cell(shortfall="no instrumentor"),
+    }
+    return Row(case, "Chat <short>", HEADLINE, "off", cells, target=0.5, untraced=700, control=Estimate(1, 3))
+
+
+def test_the_ratio_counts_only_suites_that_recorded_the_operation():
+    assert row_of().ratio.value == 0.25
+    assert row_of(shortfall="no retrieval span").ratio is None
+    verdicts = [row_of(ours=ours).ratio.against(0.5) for ours in (100, 199, 300)]
+    assert verdicts == ["met", "within noise", "missed"]
+
+
+def test_the_cost_of_a_chunk_is_compared_across_stream_lengths():
+    [check] = checks.derived([row_of("stream-100", 100), row_of("stream-10000", 20_000)])
+    assert check.found.value == 2
+
+
+def test_saved_results_render_as_tables_and_a_chart(tmp_path, capsys):
+    context = dict.fromkeys(["date", "command", "processor", "cores", "system", "python"], "x")
+    report = Report(context, [row_of()], [Check("Memory", Estimate(12, 1), 10, "MB")])
+    (tmp_path / "run.json").write_text(json.dumps(asdict(report)))
+    render.main([str(tmp_path / "run.json"), "--svg", str(tmp_path / "run.svg")])
+
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    figures = "100 ±2 (1) | 50.0 ±2.0 (1) † | 400 ±2 (2) | - | 0.25 ±0.01 | ≤ 0.5, met | 1 ±3"
+    assert f"| Chat <short> | off | 700 | {figures} |" in lines
+    assert "| Memory | 12.00 ±1.00 MB | ≤ 10 MB | missed |" in lines
+    labels = {text.text for text in ElementTree.parse(tmp_path / "run.svg").iterfind("{*}text")}
+    assert {"Chat <short>", "100", "50, no model span", "no instrumentor"} <= labels
+
+
+def test_an_unknown_case_is_refused_before_anything_is_built(tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        command.main(["--only", "chta", "--environments", str(tmp_path)])
+    assert "no case or group is called 'chta'" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
