@@ -25,6 +25,7 @@ _PART_METADATA = frozenset(("type", "id", "modality", "size"))
 _PART_LABELS = frozenset(("name", "mime_type"))
 _FETCHED = frozenset((Tier.RETRIEVED_CONTENT, Tier.SQL_RESULTS))
 _NO_RULES = ToolRules()
+_MAX_NODES = 100_000
 _MAX_CACHED_BYTES = 256 * 1024
 
 
@@ -66,12 +67,12 @@ class Admission:
         if is_hidden:
             return None
         if isinstance(record, records.Tool) and name == "output":
-            return self._result(value, record.name, record.result_tiers or frozenset())
+            return self.result(value, record.name, record.result_tiers or frozenset())
         treatment = self._treatment_of(name, value)
         if treatment is DROP:
             return None
         if isinstance(record, records.Tool) and name == "input":
-            return self._selected(value, self._rules(record.name).arguments, treatment)
+            return self.arguments(value, record.name)
         if name in ("input_messages", "output_messages"):
             return self._messages(value, name, treatment)
         if name == "system_instructions":
@@ -83,7 +84,7 @@ class Admission:
         if treatment is HASH and name == "prompt_variables":
             value = {key: self._gate.digest(item) for key, item in value.items()}
             treatment = REDACT
-        return self._treated(value, treatment)
+        return self.treated(value, treatment)
 
     def _treatment_of(self, name: str, value: Any) -> Treatment:
         treatments, record = self._treatments, self._record
@@ -99,9 +100,9 @@ class Admission:
             return DROP if has_field_rules else max(treatments)
         if name == "texts":  # These are queries, or the chunks of documents being indexed.
             return max(treatments.user_content, treatments.retrieved_content)
-        return treatments.of(record.tiers[name])
+        return treatments.user_content if name not in record.tiers else treatments.of(record.tiers[name])
 
-    def _treated(self, value: Any, treatment: Treatment) -> Any:
+    def treated(self, value: Any, treatment: Treatment) -> Any:
         if treatment is DROP or value is None:
             return None
         if treatment is HASH:
@@ -118,9 +119,14 @@ class Admission:
     def _selected(self, value: Any, rules: FieldRules | None, treatment: Treatment) -> Any:
         if rules is not None and treatment is not DROP:
             value = rules.apply(_data(value), self._gate.digest)
-        return self._treated(value, treatment)
+        return self.treated(value, treatment)
 
-    def _result(self, value: Any, tool: str | None, tiers: frozenset[Tier] | None) -> Any:
+    def arguments(self, value: Any, tool: str | None) -> Any:
+        if not tool and any(each.arguments for each in self._tools.values()):
+            return None
+        return self._selected(value, self._rules(tool).arguments, self._treatments.user_content)
+
+    def result(self, value: Any, tool: str | None, tiers: frozenset[Tier] | None) -> Any:
         """A result of unknown origin gets the strictest rule that could apply to it."""
         rules = self._rules(tool)
         if tool is None and any(each.result for each in self._tools.values()):
@@ -140,16 +146,17 @@ class Admission:
                 for part in message["parts"]:
                     if "tool_call" in part["type"] or message["role"] in ("tool", "function"):
                         positions.add(position)
-                        self._seen.tool_called(part.get("id"), part.get("name"))
+                        self._seen.tool_called(_word(part, "id"), _word(part, "name"))
         result = list(messages) if positions else messages
         for position in positions:
             message = messages[position]
             clean = message | {"parts": [self._part(part, field, treatment) for part in message["parts"]]}
-            if "name" in message:
-                clean["name"] = self._treated(message["name"], treatment)
+            # A speaker's name, and whatever else another instrumentation has added.
+            for member in message.keys() - {"role", "parts", "finish_reason"}:
+                clean[member] = self.treated(message[member], treatment)
             clean["role"] = self._gate.label(message["role"], self.counts)
             if message["role"] in ("tool", "function") and not self._is_uniform:
-                clean["parts"] = [self._as_result(part, message.get("name")) for part in clean["parts"]]
+                clean["parts"] = [self._as_result(part, _word(message, "name")) for part in clean["parts"]]
             result[position] = clean
         return result
 
@@ -157,20 +164,24 @@ class Admission:
         """Plain text in a tool's message is its result too."""
         if "content" not in part:
             return part
-        content = self._result(part["content"], tool, self._seen.result_tiers(None, tool))
+        content = self.result(part["content"], tool, self._seen.result_tiers(None, tool))
         return part | {"content": DROPPED if content is None else content}
 
     def _part(self, part: dict[str, Any], field: str, treatment: Treatment) -> dict[str, Any]:
         result = {}
         for member, value in part.items():
             if member in _PART_METADATA or value is None:
-                result[member] = value
+                result[member] = self._gate.locator(value, self.counts)
             elif member in _PART_LABELS:
                 result[member] = self._gate.label(value, self.counts)
             else:
                 clean = self._member(part, member, field, treatment)
                 clean = DROPPED if clean is None else clean
-                if member.startswith("server_tool_call") and not isinstance(clean, dict):
+                if (
+                    member.startswith("server_tool_call")
+                    and isinstance(value, dict)
+                    and not isinstance(clean, dict)
+                ):
                     clean = {"type": value.get("type", ""), "content": clean}
                 result[member] = clean
         return result
@@ -178,19 +189,20 @@ class Admission:
     def _member(self, part: dict[str, Any], member: str, field: str, treatment: Treatment) -> Any:
         value, hiding = part[member], self._gate.hiding
         if member in ("arguments", "server_tool_call"):
-            return self._selected(value, self._rules(part.get("name")).arguments, treatment)
+            return self.arguments(value, _word(part, "name"))
         if hiding.hides_media(field) if member in ("uri", "file_id") else hiding.hides_text(field):
             return None
         if member in ("response", "server_tool_call_response"):
-            tool = self._seen.tool_names.get(part.get("id", "")) or part.get("name")
-            return self._result(value, tool, self._seen.result_tiers(part.get("id"), tool))
-        return self._treated(value, treatment)
+            call_id = _word(part, "id")
+            tool = self._seen.tool_names.get(call_id or "") or _word(part, "name")
+            return self.result(value, tool, self._seen.result_tiers(call_id, tool))
+        return self.treated(value, treatment)
 
     def _documents(self, documents: list[Any], treatment: Treatment) -> list[Any]:
         if treatment >= HASH:
             result = without_content(documents)
             for document, clean in zip(documents, result, strict=True):
-                text = document.get("content")
+                text = _word(document, "content")
                 if text and treatment is HASH:
                     clean["content"] = self._gate.digest(text)
                 if text and treatment > self._treatments.user_content:
@@ -205,8 +217,8 @@ class Admission:
             }
         if treatment > self._treatments.user_content:
             for document, clean in zip(documents, result, strict=True):
-                if document.get("content") != clean.get("content"):
-                    self._seen.retrieved(document["content"], clean["content"])
+                if (text := _word(document, "content")) and text != clean["content"]:
+                    self._seen.retrieved(text, clean["content"])
         return result
 
     def _definitions(self, definitions: list[Any], treatment: Treatment) -> list[Any]:
@@ -224,7 +236,7 @@ class Admission:
         cache = self._gate.clean_definitions
         if (known := cache.get(key)) is None:
             counts: Counts = defaultdict(int)
-            known = self._gate.redactor(treatment).value(plain(definitions, 10**6), counts, True), counts
+            known = self._gate.redactor(treatment).value(_data(definitions), counts, True), counts
             if len(cache) >= 32:
                 cache.clear()
             if len(key[1]) <= _MAX_CACHED_BYTES:
@@ -239,6 +251,10 @@ def without_content(documents: list[Any]) -> list[Any]:
     return [{name: item for name, item in each.items() if name in DOCUMENT_METADATA} for each in documents]
 
 
+def _word(holder: dict[str, Any], member: str) -> str | None:
+    return word if isinstance(word := holder.get(member), str) else None
+
+
 def _data(value: Any) -> Any:
     """The writer would turn an object into data after the gate, so that must happen before."""
-    return plain(value, 10**6)
+    return plain(value, _MAX_NODES)

@@ -7,10 +7,10 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol
 
-from spanloom.diagnostics import contain
+from spanloom.diagnostics import contain, warn_once
 from spanloom.privacy.admission import DOCUMENT_FIELDS, DOCUMENT_METADATA, Admission, without_content
 from spanloom.privacy.hiding import Hiding
 from spanloom.privacy.provenance import Provenance
@@ -29,11 +29,13 @@ from spanloom_conventions.values import plain
 if TYPE_CHECKING:
     from spanloom.privacy.policy import Policy
     from spanloom.privacy.redaction import Redactor
+    from spanloom.privacy.store.writing import StoreWriter
 
 # Made at import, so that the workers of a server that forks afterwards agree.
 _PROCESS_KEY = os.urandom(32)
 _MAX_KNOWN_LABELS = 4096
 _LONGEST_KNOWN_LABEL = 256
+_HAS_STORED = "spanloom.has_stored"
 WITHHELD = "<WITHHELD>"
 
 # Metadata that a model or an end user may have written.
@@ -97,7 +99,17 @@ class Gate:
         self._known_locators: set[str] = set()
         self._views: dict[Treatments, View] = {}
         treatments = policy.treatments if policy else parse_treatments({})
-        self._default = self._view_of(treatments if capture else NOTHING)
+        self.store: StoreWriter | None = None
+        if content_store:
+            from spanloom.privacy.store.writing import writer_for
+
+            self.store = writer_for(content_store)
+        elif capture and policy is not None and policy.presidio is not None:
+            warn_once(
+                "Presidio is too slow for a request's thread and needs content_store. No content is captured."
+            )
+            capture = False
+        self._default = self._view_of(treatments if capture or content_store else NOTHING)
 
     @cached_property
     def policy(self) -> Policy:
@@ -116,6 +128,9 @@ class Gate:
 
     def tenant_limit(self, tenant: object) -> Treatments | None:
         return self._tenants.get(str(tenant).strip().casefold()) if self._tenants and tenant else None
+
+    def tenant_view(self, tenant: object) -> View:
+        return self._view_of(self._default.treatments.narrowed(self.tenant_limit(tenant)))
 
     def _view_of(self, treatments: Treatments) -> View:
         return self._views.get(treatments) or self._views.setdefault(treatments, View(self, treatments))
@@ -137,6 +152,33 @@ class Gate:
         """What stands for hashed content. A hashed user id is that user's pseudonym."""
         text = value if isinstance(value, str) else json.dumps(plain(value), sort_keys=True)
         return f"<HASH:{self.pseudonym(text)}>"
+
+    @cached_property
+    def key_id(self) -> str:
+        """Tells one key from another, and says nothing of it."""
+        return hmac.digest(self._key, b"\xffkey id", "sha256")[:16].hex()
+
+    def put(
+        self, fields: dict[str, Any], trace_id: int, owner: Record, treatments: Treatments, counts: Counts
+    ) -> dict[str, str]:
+        """Hand admitted content to the store, and give a reference for each field."""
+        from spanloom.privacy.store import layout
+
+        assert self.store is not None
+        owners: tuple[str, ...] = (layout.tenant_owner(owner.tenant),) if owner.tenant else ()
+        if owner.user_id_hash:
+            owners += (layout.user_owner(owner.user_id_hash),)
+            if not self.has_lasting_key:
+                warn_once("no hash_key is set, so `spanloom content purge --user` will not find this content")
+        scrub = None
+        if self.policy.presidio is not None and Treatment.REDACT in treatments:
+            from spanloom.privacy import presidio
+
+            scrub = partial(presidio.scrub, self.policy.presidio)
+        references = self.store.put(fields, trace_id, owners, self.key_id, scrub)
+        if fields and not references:
+            counts["NOT_STORED"] += len(fields)
+        return references
 
     def redactor(self, treatment: Treatment) -> Redactor:
         return self._keeping if treatment is Treatment.KEEP else self._redacting
@@ -231,6 +273,8 @@ class View:
                 fields[name] = [gate.label(word, counts) for word in value]
             elif type(value) is not str or value not in known:
                 fields[name] = gate.label(value, counts)
+        if gate.store is not None:
+            self._move_to_store(record, origin, counts)
         if counts:
             record.redactions = {kind.lower(): count for kind, count in counts.items()}
 
@@ -242,3 +286,19 @@ class View:
         admission = Admission(self.gate, treatments, record, seen)
         admission.run()
         return admission.counts
+
+    def _move_to_store(self, record: Record, origin: Origin, counts: Counts) -> None:
+        fields = vars(record)
+        content = {name: fields.pop(name) for name in list(fields) if name in record.content_fields}
+        for name in DOCUMENT_FIELDS:
+            if (documents := fields.get(name)) and (bare := without_content(documents)) != documents:
+                content[name], fields[name] = documents, bare
+        shared = origin.scope.shared
+        owner = Record(
+            tenant=record.tenant or shared.tenant, user_id_hash=record.user_id_hash or shared.user_id_hash
+        )
+        # Even with no content: a turn may have learnt its user only after some was stored.
+        if content or origin.memo.get(_HAS_STORED):
+            origin.memo[_HAS_STORED] = True
+            references = self.gate.put(content, origin.trace_id, owner, self.treatments, counts)
+            record.content_refs = references or None

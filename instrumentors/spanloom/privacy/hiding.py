@@ -12,6 +12,7 @@ _INPUT_MESSAGES = ("input_messages", "system_instructions")
 _PROMPTS = ("prompt_template", "prompt_variables")
 # Errors quote what they were given, and a verdict quotes what it judged.
 _QUOTING = ("error_message", "reason", "explanation")
+_OF_OUTPUT = frozenset(("OUTPUTS", "OUTPUT_MESSAGES", "OUTPUT_TEXT", "CHOICES"))
 _DOCUMENTS = ("documents", "input_documents")
 
 # The record fields that each variable hides. A document keeps its id and score.
@@ -48,6 +49,21 @@ class Hiding:
             switch = "CHOICES" if field == "output_messages" else "PROMPTS"
             if field.endswith("_messages") and switch in self.switches:
                 return True
+        return field in self._fields
+
+    def hides_in_raw(self, field: str, member: str) -> bool:
+        """For a foreign span, whose `input` and `output` may repeat any of its other content."""
+        side = "OUTPUT" if field.startswith("output") else "INPUT"
+        if field in ("input", "output", "error_message"):
+            others = {"CHOICES", "RETRIEVAL_DOCUMENTS"} if side == "OUTPUT" else self.switches - _OF_OUTPUT
+            return (
+                any(name.startswith(side) or name in others for name in self.switches)
+                or field in self._fields
+            )
+        if member == "vector":
+            return any(name.endswith("_VECTORS") for name in self.switches) or field in self._fields
+        if field.endswith("_messages") and member in ("content", "text", "url"):
+            return field in self._fields or (self.hides_media if member == "url" else self.hides_text)(field)
         return field in self._fields
 
     def hides_text(self, field: str) -> bool:

@@ -75,6 +75,9 @@ def parse_privacy(table: Any) -> Policy:
         given = msgspec.convert(rest, _Privacy)
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from None
+    presidio = Presidio() if given.presidio is True else given.presidio or None
+    if presidio is not None and "EMAIL_ADDRESS" in presidio.entities:
+        raise ValueError("leave out EMAIL_ADDRESS: it is built in, and Presidio would use the network for it")
     tenants, tools = _folded(given.tenants), _folded(given.tools)
     return Policy(
         treatments=parse_treatments(tiers),
@@ -84,7 +87,7 @@ def parse_privacy(table: Any) -> Policy:
         patterns=dict(_pattern(name.upper(), text) for name, text in _folded(given.patterns).items()),
         secret_keys=tuple(map(_secret_key, given.secret_keys)),
         redactors=tuple(map(_redactor, given.redactors)),
-        presidio=Presidio() if given.presidio is True else given.presidio or None,
+        presidio=presidio,
         foreign_spans=given.foreign_spans,
     )
 

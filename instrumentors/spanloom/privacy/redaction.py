@@ -60,6 +60,9 @@ class Redactor:
                 pass  # Such as half a surrogate pair. Each item is then looked at by itself.
         return range(len(items))
 
+    def names_a_secret(self, name: str) -> bool:
+        return bool(self._is_secret_name(name[-80:])) and not name.lower().endswith("tokens")
+
     def text(self, text: str, counts: Counts) -> str:
         if not self._sees_all_text and not self._scanner.is_suspect(text.encode("utf-8", "replace")):
             return text
@@ -108,19 +111,19 @@ class Redactor:
         changed = False
         for position in self.suspects([{key: item} for key, item in entries]):
             key, item = entries[position]
-            clean_key, clean = self.value(key, counts), self._member(str(key), item, counts, is_schema)
+            clean_key, clean = self.value(key, counts), self.member(str(key), item, counts, is_schema)
             if clean_key is not key or clean is not item:
                 changed = True
                 # Two addresses must not collapse into one member.
                 entries[position] = (key if clean_key is key else f"{clean_key} {position}", clean)
         label = members.get("name", members.get("key"))
-        if "value" in members and isinstance(label, str) and self._is_secret_name(label[-80:]):
+        if "value" in members and isinstance(label, str) and self.names_a_secret(label):
             return dict(entries) | {"value": _masked(members["value"], SECRET, counts)}
         return dict(entries) if changed else members
 
-    def _member(self, name: str, item: Any, counts: Counts, is_schema: bool) -> Any:
+    def member(self, name: str, item: Any, counts: Counts, is_schema: bool = False) -> Any:
         name = name[-80:]
-        if self._is_secret_name(name) and not name.lower().endswith("tokens"):
+        if self.names_a_secret(name):
             if not (is_schema and isinstance(item, dict)):
                 return _masked(item, SECRET, counts)
             if not _SCHEMA_VALUES.isdisjoint(item):

@@ -1,0 +1,153 @@
+"""The few file operations that a store needs, on a local directory or through fsspec."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+from urllib.parse import unquote
+
+from spanloom.privacy.store.layout import StoreError
+
+# These show an object only once it is whole, and renaming one there is a copy.
+_ATOMIC_PROTOCOLS = frozenset(("s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "oss", "memory"))
+
+
+class Files(Protocol):
+    """Paths are relative to the store."""
+
+    def exists(self) -> bool: ...
+    def names(self, folder: str) -> list[str]: ...
+    def read(self, path: str, limit: int) -> bytes: ...
+    def write(self, path: str, data: bytes) -> None: ...
+    def modified(self, path: str) -> float: ...
+    def remove(self, path: str) -> None: ...
+    def prune(self, folder: str) -> None: ...
+
+
+def resolve(location: str | os.PathLike[str]) -> str:
+    """A URL as it is, and a directory as an absolute path, so that a later `chdir` changes nothing."""
+    text = os.fspath(location).strip()
+    if text.lower().startswith("file://"):
+        text = unquote(text[len("file://") :])
+    return text if "://" in text else os.path.abspath(os.path.expanduser(text))
+
+
+def public_url(location: str) -> str:
+    """The URL of a resolved location, without credentials."""
+    if "://" not in location:
+        return Path(location).as_uri().rstrip("/")
+    return re.sub(r"(?<=://).*@", "", location).partition("?")[0].partition("#")[0].rstrip("/")
+
+
+def open_files(location: str) -> Files:
+    return _Remote(location) if "://" in location else _Local(location)
+
+
+def _temporary(path: str) -> str:
+    """Beside its target, so that erasing a trace also erases what a killed writer left."""
+    return f"{path}.{os.urandom(6).hex()}.tmp"
+
+
+class _Local:
+    def __init__(self, root: str) -> None:
+        self._root = Path(os.path.realpath(root))
+
+    def _at(self, path: str) -> Path:
+        full = self._root / path
+        if os.path.realpath(full) != str(full):
+            raise StoreError(f"{path} in the content store is or lies behind a symbolic link")
+        return full
+
+    def exists(self) -> bool:
+        return self._root.is_dir()
+
+    def names(self, folder: str) -> list[str]:
+        try:
+            return os.listdir(self._at(folder))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def read(self, path: str, limit: int) -> bytes:
+        with self._at(path).open("rb") as file:
+            return file.read(limit)
+
+    def write(self, path: str, data: bytes) -> None:
+        target = self._at(path)
+        # One by one, because `parents=True` gives the parents the default mode.
+        for folder in reversed([parent for parent in target.parents if not parent.exists()]):
+            folder.mkdir(0o700, exist_ok=True)
+        temporary = Path(_temporary(str(target)))
+        try:
+            with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                file.write(data)
+            temporary.replace(target)
+        except OSError:
+            with suppress(OSError):
+                temporary.unlink()
+            raise
+
+    def modified(self, path: str) -> float:
+        return self._at(path).stat().st_mtime
+
+    def remove(self, path: str) -> None:
+        target = self._at(path)
+        with suppress(FileNotFoundError):
+            shutil.rmtree(target) if target.is_dir() else target.unlink()
+
+    def prune(self, folder: str) -> None:
+        with suppress(OSError):
+            self._at(folder).rmdir()
+
+
+class _Remote:
+    def __init__(self, url: str) -> None:
+        import fsspec
+
+        try:
+            self._system, root = fsspec.url_to_fs(url)
+        except (ImportError, ValueError) as error:
+            raise StoreError(f"cannot open {public_url(url)}: {error}") from None
+        self._root = root.rstrip("/")
+        self._is_atomic = url.partition("://")[0].lower() in _ATOMIC_PROTOCOLS
+
+    def exists(self) -> bool:
+        return bool(self._system.exists(self._root))
+
+    def names(self, folder: str) -> list[str]:
+        # Other processes write and erase here too.
+        self._system.invalidate_cache()
+        try:
+            paths = self._system.ls(f"{self._root}/{folder}".rstrip("/"), detail=False)
+        except FileNotFoundError:
+            return []
+        return [path.rstrip("/").rpartition("/")[2] for path in paths]
+
+    def read(self, path: str, limit: int) -> bytes:
+        with self._system.open(f"{self._root}/{path}", "rb") as file:
+            return bytes(file.read(limit))
+
+    def write(self, path: str, data: bytes) -> None:
+        target = f"{self._root}/{path}"
+        if self._is_atomic:
+            self._system.pipe_file(target, data)
+            return
+        temporary = _temporary(target)
+        self._system.makedirs(target.rpartition("/")[0], exist_ok=True)
+        self._system.pipe_file(temporary, data)
+        self._system.mv(temporary, target)
+
+    def modified(self, path: str) -> float:
+        return float(self._system.modified(f"{self._root}/{path}").timestamp())
+
+    def remove(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            self._system.rm(f"{self._root}/{path}", recursive=True)
+
+    def prune(self, folder: str) -> None:
+        if not self._is_atomic:  # An object store has no empty folders.
+            with suppress(OSError):
+                self._system.rmdir(f"{self._root}/{folder}")

@@ -1,0 +1,33 @@
+from types import SimpleNamespace
+
+from spanloom.privacy.gate import Gate
+from spanloom.privacy.policy import parse_privacy
+from spanloom_conventions import messages
+from spanloom_conventions.records import Inference, Record
+
+
+def gate(capture=True, store=None, **policy):
+    return Gate(
+        capture=capture, policy=parse_privacy(policy), content_store=store and str(store), hash_key="key"
+    )
+
+
+class Turn:
+    """Stands for the operations of one turn."""
+
+    def __init__(self, gate, trace_id=1, **shared):
+        self.gate, self.trace_id, self.memo = gate, trace_id, {}
+        self.scope = SimpleNamespace(shared=Record(**shared))
+
+    def admit(self, record):
+        self.gate.view(self.scope.shared.tenant, {}).admit(record, self)
+        return record
+
+    def parts(self, *parts):
+        """The parts of one message, as they leave."""
+        record = self.admit(Inference(input_messages=[messages.message("user", list(parts))]))
+        return record.input_messages[0]["parts"]
+
+
+def chat(*texts):
+    return Inference(input_messages=[messages.message("user", [messages.text(text)]) for text in texts])
