@@ -133,8 +133,8 @@ def classify(key: str, in_ai_event: bool = False) -> KeyClass:
             return KeyClass(Holds.SQL_VALUE)
         if name.endswith(neutral.REF_SUFFIX):
             return KeyClass(Holds.NAME)
-        if (prefix := next((each for each in spread if name.startswith(each + ".")), None)) is not None:
-            return spread[prefix]._replace(member=words[-1])
+        if prefixes := [each for each in spread if name.startswith(each + ".")]:
+            return spread[max(prefixes, key=len)]._replace(member=words[-1])
     return _guess(key, in_ai_event)
 
 

@@ -64,7 +64,9 @@ def clean_span(
         status_text = status.pop(key, None)
         clean |= status
     name = span.name(name)
-    clean |= {key_classes.REDACTED_PREFIX + kind.lower(): count for kind, count in span.counts.items()}
+    for kind, count in span.counts.items():
+        earlier = clean.get(key := key_classes.REDACTED_PREFIX + kind.lower())
+        clean[key] = count + earlier if isinstance(earlier, int) else count
     return Cleaned(clean, clean_events, status_text, name)
 
 
