@@ -21,15 +21,28 @@ class _Syntax(NamedTuple):
     double_quoted_strings: bool = True
     line_comments: tuple[str, ...] = ("--", "#", "//")
     comment_depth: int = 0  # how far block comments are followed inside one another
-    bracketed_names: bool = False
+    bracketed_names: bool = True
+    backticks: bool = True
+    dollar_quotes: bool = True
     numbered_parameters: bool = True  # $1 is a placeholder, and not an amount of money
     q_strings: bool = True
     triple_quotes: bool = True
 
 
-_STANDARD = _Syntax(False, False, ("--",), q_strings=False, triple_quotes=False)
-_POSTGRESQL = _STANDARD._replace(comment_depth=4)
-_MYSQL = _STANDARD._replace(backslash_escapes=True, double_quoted_strings=True, line_comments=("--", "#"))
+_STANDARD = _Syntax(
+    False,
+    False,
+    ("--",),
+    bracketed_names=False,
+    backticks=False,
+    dollar_quotes=False,
+    q_strings=False,
+    triple_quotes=False,
+)
+_POSTGRESQL = _STANDARD._replace(comment_depth=4, dollar_quotes=True)
+_MYSQL = _STANDARD._replace(
+    backticks=True, backslash_escapes=True, double_quoted_strings=True, line_comments=("--", "#")
+)
 _SYNTAX = {
     "postgresql": _POSTGRESQL,
     "cockroachdb": _POSTGRESQL,
@@ -37,12 +50,12 @@ _SYNTAX = {
     "aws.redshift": _POSTGRESQL._replace(backslash_escapes=True),
     "mysql": _MYSQL,
     "mariadb": _MYSQL,
-    "sqlite": _STANDARD._replace(double_quoted_strings=True, bracketed_names=True),
-    "microsoft.sql_server": _POSTGRESQL._replace(
-        double_quoted_strings=True, bracketed_names=True, numbered_parameters=False
+    "sqlite": _STANDARD._replace(double_quoted_strings=True, bracketed_names=True, backticks=True),
+    "microsoft.sql_server": _STANDARD._replace(
+        comment_depth=4, double_quoted_strings=True, bracketed_names=True, numbered_parameters=False
     ),
     "oracle.db": _STANDARD._replace(q_strings=True),
-    "snowflake": _STANDARD._replace(backslash_escapes=True, line_comments=("--", "//")),
+    "snowflake": _STANDARD._replace(backslash_escapes=True, line_comments=("--", "//"), dollar_quotes=True),
     "trino": _STANDARD,
 }
 _UNKNOWN = _Syntax()
@@ -112,11 +125,11 @@ def _scanner(system: str | None, backslash_escapes: bool) -> re.Pattern[str]:
         r"""\[(?![^\[\]'"`]*+['"`])""" if syntax.bracketed_names else r"\[",
         # Quoted names stay for now. The outline decides by their place whether they may be strings.
         r"""(?!"{3})"[^"\\]*+(?:""[^"\\]*+)*+"(?!\w)""",
-        r"`[^`\\]*+`(?!\w)",
+        r"`[^`\\]*+`(?!\w)" if syntax.backticks else "(?!)",
     ]
     literals = [
         r"\d[\w.]*+(?:(?<=[eE])[+-]\d++)?+",
-        r"\$(\w*+)\$.*?\$\3\$",
+        (r"(?<!\w)" if syntax.dollar_quotes else "(?!)") + r"(?>\$(\w*+)\$.*?\$\3\$)(?!\w)",
         _string(syntax, backslash_escapes),
     ]
     comment = rf"(?:{line_comment})[^\n]*+|{_block_comment(syntax.comment_depth)}"

@@ -37,12 +37,19 @@ _NOT_A_VERB_AFTER = _words("FOR DO KEY ON THEN BEFORE AFTER OF OR GRANT REVOKE ,
 _CLAUSES = _words(
     "WHERE GROUP ORDER HAVING LIMIT WINDOW UNION INTERSECT EXCEPT RETURNING SET VALUES FOR CONFLICT DUPLICATE"
 )
-_BEFORE_VALUE = _words("= < > LIKE ILIKE BETWEEN THEN ELSE PASSWORD")
+_BEFORE_VALUE = _words("= < > LIKE ILIKE BETWEEN THEN ELSE FROM PASSWORD")
+# Any other word is passed over, unless a name is expected.
+_NOTABLE = (_VERBS | _OBJECTS | _CLAUSES) | _words(
+    "( ) ; , = FROM JOIN USING INTO ON TO TRUE FALSE IDENTIFIED"
+)
 
-_NAME = r'(?:\#*+[^\W\d][\w$#]*+|"[^"]*+"(?:"[^"]*+")*+|`[^`]*+`|\[[^\W\d][\w ]*+\])'
+_NAME = r'(?:\#{0,2}[^\W\d][\w$#]*+|"[^"]*+"(?:"[^"]*+")*+|`[^`]*+`|\[[^\W\d][\w ]*+\])'
 _TOKEN = re.compile(rf"(\s*+)({_NAME}(?:\.{_NAME})*+(?:\.\*)?+|%\(\w++\)s|\S)")
 _ONE_NAME = re.compile(_NAME)
 _LITERAL_PREFIX = re.compile(r"(?:\b(?:[benqrx]|nq|u&|_\w++)|(?<![\w\"`\])])\.)\?", re.IGNORECASE)
+# Quick tests for whether the slower patterns can match.
+_AFTER_PREFIX = re.compile(r"\?(?<=[\w&.]\?)")
+_LIST = re.compile(r",\s*+[?%:$(]")
 _PLACEHOLDER = r"(?:\?|%s|%\(\w++\)s|[:$]\w++|:\?)(?:::\w++)?+"
 _ROW = rf"\(\s*+{_PLACEHOLDER}(?:\s*+,\s*+{_PLACEHOLDER})*+\s*+\)"
 _LONG_IN = re.compile(rf"\b(IN\s*+\(\s*+{_PLACEHOLDER})(?:\s*+,\s*+{_PLACEHOLDER})++", re.IGNORECASE)
@@ -51,8 +58,11 @@ _MANY_ROWS = re.compile(rf"\b(VALUES\s*+{_ROW})(?:\s*+,\s*+{_ROW})++", re.IGNORE
 
 def outline(masked: str, double_quoted_strings: bool) -> Statement:
     """Text that does not start as SQL does may be anything, so none of it is kept."""
-    masked = _LITERAL_PREFIX.sub("?", masked.strip().lstrip("\ufeff"))
-    masked = _MANY_ROWS.sub(r"\1", _LONG_IN.sub(r"\1", masked))
+    masked = masked.strip().lstrip("\ufeff")
+    if _AFTER_PREFIX.search(masked):
+        masked = _LITERAL_PREFIX.sub("?", masked)
+    if _LIST.search(masked):
+        masked = _MANY_ROWS.sub(r"\1", _LONG_IN.sub(r"\1", masked))
     tokens = _TOKEN.findall(masked)
     verb = next((token.upper() for _, token in tokens if token not in "({;"), None)
     if verb not in _VERBS:
@@ -86,6 +96,9 @@ class _Reader:
         for (space, token), previous, word, following in zip(
             tokens, words, words[1:], words[2:], strict=False
         ):
+            if not (word in _NOTABLE or word[0] == '"' or self._wants_table or self._expects_name()):
+                text.append(" " + token if space else token)
+                continue
             is_name = self._note(token, previous, word, following)
             is_value = not is_name and self._is_value(previous, word, following)
             text.append((" " if space else "") + ("?" if is_value else token))
@@ -93,6 +106,9 @@ class _Reader:
                 text.append(" ?")
                 break
         return "".join(text).strip()
+
+    def _expects_name(self) -> bool:
+        return self._levels[-1].clause in ("WITH", "INTO")
 
     def _note(self, token: str, previous: str, word: str, following: str) -> bool:
         """Follow the statement's structure. True if the token names a table."""
@@ -115,6 +131,8 @@ class _Reader:
             if wanted and not is_function:
                 self._found.setdefault(_unquoted(token), level.verb or self.verb)
                 return True
+            if level.clause == "INTO":
+                level.clause = None  # Only the list straight after the table names its columns.
         return False
 
     def _open(self, level: _Level, previous: str, wants_table: bool) -> None:
@@ -140,7 +158,8 @@ class _Reader:
         elif (word == "WITH" and previous == "(") or word in _CLAUSES:
             level.clause = word
         elif level.verb in _SCHEMA_VERBS and word in _OBJECTS and level.clause in _SCHEMA_VERBS:
-            self._object = self._object or word
+            if level.verb == self.verb:
+                self._object = self._object or word
             level.clause = word
             self._wants_table = word in ("TABLE", "VIEW")
         elif word == "INTO" and level.verb in ("MERGE", "REPLACE", "UPSERT", "COPY"):

@@ -8,14 +8,14 @@ from __future__ import annotations
 from functools import partial
 from time import time_ns
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from spanloom.core.operation import Operation
 from spanloom.core.patcher import Patcher
-from spanloom.core.statements import sanitise
+from spanloom.core.statements import Database, Statements
 from spanloom.core.tracing import Tracing
 from spanloom.core.watch import Args, Kwargs
 from spanloom.diagnostics import contain, guarded
-from spanloom.integrations.sqlalchemy.databases import Databases, status_code
+from spanloom.integrations.sqlalchemy.databases import describe, status_code
 from spanloom_conventions.records import Sql
 
 _BASE = "sqlalchemy.engine.base"
@@ -26,84 +26,82 @@ def install(patcher: Patcher, tracing: Tracing) -> None:
     patcher.wrap(f"{_BASE}:Connection._exec_single_context", hooks.execute)
     patcher.wrap(f"{_BASE}:Connection._exec_insertmany_context", hooks.execute)
     patcher.wrap(f"{_BASE}:Connection._cursor_execute", hooks.execute)
-    patcher.wrap(f"{_BASE}:Connection._commit_impl", partial(hooks.report_failure, "COMMIT"))
-    patcher.wrap(f"{_BASE}:Engine.raw_connection", partial(hooks.report_failure, "CONNECT"))
+    patcher.wrap(f"{_BASE}:Connection._commit_impl", partial(hooks.watch_for_failure, "COMMIT"))
+    patcher.wrap(f"{_BASE}:Engine.raw_connection", partial(hooks.watch_for_failure, "CONNECT"))
 
 
 class _Hooks:
     def __init__(self, tracing: Tracing) -> None:
-        self._tracing = tracing
-        self._databases = Databases()
+        self._statements = Statements(tracing)
+        self._databases: WeakKeyDictionary[Any, Database] = WeakKeyDictionary()
 
     def execute(self, wrapped: Any, connection: Any, args: Args, kwargs: Kwargs) -> Any:
-        try:
-            operation = self._start(connection, args[1])
-        except Exception as failure:
-            contain(failure)
-            operation = None
-        if operation is None:
-            return wrapped(*args, **kwargs)
+        started = time_ns()
         try:
             result = wrapped(*args, **kwargs)
         except BaseException as error:
-            _fail(operation, error)
+            guarded(self._report, connection, args, started, None, error)
             raise
-        if operation.recording and result is not None:
-            try:
-                _count_rows(operation.record, args[1], result)
-            except Exception as failure:
-                contain(failure)
-        operation.end()
+        try:
+            self._report(connection, args, started, result, None)
+        except Exception as failure:
+            contain(failure)
         return result
 
-    def _start(self, connection: Any, source: Any) -> Operation[Sql] | None:
-        """`source` is an execution context, or the text of a query for a column's default."""
+    def _report(
+        self, connection: Any, args: Args, started: int, result: Any, error: BaseException | None
+    ) -> None:
         if not connection._allow_autobegin:
-            return None  # The dialect is asking a new server for its version and settings.
-        record = self._databases.record(connection.engine)
-        is_text = isinstance(source, str)
-        statement = sanitise(source if is_text else source.statement, record.system)
-        record.text, record.summary, record.verb, record.tables = statement
-        if not is_text and len(source.parameters) > 1:
-            record.batch_size = len(source.parameters)
-            record.summary = f"BATCH {record.summary or ''}".rstrip()
-        return self._tracing.start(record)
+            return  # The dialect is asking a new server for its version and settings.
+        database = self._databases.get(connection.engine) or self._learn(connection.engine)
+        context = args[1]
+        if isinstance(context, str):  # a query for a column's default
+            sql, batch_size, rows = context, None, None
+        else:
+            sql, batch_size = context.statement, len(context.parameters) if context.executemany else None
+            rows = None if error is not None else _row_count(context, result, database.system)
+        if error is None:
+            self._statements.succeeded(database, sql, batch_size, rows, started)
+        else:
+            self._fail(self._statements.describe(database, sql, batch_size), started, error)
 
-    def report_failure(self, verb: str, wrapped: Any, owner: Any, args: Args, kwargs: Kwargs) -> Any:
+    def watch_for_failure(self, verb: str, wrapped: Any, owner: Any, args: Args, kwargs: Kwargs) -> Any:
         """Connecting and committing get a span only when they fail."""
         started = time_ns()
         try:
             return wrapped(*args, **kwargs)
         except Exception as error:
-            guarded(self._emit_failure, verb, owner, started, error)
+            guarded(self._report_failure, verb, owner, started, error)
             raise
 
-    def _emit_failure(self, verb: str, owner: Any, started: int, error: Exception) -> None:
-        record = self._databases.record(owner.engine)
+    def _report_failure(self, verb: str, owner: Any, started: int, error: Exception) -> None:
+        record = describe(owner.engine)
         record.summary = record.verb = verb
-        if (operation := self._tracing.start(record, start_time=started)) is not None:
-            _fail(operation, error)
+        self._fail(record, started, error)
+
+    def _learn(self, engine: Any) -> Database:
+        return self._databases.setdefault(engine, Database(describe(engine)))
+
+    def _fail(self, record: Sql, started: int, error: BaseException) -> None:
+        # The driver's own error is recorded, because SQLAlchemy's quotes the bound parameters.
+        cause = getattr(error, "orig", None)
+        if isinstance(cause, BaseException):
+            error = cause
+        record.status_code = status_code(error)
+        self._statements.record(record, started, error)
 
 
-def _count_rows(record: Sql, context: Any, result: Any) -> None:
-    if record.batch_size and context.execute_style.name == "INSERTMANYVALUES":
-        # The cursor knows only the last of several round trips, but every returned row is buffered.
-        rows = getattr(result.cursor_strategy, "_rowbuffer", None)
-        count = -1 if rows is None else len(rows)
-    elif context._is_server_side or (record.system == "sqlite" and result.returns_rows):
-        return  # The driver learns the count only as the application reads.
-    else:
-        count = context._rowcount
-        if count is None:
-            count = getattr(result.cursor, "rowcount", None)
-    if isinstance(count, int) and count >= 0:
-        record.row_count = count
-
-
-def _fail(operation: Operation[Sql], error: BaseException) -> None:
-    # The driver's own error is recorded, because SQLAlchemy's quotes the bound parameters.
-    cause = getattr(error, "orig", None)
-    if isinstance(cause, BaseException):
-        error = cause
-    operation.record.status_code = guarded(status_code, error)
-    operation.end(error)
+def _row_count(context: Any, result: Any, system: str | None) -> int | None:
+    if context.isinsert:
+        # After several round trips the cursor knows only the last, but every returned row was kept.
+        if returned := getattr(context, "_insertmanyvalues_rows", None) or context.returned_default_rows:
+            return len(returned)
+        if context.execute_style.name == "INSERTMANYVALUES":
+            return None
+    if context._is_server_side or (system == "sqlite" and result.returns_rows):
+        return None  # The driver learns the count only as the application reads.
+    try:
+        rows = context.rowcount
+    except Exception:
+        return None  # Some drivers refuse once the cursor is closed.
+    return rows if type(rows) is int and rows >= 0 else None

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import PureWindowsPath
 from typing import Any
-from weakref import WeakKeyDictionary
 
+from spanloom.core.wire import strings
 from spanloom_conventions.records import Sql
 
 # Where the conventions' name is not the dialect's.
@@ -34,19 +34,7 @@ _TOKEN = re.compile(r"[A-Za-z0-9]{24}")
 _CODE = re.compile(r"[A-Z0-9_-]{1,40}")
 
 
-class Databases:
-    def __init__(self) -> None:
-        self._by_engine: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
-
-    def record(self, engine: Any) -> Sql:
-        """A new record that names the engine's database."""
-        fields = self._by_engine.get(engine)
-        if fields is None:
-            fields = self._by_engine[engine] = _describe(engine).present()
-        return Sql(**fields)
-
-
-def _describe(engine: Any) -> Sql:
+def describe(engine: Any) -> Sql:
     url, name = engine.url, str(engine.dialect.name).lower()
     system = "mariadb" if getattr(engine.dialect, "is_mariadb", False) else _SYSTEMS.get(name, name)
     # Connection options, and so passwords, can trail the name.
@@ -54,7 +42,7 @@ def _describe(engine: Any) -> Sql:
     if system in _IN_FILES:
         # The directories may name a person. This path type splits on either kind of slash.
         return Sql(system=system, namespace=PureWindowsPath(database.removeprefix("file:")).name or None)
-    host = url.host or next(iter(url.normalized_query.get("host", ())), None)
+    host = url.host or next(iter(strings(url.query.get("host")) or ()), None)
     if host and "@" in host:
         host = host.rpartition("@")[2]  # the tail of a password that was not escaped
     is_socket = not host or host.startswith("/")
