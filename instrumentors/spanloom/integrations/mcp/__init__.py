@@ -1,5 +1,16 @@
-"""Not traced yet."""
+"""MCP tool calls, on the client and on the server. mcp 2 traces and propagates by itself; mcp 1 does not."""
+
+from __future__ import annotations
+
+from importlib.metadata import version
+
+from spanloom.core.patcher import Patcher
+from spanloom.core.tracing import Tracing
+from spanloom.integrations.mcp import v1, v2
+from spanloom.integrations.mcp.client import Client
 
 
-def install(patcher: object, tracing: object) -> None:
-    pass
+def install(patcher: Patcher, tracing: Tracing) -> None:
+    patcher.watch("mcp.client.session:ClientSession.call_tool", Client(tracing).begin_call)
+    generation = v1 if version("mcp").startswith("1.") else v2
+    generation.install(patcher, tracing)
