@@ -1,0 +1,140 @@
+"""Model calls. A provider's client beneath fills in the span; without one, the SDK's own account does."""
+
+from __future__ import annotations
+
+from functools import partial
+from time import time_ns
+from typing import Any
+
+from spanloom.core.context import current_operation
+from spanloom.core.failures import ABANDONED
+from spanloom.core.openai_responses import RESPONSES
+from spanloom.core.operation import Operation
+from spanloom.core.patcher import Patcher
+from spanloom.core.streams import ChunkClock
+from spanloom.core.tracing import Tracing
+from spanloom.core.watch import Args, Kwargs, OperationWatch, Watch
+from spanloom.core.wire import Json, obj, string
+from spanloom_conventions.records import Inference
+
+_PARAMETERS = ("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs")
+_SETTINGS = ("temperature", "top_p", "frequency_penalty", "presence_penalty", "max_tokens", "reasoning")
+_PLACEHOLDER_ID = "__fake_id__"
+# The prefixes of LiteLLM's and any-llm's model names, where the conventions spell them differently.
+_PROVIDERS = {
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "gemini": "gcp.gemini",
+    "vertex_ai": "gcp.vertex_ai",
+    "xai": "x_ai",
+}
+
+
+def install(patcher: Patcher, tracing: Tracing) -> None:
+    methods = {
+        "get_response": partial(_begin, tracing, False),
+        "stream_response": partial(_begin, tracing, True),
+    }
+    patcher.on_import(
+        "agents.models.interface", lambda module: patcher.watch_subclasses(module.Model, methods)
+    )
+
+
+def _begin(tracing: Tracing, stream: bool, model: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+    provider, name = _identify(model)
+    outer = current_operation()
+    if outer is not None and isinstance(outer.owner, _Call) and not outer.ended:
+        # A model that delegates, to its base class or to another model, makes one call.
+        if name is not None:
+            outer.record.provider, outer.record.request_model = provider, name
+        return None
+    operation = tracing.start(Inference(provider=provider, request_model=name), hosts=True)
+    if operation is None:
+        return None
+    return _Call(operation, dict(zip(_PARAMETERS, args, strict=False)) | kwargs, stream)
+
+
+def _identify(model: Any) -> tuple[str | None, str | None]:
+    name = string(getattr(model, "model", None))
+    homes = [kind.__module__ for kind in type(model).__mro__]
+    if any(home.startswith("agents.models.openai_") for home in homes):
+        return "openai", name
+    if name and "/" in name and any(home.startswith("agents.extensions.models.") for home in homes):
+        prefix, _, name = name.partition("/")
+        return _PROVIDERS.get(prefix, prefix), name
+    return None, name
+
+
+class _Call(OperationWatch):
+    def __init__(self, operation: Operation[Inference], arguments: Kwargs, stream: bool) -> None:
+        super().__init__(operation)
+        operation.owner = self
+        self._arguments = arguments
+        self._result: Any = None
+        self._clock, self._asked_at = ChunkClock(), operation.started
+        assert RESPONSES.new_assembler is not None
+        self._assembler = RESPONSES.new_assembler(operation.wants_content) if stream else None
+        if operation.observed:
+            operation.settle = self._settle
+
+    def yielded(self, item: Any) -> None:
+        operation = self.operation
+        if not operation.observed or self._assembler is None:
+            return
+        event = obj(item)
+        if operation.guest is None:
+            self._clock.tick(self._asked_at)
+            self._asked_at = time_ns()
+        elif "response" not in event:
+            return  # The client beneath has the reply. All that matters here is whether it is whole.
+        self._assembler.add([event])
+
+    def returned(self, result: Any) -> None:
+        self._result = result
+        self.operation.end()
+
+    def _settle(self) -> None:
+        operation, assembler = self.operation, self._assembler
+        record = operation.record
+        if assembler is not None and assembler.complete and record.ended_early == ABANDONED:
+            record.ended_early = None
+        if operation.guest is not None:
+            return
+        content = operation.wants_content
+        RESPONSES.read_request(record, _request(self._arguments, content), content)
+        if assembler is not None:
+            record.stream = True
+            self._clock.write_to(record, operation.started)
+            RESPONSES.read_reply(record, assembler.reply(), content)
+        elif self._result is not None:
+            reply = {"id": self._result.response_id, "output": self._result.output, "status": "completed"}
+            RESPONSES.read_reply(record, reply | {"usage": vars(self._result.usage)}, content)
+            record.provider_request_id = string(self._result.request_id)
+        if record.response_id == _PLACEHOLDER_ID:
+            record.response_id = None
+        if not (record.input_tokens or record.output_tokens):
+            record.input_tokens = record.output_tokens = None  # The SDK says zero for unknown.
+
+
+def _request(arguments: Kwargs, content: bool) -> Json:
+    """The call as a Responses request, which is the format of the SDK's items."""
+    request = {name: getattr(arguments.get("model_settings"), name, None) for name in _SETTINGS}
+    request["previous_response_id"] = arguments.get("previous_response_id")
+    if content:
+        request["instructions"], request["input"] = (
+            arguments.get("system_instructions"),
+            arguments.get("input"),
+        )
+        request["tools"] = [
+            *(_definition(tool, "name", "description", "params_json_schema") for tool in arguments["tools"]),
+            *(
+                _definition(handoff, "tool_name", "tool_description", "input_json_schema")
+                for handoff in arguments["handoffs"]
+            ),
+        ]
+    return request
+
+
+def _definition(tool: Any, *attributes: str) -> Json:
+    values = (getattr(tool, attribute, None) for attribute in attributes)
+    return dict(zip(("name", "description", "parameters"), values, strict=True))
