@@ -14,7 +14,7 @@ import uuid
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
-import bare_loop
+import bare_agent
 import company
 from fastapi import FastAPI, HTTPException, Response
 from pydantic import BaseModel
@@ -78,12 +78,12 @@ def tools_for(caller: Caller, ticket_keys: list[str]) -> dict:
     def search_docs(query: str) -> str:
         """Search the finance team's documents."""
         with spanloom.prompt("rewrite-query", template=company.REWRITE_PROMPT):
-            query = bare_loop.rewrite(query)
+            query = bare_agent.rewrite(query)
         with spanloom.retrieval(company.INDEX_NAME, query=query, top_k=company.TOP_K) as search:
-            found = bare_loop.retrieve(query, company.TOP_K)
+            found = bare_agent.retrieve(query, company.TOP_K)
             allowed = [hit for hit in found if hit[0].id not in hidden]
             search.set(documents=allowed, count_before_acl=len(found), count_after_acl=len(allowed))
-        best = spanloom.rerank(company.RERANK_MODEL)(bare_loop.rerank)(query, allowed, company.TOP_N)
+        best = spanloom.rerank(company.RERANK_MODEL)(bare_agent.rerank)(query, allowed, company.TOP_N)
         return "\n".join(page.text for page, _ in best)
 
     def run_sql(query: str) -> str:
@@ -117,7 +117,7 @@ def turn_of(caller: Caller, **facts) -> spanloom.turn:
 
 @asynccontextmanager
 async def lifespan(app: FastAPI):
-    bare_loop.index()
+    bare_agent.index()
     yield
 
 
@@ -131,7 +131,7 @@ def ask(question: Question, response: Response) -> dict:
         response.headers.update({"X-Trace-Id": turn.trace_id or "", "X-Turn-Ref": turn.ref or ""})
         answer = "I cannot help with that."
         if is_honest(question.text):
-            draft = bare_loop.converse(question.text, tools_for(question, ticket_keys))
+            draft = bare_agent.converse(question.text, tools_for(question, ticket_keys))
             answer = draft if is_presentable(draft) else answer
         turn.set(output=answer)
     return {"answer": answer, "ticket_keys": ticket_keys}

@@ -1,6 +1,6 @@
 """A hand-written agent on the bare OpenAI client, with no tracing code.
 
-`bare_loop.toml` names its functions, and that gives it a root span and the whole tree.
+`bare_agent.toml` names its functions, and that gives it a root span and the whole tree.
 """
 
 import json

@@ -1,0 +1,159 @@
+"""Zero-code launch in the ways that programs really run. Each span must arrive once."""
+
+import signal
+import subprocess
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from examples.scripted_server import scripted_server
+from tests.support import reference
+from tests.support.servers import SERVERS, environment_for, serving
+
+SERVICE = """
+from fastapi import FastAPI
+from openai import OpenAI
+
+def ask(model):
+    return OpenAI().chat.completions.create(model=model, messages=[{"role": "user", "content": "Hi"}]).id
+
+app = FastAPI()
+
+@app.post("/{number}")
+def answer(number: int):
+    return ask(f"request-{number}")
+"""
+ASK = """
+from openai import OpenAI
+
+def ask(model):
+    OpenAI().chat.completions.create(model=model, messages=[{"role": "user", "content": "Hi"}])
+"""
+CHILDREN = """
+import multiprocessing, sys
+
+if __name__ == "__main__":
+    ask("before")
+    context = multiprocessing.get_context(sys.argv[1])
+    child = context.Process(target=ask, args=("child",))
+    child.start()
+    child.join()
+    pool = context.Pool(1)
+    pool.map(ask, ["pooled"])
+    pool.close()
+    pool.join()
+    ask("after")
+"""
+
+
+@pytest.fixture
+def backend():
+    """The environment for an application, and how to count the spans that arrived."""
+    with scripted_server() as model, reference.otlp_receiver() as (endpoint, bodies):
+        yield (
+            environment_for(model.base_url, endpoint),
+            lambda: Counter(s.name for s in reference.decode(bodies)),
+        )
+
+
+def run(tmp_path, environment, code, *arguments):
+    (tmp_path / "app.py").write_text(code)
+    command = [reference.LAUNCHER, sys.executable, "app.py", *arguments]
+    return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=120)
+
+
+def once(*models):
+    return {f"chat {model}": 1 for model in models}
+
+
+@pytest.mark.parametrize("server", SERVERS)
+def test_web_servers(server, backend, tmp_path):
+    environment, arrived = backend
+    # Spans can then leave only through the flush at exit.
+    environment["OTEL_BSP_SCHEDULE_DELAY"] = "600000"
+    (tmp_path / "service.py").write_text(SERVICE)
+    with (
+        serving(server, "service:app", environment, tmp_path / "log", tmp_path) as service,
+        ThreadPoolExecutor(6) as pool,
+    ):
+        list(pool.map(lambda number: service.post(f"/{number}"), range(12)))
+    assert arrived() == once(*(f"request-{number}" for number in range(12)))
+    assert "spanloom" not in (tmp_path / "log").read_text()
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_child_processes(method, backend, tmp_path):
+    environment, arrived = backend
+    result = run(tmp_path, environment | {"PYTHONWARNINGS": "ignore:This process"}, ASK + CHILDREN, method)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert arrived() == once("before", "child", "pooled", "after")
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        ("raise SystemExit(3)", 3),
+        ("import os, signal, time; os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)", -signal.SIGTERM),
+    ],
+)
+def test_script_that_ends_at_once(ending, status, backend, tmp_path):
+    environment, arrived = backend
+    result = run(tmp_path, environment, f"{ASK}\nask('only')\n{ending}")
+    assert (result.returncode, result.stderr, arrived()) == (status, "", once("only"))
+
+
+def test_stream_still_open_at_exit(backend, tmp_path):
+    environment, arrived = backend
+    code = (
+        ASK + "held = OpenAI().chat.completions.create(model='open', messages=[{}], stream=True); next(held)"
+    )
+    result = run(tmp_path, environment, code)
+    assert (result.returncode, result.stderr, arrived()) == (0, "", once("open"))
+
+
+OWN_PROVIDER = """
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+provider, own = TracerProvider(), InMemorySpanExporter()
+provider.add_span_processor(SimpleSpanProcessor(own))
+trace.set_tracer_provider(provider)
+with provider.get_tracer("app").start_as_current_span("request"):
+    ask("inside")
+print([span.name for span in own.get_finished_spans()])
+"""
+
+
+def test_application_with_its_own_provider(backend, tmp_path):
+    """The launcher has already set the global provider, and OpenTelemetry refuses a second."""
+    environment, arrived = backend
+    result = run(tmp_path, environment, ASK + OWN_PROVIDER)
+    assert (result.stdout.strip(), arrived()) == ("['request']", once("inside"))
+
+
+def test_provider_that_is_set_after_instrument(backend, tmp_path):
+    environment, _ = backend
+    (tmp_path / "app.py").write_text(
+        f"import spanloom\nspanloom.instrument()\n{ASK}\nask('early')\n{OWN_PROVIDER}"
+    )
+    result = subprocess.run(
+        [sys.executable, "app.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert (result.stdout, result.stderr) == ("['chat inside', 'request']\n", "")
+
+
+def test_launch_imports_no_traced_library(backend, tmp_path):
+    heavy = "openai anthropic google.genai cohere langchain_core llama_index sqlalchemy agents mcp re2 msgspec pydantic"
+    result = run(tmp_path, backend[0], f"import sys; print([m for m in {heavy.split()} if m in sys.modules])")
+    assert (result.stdout, result.stderr) == ("[]\n", "")
+
+
+def test_file_exporter_needs_no_collector(backend, tmp_path):
+    environment = {name: value for name, value in backend[0].items() if not name.startswith("OTEL_")}
+    code = "import os; print(os.environ['OTEL_METRICS_EXPORTER'], os.environ['OTEL_LOGS_EXPORTER'])"
+    result = run(tmp_path, environment | {"OTEL_TRACES_EXPORTER": "spanloom"}, code)
+    assert (result.stdout, result.stderr) == ("none none\n", "")
