@@ -1,4 +1,5 @@
 import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from examples import company
 from examples.scripted_server import ANSWER, scripted_server
@@ -93,7 +94,10 @@ def test_the_turn_explains_itself(story):
 def test_confirmation_links_to_its_preview(story):
     (preview,) = trace_of(story, "asked").named("execute_tool create_ticket")
     root, write = trace_of(story, "confirmed").spans
-    assert root.links == [preview.span_id]
+    requests = map(ExportTraceServiceRequest.FromString, story[1])
+    scopes = [scope for request in requests for each in request.resource_spans for scope in each.scope_spans]
+    (links,) = [span.links for scope in scopes for span in scope.spans if span.span_id == root.span_id]
+    assert [link.span_id for link in links] == [preview.span_id]
     assert write.attributes["app.idempotency_key"] == preview.attributes["app.idempotency_key"]
     assert write.attributes["app.approval.status"] == "approved"
     assert write.attributes["app.approval.approver_hash"] == root.attributes["app.user.id_hash"]

@@ -91,17 +91,15 @@ def test_child_processes(method, backend, tmp_path):
     assert arrived() == once("before", "child", "pooled", "after")
 
 
-@pytest.mark.parametrize(
-    ("ending", "status"),
-    [
-        ("raise SystemExit(3)", 3),
-        ("import os, signal, time; os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)", -signal.SIGTERM),
-    ],
-)
-def test_script_that_ends_at_once(ending, status, backend, tmp_path):
+def test_script_that_exits_at_once(backend, tmp_path):
     environment, arrived = backend
-    result = run(tmp_path, environment, f"{ASK}\nask('only')\n{ending}")
-    assert (result.returncode, result.stderr, arrived()) == (status, "", once("only"))
+    result = run(tmp_path, environment, f"{ASK}\nask('only')\nraise SystemExit(3)")
+    assert (result.returncode, result.stderr, arrived()) == (3, "", once("only"))
+
+
+def test_signals_are_left_alone(backend, tmp_path):
+    code = "import os, signal, time; os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)"
+    assert run(tmp_path, backend[0], code).returncode == -signal.SIGTERM
 
 
 def test_stream_still_open_at_exit(backend, tmp_path):

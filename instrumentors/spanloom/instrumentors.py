@@ -18,6 +18,7 @@ class _Instrumentor(Instrumentor):
         """Each `attach` is called by every instrumentor, so it counts its users. It returns its undo."""
         sampling = settings.sections.get("sampling")
         stages = {
+            "spanloom.export.exits:attach": True,
             "spanloom.export.foreign:attach": settings.translate or "privacy" in settings.sections,
             "spanloom.export.tail:attach": sampling is not None and sampling.keep_share is not None,
         }
