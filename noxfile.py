@@ -47,3 +47,18 @@ def bench(session: nox.Session) -> None:
     """Measure added CPU beside the three peer suites."""
     install(session, "runner")
     session.run("python", "-m", "benchmarks", *session.posargs)
+
+
+@nox.session
+def bench_translate(session: nox.Session) -> None:
+    """Measure translation beside OpenInference's converter, and the memory of `spanloom convert`."""
+    install(session, "runner")
+    session.install("openinference-instrumentation==0.1.86")
+    session.run("python", "-m", "benchmarks.translation", *session.posargs)
+
+
+@nox.session
+def peers(session: nox.Session) -> None:
+    """Run the three peer suites, and check that their spans survive translation there and back."""
+    install(session, "runner")
+    session.run("python", "-m", "benchmarks.translation_peers", *session.posargs)

@@ -93,7 +93,7 @@ def test_the_turn_explains_itself(story):
 
 def test_confirmation_links_to_its_preview(story):
     (preview,) = trace_of(story, "asked").named("execute_tool create_ticket")
-    root, write = trace_of(story, "confirmed").spans
+    root, write = trace_of(story, "confirmed").named(("invoke_agent", "execute_tool"))
     requests = map(ExportTraceServiceRequest.FromString, story[1])
     scopes = [scope for request in requests for each in request.resource_spans for scope in each.scope_spans]
     (links,) = [span.links for scope in scopes for span in scope.spans if span.span_id == root.span_id]
@@ -104,7 +104,7 @@ def test_confirmation_links_to_its_preview(story):
 
 
 def test_blocked_turn_is_kept(story):
-    root, _ = trace_of(story, "blocked").spans
+    (root,) = trace_of(story, "blocked").named("invoke_agent")
     assert (root.attributes["app.outcome"], root.attributes["app.keep_reasons"]) == (
         "blocked",
         ["guardrail_block"],

@@ -79,7 +79,9 @@ def test_web_servers(server, backend, tmp_path):
         ThreadPoolExecutor(6) as pool,
     ):
         list(pool.map(lambda number: service.post(f"/{number}"), range(12)))
-    assert arrived() == once(*(f"request-{number}" for number in range(12)))
+    # FastAPI has spans of its own.
+    chats = {name: count for name, count in arrived().items() if name.startswith("chat")}
+    assert chats == once(*(f"request-{number}" for number in range(12)))
     assert "spanloom" not in (tmp_path / "log").read_text()
 
 
@@ -145,7 +147,8 @@ def test_provider_that_is_set_after_instrument(backend, tmp_path):
 
 
 def test_launch_imports_no_traced_library(backend, tmp_path):
-    heavy = "openai anthropic google.genai cohere langchain_core llama_index sqlalchemy agents mcp re2 msgspec pydantic"
+    heavy = "openai anthropic google.genai cohere langchain_core llama_index sqlalchemy agents mcp"
+    heavy += " re2 msgspec pydantic"
     result = run(tmp_path, backend[0], f"import sys; print([m for m in {heavy.split()} if m in sys.modules])")
     assert (result.stdout, result.stderr) == ("[]\n", "")
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from spanloom.api.scores import score as score
     from spanloom.export.file import FileSpanExporter as FileSpanExporter
     from spanloom.export.tail import TailSampler as TailSampler
+    from spanloom.export.translating import TranslatingSpanExporter as TranslatingSpanExporter
     from spanloom.instrumentors import AnthropicInstrumentor as AnthropicInstrumentor
     from spanloom.instrumentors import CohereInstrumentor as CohereInstrumentor
     from spanloom.instrumentors import GoogleGenAIInstrumentor as GoogleGenAIInstrumentor
@@ -55,6 +56,7 @@ _EXPORTS = {
     "spanloom.export.file": "FileSpanExporter",
     "spanloom.export.tail": "TailSampler",
     "spanloom.privacy.treatments": "limit_capture",
+    "spanloom.export.translating": "TranslatingSpanExporter",
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
