@@ -24,6 +24,7 @@ Wrapper = Callable[[Any, Any, Args, Kwargs], Any]
 class Watch:
     """Told how a call goes. `context` is current while the call runs, and never while its caller does."""
 
+    follows = True  # False: it covers the call alone, and not a generator that the call hands back
     asked_at = 0  # when the reader last asked for an item, in nanoseconds since the epoch
 
     def __init__(self, context: Context | None) -> None:
@@ -117,7 +118,7 @@ def _call(begin: Begin, wrapped: Any, instance: Any, args: Args, kwargs: Kwargs)
 
 def follow(watch: Watch, result: Any) -> Any:
     """A call that hands back a coroutine or a generator lasts until that has ended."""
-    drive = _DRIVERS.get(type(result))
+    drive = _DRIVERS.get(type(result)) if watch.follows else None
     if drive is not None:
         return _drive(drive, result, _Pending(watch).claim)
     try:

@@ -14,7 +14,7 @@ from typing import Any
 from spanloom.api import operations
 from spanloom.api.block import Block
 from spanloom.api.guardrails import guardrail
-from spanloom.core import call_ids
+from spanloom.core import call_ids, cross_encoder
 from spanloom.core.patcher import Patcher
 from spanloom.core.tracing import Tracing
 from spanloom.diagnostics import guarded, warn_once
@@ -35,6 +35,8 @@ _Apply = Callable[[Any, str], object]
 def install(patcher: Patcher, tracing: Tracing) -> None:
     listed = tracing.settings.sections["trace"]
     registries = Registries(patcher)
+    if listed.rerankers:
+        cross_encoder.install(patcher)
     targets: list[tuple[str, _Apply]] = [
         (path, partial(_trace_function, patcher, make))
         for kind, make in _BLOCKS.items()
