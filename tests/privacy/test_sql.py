@@ -65,6 +65,7 @@ def test_text(system, sql, text):
         'SELECT "wombat',
         "SELECT $a$ wombat $b$",
         "SELECT 1$$wombat$$",
+        "SELECT 1 -- a\r'b\nwombat --'",
         "SELECT a$$'$$ wombat $$'--$$",
         "SELECT 1 /* wombat",
         "SELECT 1 /* /* */ wombat */",

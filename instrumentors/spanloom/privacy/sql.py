@@ -20,6 +20,7 @@ class _Syntax(NamedTuple):
     backslash_escapes: bool | None = None  # as the server is set up by default
     double_quoted_strings: bool = True
     line_comments: tuple[str, ...] = ("--", "#", "//")
+    certain_comment: str = r"--(?=\s)"  # the others may be operators
     comment_depth: int = 0  # how far block comments are followed inside one another
     bracketed_names: bool = True
     backticks: bool = True
@@ -30,9 +31,10 @@ class _Syntax(NamedTuple):
 
 
 _STANDARD = _Syntax(
-    False,
-    False,
-    ("--",),
+    backslash_escapes=False,
+    double_quoted_strings=False,
+    line_comments=("--",),
+    certain_comment="--",
     bracketed_names=False,
     backticks=False,
     dollar_quotes=False,
@@ -41,7 +43,11 @@ _STANDARD = _Syntax(
 )
 _POSTGRESQL = _STANDARD._replace(comment_depth=4, dollar_quotes=True)
 _MYSQL = _STANDARD._replace(
-    backticks=True, backslash_escapes=True, double_quoted_strings=True, line_comments=("--", "#")
+    backticks=True,
+    backslash_escapes=True,
+    double_quoted_strings=True,
+    line_comments=("--", "#"),
+    certain_comment=r"#|--(?=\s)",
 )
 _SYNTAX = {
     "postgresql": _POSTGRESQL,
@@ -132,8 +138,14 @@ def _scanner(system: str | None, backslash_escapes: bool) -> re.Pattern[str]:
         (r"(?<!\w)" if syntax.dollar_quotes else "(?!)") + r"(?>\$(\w*+)\$.*?\$\3\$)(?!\w)",
         _string(syntax, backslash_escapes),
     ]
-    comment = rf"(?:{line_comment})[^\n]*+|{_block_comment(syntax.comment_depth)}"
-    return re.compile(rf"((?:{'|'.join(code)})*+)(?:({'|'.join(literals)})|({comment})|(.+)|\Z)", re.DOTALL)
+    comments = [
+        rf"(?:{syntax.certain_comment})[^\r\n]*+(?=\r?\n)",
+        # If this is no comment, or ends at a lone CR, nothing in it may open a string for the next line.
+        rf"""(?:{line_comment})(?:[^\n]*+\Z|[^\n'"`$*]*+(?=\n))""",
+        _block_comment(syntax.comment_depth),
+    ]
+    groups = ("|".join(each) for each in (code, literals, comments))
+    return re.compile(r"((?:{})*+)(?:({})|({})|(.+)|\Z)".format(*groups), re.DOTALL)
 
 
 def _string(syntax: _Syntax, backslash_escapes: bool) -> str:

@@ -44,7 +44,7 @@ _NOTABLE = (_VERBS | _OBJECTS | _CLAUSES) | _words(
 )
 
 _NAME = r'(?:\#{0,2}[^\W\d][\w$#]*+|"[^"]*+"(?:"[^"]*+")*+|`[^`]*+`|\[[^\W\d][\w ]*+\])'
-_TOKEN = re.compile(rf"(\s*+)({_NAME}(?:\.{_NAME})*+(?:\.\*)?+|%\(\w++\)s|\S)")
+_TOKEN = re.compile(rf" ?+(?:{_NAME}(?:\.{_NAME})*+(?:\.\*)?+|%\(\w++\)s|\S)")
 _ONE_NAME = re.compile(_NAME)
 _LITERAL_PREFIX = re.compile(r"(?:\b(?:[benqrx]|nq|u&|_\w++)|(?<![\w\"`\])])\.)\?", re.IGNORECASE)
 # Quick tests for whether the slower patterns can match.
@@ -58,13 +58,13 @@ _MANY_ROWS = re.compile(rf"\b(VALUES\s*+{_ROW})(?:\s*+,\s*+{_ROW})++", re.IGNORE
 
 def outline(masked: str, double_quoted_strings: bool) -> Statement:
     """Text that does not start as SQL does may be anything, so none of it is kept."""
-    masked = masked.strip().lstrip("\ufeff")
+    masked = " ".join(masked.lstrip("\ufeff").split())
     if _AFTER_PREFIX.search(masked):
         masked = _LITERAL_PREFIX.sub("?", masked)
     if _LIST.search(masked):
         masked = _MANY_ROWS.sub(r"\1", _LONG_IN.sub(r"\1", masked))
     tokens = _TOKEN.findall(masked)
-    verb = next((token.upper() for _, token in tokens if token not in "({;"), None)
+    verb = next((token.lstrip().upper() for token in tokens if token[-1] not in "({;"), None)
     if verb not in _VERBS:
         return Statement("?")
     reader = _Reader(verb, double_quoted_strings)
@@ -72,7 +72,7 @@ def outline(masked: str, double_quoted_strings: bool) -> Statement:
     return Statement(text, reader.summary(), reader.verb, reader.tables() or None)
 
 
-@dataclass
+@dataclass(slots=True)
 class _Level:
     """What is being read inside one pair of parentheses."""
 
@@ -90,25 +90,22 @@ class _Reader:
         self._levels = [_Level(verb)]
         self._wants_table = False
 
-    def read(self, tokens: list[tuple[str, str]]) -> str:
-        words = ["", *(token.upper() for _, token in tokens), ""]
-        text = []
-        for (space, token), previous, word, following in zip(
-            tokens, words, words[1:], words[2:], strict=False
-        ):
-            if not (word in _NOTABLE or word[0] == '"' or self._wants_table or self._expects_name()):
-                text.append(" " + token if space else token)
+    def read(self, pieces: list[str]) -> str:
+        """Each piece is a token, with the space before it if there is one."""
+        words = ["", *(piece.lstrip().upper() for piece in pieces), ""]
+        expects_name = False
+        for place, word in enumerate(words[1:-1]):
+            if not (expects_name or word in _NOTABLE or word[0] == '"'):
                 continue
+            previous, following, token = words[place], words[place + 2], pieces[place].lstrip()
             is_name = self._note(token, previous, word, following)
-            is_value = not is_name and self._is_value(previous, word, following)
-            text.append((" " if space else "") + ("?" if is_value else token))
-            if self._bare_value_follows(word):
-                text.append(" ?")
+            if not is_name and self._is_value(previous, word, following):
+                pieces[place] = pieces[place].removesuffix(token) + "?"
+            elif word in ("=", "TO", "IDENTIFIED") and self._bare_value_follows(word):
+                pieces[place + 1 :] = [" ?"]
                 break
-        return "".join(text).strip()
-
-    def _expects_name(self) -> bool:
-        return self._levels[-1].clause in ("WITH", "INTO")
+            expects_name = self._wants_table or self._levels[-1].clause in ("WITH", "INTO")
+        return "".join(pieces)
 
     def _note(self, token: str, previous: str, word: str, following: str) -> bool:
         """Follow the statement's structure. True if the token names a table."""
@@ -188,7 +185,7 @@ class _Reader:
         """Passwords and settings need no quotes."""
         if word == "IDENTIFIED":
             return self._levels[0].verb not in _QUERY_VERBS
-        return word in ("=", "TO") and self._levels[0].verb in ("SET", "PRAGMA")
+        return self._levels[0].verb in ("SET", "PRAGMA")
 
     def tables(self) -> tuple[str, ...]:
         return tuple(name for name in self._found if name.lower() not in self._own_names)[:_MAX_TABLES]
