@@ -9,7 +9,9 @@ from tests.support.modes import done, entered, read_all
 from tests.support.telemetry import PRICED, TIMED
 
 anthropic = pytest.importorskip("anthropic")
-traces_itself = pytest.mark.skipif(not hasattr(anthropic, "_tracing"), reason="this release has no spans")
+TRACES_ITSELF = hasattr(anthropic, "_tracing")
+has_runner = pytest.mark.skipif(not hasattr(anthropic, "beta_tool"), reason="this release has none")
+traces_itself = pytest.mark.skipif(not TRACES_ITSELF, reason="this release has no spans")
 
 REQUEST = {"model": replies.MODEL, "max_tokens": 50, "messages": [{"role": "user", "content": "Weather?"}]}
 METADATA = {
@@ -219,6 +221,53 @@ async def test_other_native_spans_stay_and_hold_no_content(telemetry):
     assert b"Weather" not in telemetry.otlp_bytes()
 
 
+has_middleware = pytest.mark.skipif(not hasattr(anthropic, "Middleware"), reason="this release has none")
+
+
+@has_middleware
+@both_ways
+async def test_each_request_that_middleware_makes_has_its_span(telemetry, stream):
+    telemetry.instrument()
+
+    def second_opinion(request, call_next):
+        call_next(request).read()
+        return call_next(request.copy(body=request.json | {"model": "claude-opus-4-5"}))
+
+    with telemetry.tracer.start_as_current_span("turn"):
+        await ask(replies.client(Script(replies.messages()), middleware=[second_opinion]), stream=stream)
+    assert telemetry.tree() == ["turn", "  chat claude-haiku-4-5", "  chat claude-opus-4-5"]
+    assert [span.attributes["gen_ai.usage.output_tokens"] for span in telemetry.named("chat")] == [7, 7]
+
+
+@has_middleware
+async def test_middleware_that_counts_tokens_and_is_retried(telemetry):
+    telemetry.instrument()
+    counter = replies.client(Script(json_reply({"input_tokens": 3}, headers={"request-id": "count"})))
+
+    def count_first(request, call_next):
+        counter.messages.count_tokens(model=replies.MODEL, messages=REQUEST["messages"])
+        return call_next(request)
+
+    script = Script(replies.refusal(529), replies.messages())
+    await ask(replies.client(script, middleware=[count_first], max_retries=1))
+    assert telemetry.tree() == ["chat claude-haiku-4-5", "  attempt 1", "  attempt 2"]
+    assert telemetry.attributes("chat") == METADATA | {"app.retry_count": 1, "app.operation_id": ANY}
+
+
+@traces_itself
+async def test_tool_of_a_managed_session(telemetry):
+    from anthropic.lib.tools import _beta_session_runner
+
+    telemetry.instrument()
+    client = replies.client(Script(), open_telemetry={"tracer_provider": telemetry.provider})
+    call = {"tool_use_id": "t1", "tool_name": "weather", "input": {"city": "Oslo"}}
+    tool = anthropic.beta_tool(lambda: "Rain", name="weather", description="Private words.")
+    with _beta_session_runner.tool_use_span(client, tool, **call) as run:
+        run.result = {"content": "Rain"}
+    assert telemetry.tree() == ["execute_tool weather"]
+    assert b"Private" not in telemetry.otlp_bytes()
+
+
 def runner(telemetry, is_async, *, fail=False, rounds=1, **arguments):
     def weather(city: str) -> str:
         """The weather in a city."""
@@ -236,7 +285,8 @@ def runner(telemetry, is_async, *, fail=False, rounds=1, **arguments):
     )
     asks = replies.messages(content=[replies.tool_use("t1", "weather", city="Oslo")])
     script = Script(*[asks] * rounds, replies.messages())
-    client = replies.client(script, is_async, open_telemetry={"tracer_provider": telemetry.provider})
+    native = {"open_telemetry": {"tracer_provider": telemetry.provider}} if TRACES_ITSELF else {}
+    client = replies.client(script, is_async, **native)
     return client.beta.messages.tool_runner(**REQUEST, tools=[tool], **arguments)
 
 
@@ -249,7 +299,7 @@ RUN = [
 ]
 
 
-@traces_itself
+@has_runner
 @both_ways
 async def test_tool_runner(telemetry, is_async, stream):
     telemetry.instrument()
@@ -272,7 +322,7 @@ async def test_tool_runner(telemetry, is_async, stream):
     assert not [word for word in (b"Oslo", b"Rain", b"in a city") if word in telemetry.otlp_bytes()]
 
 
-@traces_itself
+@has_runner
 @both_ways
 async def test_tool_runner_content(telemetry, is_async, stream):
     telemetry.instrument(capture_content=True)
@@ -293,7 +343,7 @@ async def test_tool_run_from_the_loop_of_the_application_stays_in_the_run(teleme
     assert telemetry.tree() == RUN
 
 
-@traces_itself
+@has_runner
 async def test_tool_that_raises(telemetry, is_async):
     telemetry.instrument()
     await done(runner(telemetry, is_async, fail=True).until_done())
@@ -301,7 +351,7 @@ async def test_tool_that_raises(telemetry, is_async):
     assert telemetry.one("invoke_agent").status.is_ok
 
 
-@traces_itself
+@has_runner
 async def test_runner_at_its_limit(telemetry, is_async):
     telemetry.instrument()
     await done(runner(telemetry, is_async, rounds=3, max_iterations=2).until_done())

@@ -1,6 +1,7 @@
 """Replies in the shapes of Google's GenAI APIs, and clients that receive them."""
 
 import json
+import ssl
 from importlib import import_module
 
 from tests.support.http import json_reply, sse_reply
@@ -9,6 +10,7 @@ from tests.support.openai_replies import pieces
 MODEL, SERVED_MODEL = "gemini-2.5-flash", "gemini-2.5-flash"
 BASE_URL = "http://llm.test"
 USAGE = {"promptTokenCount": 23, "candidatesTokenCount": 7, "totalTokenCount": 30}
+_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def httpx_module():
@@ -23,6 +25,9 @@ def client(script, is_async=False, vertex=False, **http_options):
     httpx = httpx_module()
     options = {
         "base_url": BASE_URL,
+        # Spares each client the loading of certificates.
+        "client_args": {"verify": _TLS},
+        "async_client_args": {"verify": _TLS, "ssl": _TLS},
         "httpx_client": script.client(httpx),
         "httpx_async_client": script.client(httpx, is_async=True),
     }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from opentelemetry.context import get_current
+from opentelemetry.context import Context, get_current
 
 from spanloom.core.failures import type_name
 from spanloom.core.operation import Operation
@@ -47,6 +47,10 @@ class Call(Watch):
             record.request_model = model
         operation = tracing.request(record)
         return None if operation is None else cls(operation, endpoint)
+
+    @property
+    def is_answered(self) -> bool:
+        return self._is_streaming or self._response is not None
 
     def sending(self, body: object) -> None:
         """`body` is plain data, as it goes on the wire. Only the first try's is read."""
@@ -118,10 +122,15 @@ class Call(Watch):
             self.endpoint.read_reply(self.operation.record, reply, self.operation.wants_content)
 
 
-def current_call() -> Call | None:
+def current_call(*, even_if_over: bool = False) -> Call | None:
     """The traced request that a client is in the middle of."""
     call: Any = get_current().get(_CALL_KEY)
-    return call if call is not None and call.is_open else None
+    return call if call is not None and (call.is_open or even_if_over) else None
+
+
+def apart_from_current_call() -> Watch | None:
+    """For a request that is not traced, so that its reply is not taken for that of one round it."""
+    return None if current_call() is None else Watch(Context({**get_current(), _CALL_KEY: None}))
 
 
 def failure_type(response: Any, error: BaseException | None) -> str:

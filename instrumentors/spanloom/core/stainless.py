@@ -8,7 +8,7 @@ from typing import Any
 
 from spanloom.core.cost import load_price_list
 from spanloom.core.hosts import origin_of
-from spanloom.core.http_calls import Call, current_call
+from spanloom.core.http_calls import Call, apart_from_current_call, current_call
 from spanloom.core.patcher import Patcher
 from spanloom.core.tracing import Tracing
 from spanloom.core.watch import Args, Kwargs, Watch
@@ -34,6 +34,10 @@ class Stainless:
         """The provider when the host does not tell."""
         return self.package
 
+    def has_plain_body(self, client: Any) -> bool:
+        """Whether the body is plain data by the time of `request`. If not, pass it to the call later."""
+        return True
+
     def install(self, patcher: Patcher) -> None:
         for client in ("SyncAPIClient", "AsyncAPIClient"):
             base = f"{self.package}._base_client:{client}"
@@ -44,18 +48,18 @@ class Stainless:
             patcher.before(f"{base}._retry_request", _note_retry, optional=True)
         load_price_list()
 
-    def begin(self, client: Any, args: Args, kwargs: Kwargs) -> Call | None:
+    def begin(self, client: Any, args: Args, kwargs: Kwargs) -> Watch | None:
         options = options_of(args, kwargs)
         call = self.start(client, options)
-        if call is not None:
+        if call is not None and self.has_plain_body(client):
             call.sending(body_of(options))
-        return call
+        return call or apart_from_current_call()
 
-    def start(self, client: Any, options: Any) -> Call | None:
+    def start(self, client: Any, options: Any, kind: type[Call] = Call) -> Call | None:
         endpoint = self.endpoint_at(options.url)
         if endpoint is None or not isinstance(options.json_data, dict):
             return None
-        return Call.start(self.tracing, endpoint, self.origin(client), body_of(options).get("model"))
+        return kind.start(self.tracing, endpoint, self.origin(client), body_of(options).get("model"))
 
     def origin(self, client: Any) -> Mapping[str, Any]:
         url = client._base_url

@@ -17,6 +17,7 @@ NUMBER = (float, int)
 # By a member's name: the field that it fills, and the types that it may have.
 Members = Mapping[str, tuple[str, tuple[type, ...]]]
 _FLOAT_BYTES = 4
+_INT64_END = 2**63
 
 
 class Assembler(Protocol):
@@ -71,7 +72,7 @@ def string(value: Any) -> str | None:
 
 def count(value: Any) -> int | None:
     """A breakdown of tokens, which is left out when it is zero."""
-    return value if type(value) is int and value > 0 else None
+    return value if type(value) is int and 0 < value < _INT64_END else None
 
 
 def strings(value: Any) -> list[str] | None:
@@ -87,13 +88,18 @@ def copy_members(record: Record, source: Json, table: Members) -> None:
     for member, value in source.items():
         if member in table:
             field, types = table[member]
-            if type(value) in types and value != "":
+            if type(value) in types and (value if type(value) is str else _is_plausible(field, value)):
                 fields[field] = value
+
+
+def _is_plausible(field: str, number: float) -> bool:
+    """OTLP can carry it, which rules out NaN too, and no count or cost is below zero."""
+    return 0 <= number < _INT64_END or (-_INT64_END <= number < 0 and not field.endswith(("_tokens", "_usd")))
 
 
 def total(*counts: Any) -> int | None:
     """The sum of those that are given, if any is."""
-    given = [int(value) for value in counts if type(value) in NUMBER and 0 <= value < 2**53]
+    given = [int(value) for value in counts if type(value) in NUMBER and 0 <= value < _INT64_END]
     return sum(given) if given else None
 
 

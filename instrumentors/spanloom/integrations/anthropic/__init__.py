@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from opentelemetry.context import attach, detach, get_current
 from opentelemetry.trace import NonRecordingSpan, NoOpTracer, get_current_span
 
 from spanloom.core.http_calls import Call, current_call
 from spanloom.core.patcher import Patcher
 from spanloom.core.stainless import Stainless, body_of, options_of
 from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs
+from spanloom.core.watch import Args, Kwargs, Watch
 from spanloom.diagnostics import guarded
 from spanloom.integrations.anthropic.messages import MESSAGES
 from spanloom.integrations.anthropic.runner import Runners
@@ -36,11 +37,33 @@ class _Anthropic(Stainless):
         conversation = getattr(getattr(client, "_otel", None), "conversation_id", None)
         return {**origin, "conversation_id": conversation} if conversation else origin
 
-    def begin(self, client: Any, args: Args, kwargs: Kwargs) -> Call | None:
-        if hasattr(client, "_copy_and_prepare"):
-            # The body may still hold generators and files. It is read once the SDK has expanded them.
-            return self.start(client, options_of(args, kwargs))
-        return super().begin(client, args, kwargs)
+    def has_plain_body(self, client: Any) -> bool:
+        """Newer releases expand generators and files only inside `request`."""
+        return not hasattr(client, "_copy_and_prepare")
+
+    def begin_further_request(self, client: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+        """Middleware can follow a reply with another request, as to a fallback model. Each is billed."""
+        if not getattr(client, "_middleware", None):
+            return None
+        first = current_call(even_if_over=True)
+        if first is not None and first.is_open:
+            if not first.is_answered:
+                return None
+            first.returned(None)
+        token = attach(get_current() if first is None else first.operation.parent_context)
+        try:
+            call = self.start(client, args[0], _FurtherRequest)
+        finally:
+            detach(token)
+        if call is not None:
+            call.sending(body_of(args[0]))
+        return call
+
+
+class _FurtherRequest(Call):
+    def returned(self, result: Any) -> None:
+        guarded(self.received, result[0])
+        super().returned(result)
 
 
 def _note_request(client: Any, args: Args, kwargs: Kwargs) -> None:
@@ -66,8 +89,11 @@ def _stand_in(call: Call, args: Args) -> NonRecordingSpan | None:
 
 
 def install(patcher: Patcher, tracing: Tracing) -> None:
-    _Anthropic(tracing).install(patcher)
+    sdk = _Anthropic(tracing)
+    sdk.install(patcher)
     for client in ("SyncAPIClient", "AsyncAPIClient"):
-        patcher.before(f"anthropic._base_client:{client}._request", _note_request, optional=True)
+        base = f"anthropic._base_client:{client}"
+        patcher.before(f"{base}._request", _note_request, optional=True)
+        patcher.watch(f"{base}._attempt_request", sdk.begin_further_request, optional=True)
     patcher.wrap("anthropic._base_client:start_api_call_span", _replace_native_span, optional=True)
     Runners(tracing).install(patcher)

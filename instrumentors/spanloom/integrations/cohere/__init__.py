@@ -103,7 +103,7 @@ def _note_retry(_: Any, args: Args, kwargs: Kwargs) -> None:
         call.retrying(kwargs.get("response"), sys.exception())
 
 
-class _ContextualExecutor(wrapt.ObjectProxy):  # type: ignore[misc]
+class _ContextualExecutor(wrapt.ObjectProxy):  # type: ignore[type-arg]
     def map(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
         context = get_current()
 

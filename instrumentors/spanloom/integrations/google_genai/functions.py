@@ -52,8 +52,8 @@ def _begin_loop(tracing: Tracing, owner: Any, args: Args, kwargs: Kwargs) -> Wat
     operation = tracing.start(Agent(name=_LOOP_NAME))
     if operation is None:
         return None
-    question = args[0] if args else kwargs.get("message", kwargs.get("contents"))
-    if operation.wants_content and string(question):
+    question = string(args[0] if args else kwargs.get("message", kwargs.get("contents")))
+    if operation.wants_content and question:
         operation.record.input_messages = [messages.message("user", [messages.text(question)])]
     return _Loop(operation)
 
@@ -126,7 +126,9 @@ def _begin_mcp_tool(tracing: Tracing, _: Any, args: Args, kwargs: Kwargs) -> Wat
 
 def _begin_tool(tracing: Tracing, name: str, arguments: Json, description: str | None) -> Watch | None:
     pending: Any = get_current().get(_CALLS_KEY) or []
-    call = next((c for c in pending if c.get("name") == name and (c.get("args") or {}) == arguments), {})
+    call: Json = next(
+        (c for c in pending if c.get("name") == name and (c.get("args") or {}) == arguments), {}
+    )
     if call:
         pending.remove(call)
     record = Tool(name=name, call_id=string(call.get("id")), tool_type="function", declared=True)

@@ -127,11 +127,14 @@ class _Assembler:
 def _joined(parts: list[Json]) -> list[Json]:
     """Pieces of text that follow each other become one part, and so do pieces of thought."""
     joined: list[Json] = []
-    for (is_text, thought), run in groupby(
-        parts, lambda p: (type(p.get("text")) is str, bool(p.get("thought")))
-    ):
+    for (is_text, thought), group in groupby(parts, _kind):
+        run = list(group)
         joined += [{"text": "".join(part["text"] for part in run), "thought": thought}] if is_text else run
     return joined
+
+
+def _kind(part: Json) -> tuple[bool, bool]:
+    return type(part.get("text")) is str, bool(part.get("thought"))
 
 
 GENERATE = Endpoint(lambda: Inference(operation="generate_content"), _read_request, _read_reply)
