@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 from spanloom.diagnostics import contain
@@ -39,7 +38,7 @@ class Admission:
         self._seen = seen
         self._tools = gate.policy.tools
         self._is_uniform = min(treatments) == max(treatments) and not self._tools
-        self.counts: Counts = defaultdict(int)
+        self.counts = Counts()
 
     def run(self) -> None:
         record = self._record
@@ -235,7 +234,7 @@ class Admission:
         key = (treatment, dumps(definitions))
         cache = self._gate.clean_definitions
         if (known := cache.get(key)) is None:
-            counts: Counts = defaultdict(int)
+            counts = Counts()
             known = self._gate.redactor(treatment).value(_data(definitions), counts, True), counts
             if len(cache) >= 32:
                 cache.clear()

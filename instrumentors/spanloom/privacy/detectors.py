@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import ipaddress
 import re
+from base64 import b64decode
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -49,9 +50,10 @@ def _word(kind: str, head: str, tail: str = "", measure: Callable[[bytes], int] 
 
 def _number(kind: str, shape: str, measure: Callable[[bytes], int] = len, alone: bool = True) -> Detector:
     """With `alone`, it is not one of the hyphenated groups of a longer id."""
+    edge = _EDGE if alone else f"(?:{_EDGE}|_)"
     before, after = (r"(?<![A-Za-z0-9]-)", r"(?!-[A-Za-z0-9])") if alone else ("", "")
-    pattern = f"{_EDGE}{_NUMBER_START}{before}(?P<secret>{shape}){_NUMBER_END}{after}"
-    return Detector(kind, _EDGE + shape, pattern, measure)
+    pattern = f"{edge}{_NUMBER_START}{before}(?P<secret>{shape}){_NUMBER_END}{after}"
+    return Detector(kind, edge + shape, pattern, measure)
 
 
 def _passes(test: Callable[[bytes], object]) -> Callable[[bytes], int]:
@@ -64,7 +66,7 @@ def _digits(candidate: bytes) -> bytes:
 
 _ISSUERS = re.compile(
     rb"4\d{12}(\d{3}|\d{6})?|(5[0-8]\d\d|222[1-9]|22[3-9]\d|2[3-6]\d\d|27[01]\d|2720|220[0-4])\d{12}"
-    rb"|3[47]\d{13}|3(0[0-5]|[689]\d)\d{11}|35\d{14,17}|6\d{15,18}"
+    rb"|3[47]\d{13}|3(0[0-5]|[689]\d)\d{11}|35\d{14,17}|6[02-57]\d{14,17}"
 )
 
 
@@ -75,12 +77,15 @@ def _is_card(candidate: bytes) -> bool:
     return luhn % 10 == 0 and _ISSUERS.fullmatch(digits) is not None
 
 
+_LETTER_VALUES = {ord("A") + position: str(10 + position) for position in range(26)}
+
+
 def _iban_length(candidate: bytes) -> int:
     """The longest run of whole groups with the right check digits: a word may follow the last group."""
     for end in reversed([group.end() for group in re.finditer(rb"[A-Za-z0-9]+", candidate)]):
         compact = re.sub(rb"[^A-Za-z0-9]", b"", candidate[:end]).decode()
-        number = "".join(str(int(character, 36)) for character in compact[4:] + compact[:4])
         is_hash = re.fullmatch("[0-9a-f]{24,}", compact)
+        number = (compact[4:] + compact[:4]).upper().translate(_LETTER_VALUES)
         if 15 <= len(compact) <= 34 and int(number) % 97 == 1 and not is_hash:
             return end
     return 0
@@ -110,8 +115,6 @@ def is_random(candidate: bytes) -> bool:
 
 
 def _is_basic_login(candidate: bytes) -> bool:
-    from base64 import b64decode
-
     letters = candidate.rstrip(b"=")
     return len(letters) % 4 != 1 and bool(re.fullmatch(rb"[ -~]*:[ -~]*", b64decode(letters + b"==")))
 
@@ -170,7 +173,12 @@ CREDENTIALS = (
     Detector(
         "PASSWORD",
         r"://[^\s:/]{0,64}:[^\s]",
-        r"""://[^\s:/"]{0,64}:(?![0-9]{1,5}[/?#,;"']|<[A-Z_]{3,20}>@)(?P<secret>[^\s"]{1,256}?)@(?![^\s/"?,;]{0,256}@)""",
+        r"""://[^\s:/"]{0,64}:(?![0-9]{1,5}[/?#,;"']|<[A-Z_]{3,20}>@)(?P<secret>[^\s"]{1,256}?)@(?![^\s"?,;]{0,256}@)""",
+    ),
+    Detector(
+        "PASSWORD",
+        r" (?:-u|--user) [^\s:]{1,40}:",
+        r""" (?:-u|--user) [^\s:]{1,40}:(?![0-9]+\b|\$|//|<PASSWORD>)(?P<secret>[^\s"'\\]++)""",
     ),
     Detector("TOKEN", r"://[\w-]{20}", r"://(?P<secret>[\w-]{20,256}+)(?::x-oauth-basic|:)?@"),
     Detector(
@@ -268,7 +276,7 @@ SECRET_NAMES = (
     "password", "passwd", "pwd", "passphrase", "passcode", "api_key", "access_key", "secret_key", "cvv",
     "account_key", "subscription_key", "signing_key", "encryption_key", "master_key", "client_secret", "cvc",
     "access_token", "refresh_token", "auth_token", "api_token", "session_token", "security_token",
-    "authorization_token", "private_key",
+    "authorization_token", "private_key", "secret_key_base",
 )  # fmt: skip
 # These are also words of prose, so in text a value must be quoted, assigned or look generated.
 COMMON_SECRET_NAMES = ("secret", "token", "credential", "credentials", "authorization", "cookie")
@@ -282,12 +290,12 @@ def assignments(extra_names: tuple[str, ...]) -> tuple[Detector, ...]:
     """Secrets known by their name: `password=x`, `"api_key": "x"`, `Cookie: x`."""
     certain = name_pattern(SECRET_NAMES + extra_names)
     any_name = name_pattern(SECRET_NAMES + extra_names + COMMON_SECRET_NAMES)
-    sign = rf"(?:{_QUOTE}\]?|\*\*)? {{0,8}}(?:=>|:=|[:=](?![:=]))(?:\*\*)?"
+    sign = rf"(?:{_QUOTE}\]?|\*\*)? {{0,8}}(?:=>|:=|[:=](?![:=]))(?:\*\*)?+"
     head = rf"{any_name}(?:{_QUOTE}\]?|\*\*)? {{0,8}}[:=]"
     # A placeholder of ours, of SQL or of a template, or the absence of a value.
     real = (
         r"(?!<[A-Z_]{3,20}>|<HASH:|\?(?!\w)|%s\b|%\(|\$\{|\$[0-9]\b|\{\{|\{\w{1,40}\}"
-        r"|(?i:null|none|true|false)\b)"
+        r"|\$[A-Z_]{3,40}\b|os\.(?:environ|getenv)|process\.env|(?i:null|none|true|false|str|string)(?![\w!@#-]))"
     )
     bare = r"""(?P<secret>(?![{\["'`])(?:[^\s"'`,;&\\]|\\(?![nrt"\\])|[,;&](?![\w-]{1,40}=|[\s"'\\]|$))++)"""
     generated = r"(?=[^\s]{8})(?=[^\s]{0,40}?(?:[A-Za-z][0-9]|[0-9][A-Za-z]|[a-z][A-Z])|[\w-]{24})"
@@ -309,6 +317,11 @@ def assignments(extra_names: tuple[str, ...]) -> tuple[Detector, ...]:
             rf"""{stated}(?:[\\"'`]|[A-Za-z_-]{{0,20}}[0-9!@#$%^&*])""",
             rf"""{stated}(?:{_QUOTE}|(?=[A-Za-z_-]{{0,20}}(?:[0-9@#$%^&*]|!\w))){real}"""
             r"""(?P<secret>[^\s"'`\\]{4,256}(?<![.,]))""",
+        ),
+        Detector(
+            SECRET,
+            "(?i:password|identified by) '",
+            rf"(?i:password|identified by) '{real}(?P<secret>[^'\n]{{1,256}}+)'",
         ),
         Detector(SECRET, rf"{certain}>[^<\s]", rf"{certain}>(?P<secret>[^<\s][^<]{{0,256}}+)</"),
         Detector(SECRET, rf"--{any_name} ", rf"--{any_name} (?!-){real}{bare}"),

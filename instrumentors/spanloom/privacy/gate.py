@@ -5,7 +5,6 @@ from __future__ import annotations
 import hmac
 import json
 import os
-from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol
@@ -141,7 +140,7 @@ class Gate:
         for name in ("metadata", "tags"):
             if value := fields.pop(name, None):
                 try:
-                    fields[name] = self._redacting.value(plain(value), defaultdict(int))
+                    fields[name] = self._redacting.value(plain(value), Counts())
                 except Exception as error:
                     contain(error)
 
@@ -254,7 +253,7 @@ class View:
         guarded = _GUARDED[type(record)]
         if guarded.isdisjoint(fields):
             return
-        counts = self._admit_content(record, origin) if self.wants_content else defaultdict(int)
+        counts = self._admit_content(record, origin) if self.wants_content else Counts()
         gate, known = self.gate, self.gate._known_labels
         for name in guarded.intersection(fields):
             value = fields[name]

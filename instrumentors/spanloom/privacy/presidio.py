@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import logging
 from functools import cache, lru_cache
 from typing import Any
 
@@ -10,6 +10,7 @@ from spanloom.privacy.policy import Presidio
 from spanloom.privacy.scanner import Finding, replace
 from spanloom.privacy.store.layout import StoreError
 from spanloom.privacy.store.writing import loading
+from spanloom.privacy.treatments import Counts
 
 _STRUCTURE = frozenset(("type", "role", "id", "finish_reason", "modality", "mime_type", "version"))
 # spaCy's memory grows with a text's length, so a long one is read in windows that overlap.
@@ -64,7 +65,7 @@ def _text(settings: Presidio, text: str) -> str:
         for start, end, kind in found
         if not _is_placeholder(text, start, end)
     ]
-    return replace(text.encode(), findings, defaultdict(int)).decode()
+    return replace(text.encode(), findings, Counts()).decode()
 
 
 # A conversation's history comes again with every call.
@@ -91,7 +92,19 @@ def _engine(settings: Presidio) -> Any:
         language.nlp = {settings.language: spacy.load(settings.model)}
     except OSError:
         return f"the spaCy model {settings.model} is not installed"
-    engine = AnalyzerEngine(nlp_engine=language, supported_languages=[settings.language])
+    # Presidio would warn of each label that it has no name for, and of each recognizer of another language.
+    labels = language.nlp[settings.language].pipe_labels.get("ner", ())
+    names = language.ner_model_configuration
+    names.labels_to_ignore = [
+        label for label in labels if label not in names.model_to_presidio_entity_mapping
+    ]
+    logger = logging.getLogger("presidio-analyzer")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        engine = AnalyzerEngine(nlp_engine=language, supported_languages=[settings.language])
+    finally:
+        logger.setLevel(level)
     if unknown := set(settings.entities).difference(engine.get_supported_entities(settings.language)):
         return f"Presidio has no recognizer for {', '.join(sorted(unknown))}"
     return engine

@@ -11,7 +11,7 @@ import msgspec
 from spanloom.privacy import detectors
 from spanloom.privacy.detectors import SECRET
 from spanloom.privacy.policy import Policy
-from spanloom.privacy.scanner import Scanner
+from spanloom.privacy.scanner import MAX_CANDIDATES, Scanner
 from spanloom.privacy.treatments import Counts
 from spanloom_conventions.values import dumps, parsed, plain
 
@@ -67,7 +67,7 @@ class Redactor:
         if not self._sees_all_text and not self._scanner.is_suspect(text.encode("utf-8", "replace")):
             return text
         # JSON is redacted as data, so that it is still JSON afterwards.
-        if (data := parsed(text)) is not text:
+        if counts.candidates < MAX_CANDIDATES and (data := parsed(text)) is not text:
             data = plain(data, MAX_NODES)
             if (clean := self.value(data, counts)) is not data:
                 return dumps(clean)
@@ -130,14 +130,14 @@ class Redactor:
                 item = item | {
                     key: _masked(item[key], SECRET, counts) for key in _SCHEMA_VALUES & item.keys()
                 }
-        elif type(item) in (str, int) and re.fullmatch(r"[0-9 ()./+-]{7,24}", str(item)):
-            for kind, is_named in self._personal_names:
-                if is_named(name):
-                    return _masked(item, kind, counts)
         elif name.lower().endswith("version") and re.fullmatch(
             r"[0-9.]{1,15}", item if type(item) is str else ""
         ):
             return item
+        elif type(item) in (str, int) and re.fullmatch(r"[0-9 ()./+-]{7,24}", str(item)):
+            for kind, is_named in self._personal_names:
+                if is_named(name):
+                    return _masked(item, kind, counts)
         return self.value(item, counts, is_schema)
 
 

@@ -14,8 +14,8 @@ from spanloom.privacy import detectors
 from spanloom.privacy.detectors import BINARY, Detector
 from spanloom.privacy.treatments import Counts
 
-# More candidates than any span has room for. Text after the last of them is withheld.
-MAX_CANDIDATES = 20_000
+# For one span. After so many, text is withheld from its next candidate on, to bound a request's delay.
+MAX_CANDIDATES = 10_000
 WITHHELD = "WITHHELD"
 _LONGEST_EMAIL_NAME = 128
 _GROUPED = ("PHONE", "CARD", "IBAN", "SSN")
@@ -81,20 +81,24 @@ class Scanner:
     def redact(self, text: str, counts: Counts) -> str:
         data = text.encode("utf-8", "replace")
         # Escapes are undone only where that reveals a secret, so that other text stays as it was written.
-        if b"\\" in data and (decoded := _unescaped(data)) != data and (hidden := self._find(decoded)):
+        if (
+            b"\\" in data
+            and (decoded := _unescaped(data)) != data
+            and (hidden := self._find(decoded, counts))
+        ):
             data, findings = decoded, hidden
         else:
-            findings = self._find(data)
+            findings = self._find(data, counts)
         return replace(data, findings, counts).decode("utf-8", "replace") if findings else text
 
-    def _find(self, data: bytes) -> list[Finding]:
+    def _find(self, data: bytes, counts: Counts) -> list[Finding]:
         findings: list[Finding] = []
         search = compile_pattern(self._heads, True).search
-        position = candidates = 0
+        position = 0
         while hit := search(data, position):
             start = hit.start()
-            candidates += 1
-            if candidates > MAX_CANDIDATES:
+            counts.candidates += 1
+            if counts.candidates > MAX_CANDIDATES:
                 findings.append(Finding(_start_of_word(data, start), len(data), WITHHELD))
                 break
             found = list(self._confirm(data, start))
@@ -102,12 +106,13 @@ class Scanner:
             # Groups of digits can be read in several ways, so the search goes on inside them.
             position = max([start + 1, *(each.end for each in found if each.type not in _GROUPED)])
         for name, pattern in self._patterns.items():
-            for count, match in enumerate(compile_pattern(pattern).finditer(data)):
-                if count >= MAX_CANDIDATES:
+            for match in compile_pattern(pattern).finditer(data):
+                counts.candidates += 1
+                if counts.candidates > MAX_CANDIDATES:
                     findings.append(Finding(match.start(), len(data), WITHHELD))
                     break
                 if match.end() > match.start():
-                    findings.append(Finding(*match.span(), name))
+                    findings.append(Finding(match.start(), match.end(), name))
         return findings
 
     def _confirm(self, data: bytes, position: int) -> Iterator[Finding]:

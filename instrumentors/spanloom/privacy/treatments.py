@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping
 from contextvars import ContextVar
 from enum import IntEnum
@@ -12,8 +11,16 @@ from opentelemetry import context as otel_context
 
 from spanloom_conventions.record_base import Tier
 
-Counts = defaultdict[str, int]  # redactions, by type
 CONTENT_TIERS = (Tier.USER_CONTENT, Tier.RETRIEVED_CONTENT, Tier.TOOL_RESULTS, Tier.SQL_RESULTS)
+
+
+class Counts(dict[str, int]):
+    """One span's redactions, by type."""
+
+    candidates = 0  # how many possible secrets were examined
+
+    def __missing__(self, kind: str) -> int:
+        return 0
 
 
 class Treatment(IntEnum):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote_plus
@@ -58,7 +57,7 @@ class _Finder:
         self._for_names = Redactor(policy, frozenset(("EMAIL",)) - policy.allow, custom=False)
 
     def kinds(self, key: str, value: Any) -> list[str]:
-        counts: Counts = defaultdict(int)
+        counts = Counts()
         found = classify(key)
         is_name = found.holds in (Holds.NAME, Holds.JOIN_KEY, Holds.STATEMENT) or found.member == "id"
         redactor = self._for_names if is_name or key.startswith("resource ") else self._strict
@@ -77,7 +76,7 @@ class _Finder:
     def shown(self, text: str) -> str:
         for marker in self._markers:
             text = text.replace(marker, "<MARKER>")
-        return printable(self._strict.text(text, defaultdict(int))[:120])
+        return printable(self._strict.text(text, Counts())[:120])
 
 
 def _data(value: Any) -> Any:

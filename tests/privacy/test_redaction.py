@@ -1,0 +1,134 @@
+import base64
+import json
+import random
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.redaction.score import cases, score
+from spanloom.privacy import detectors, scanner
+from spanloom.privacy.treatments import Counts, Treatment
+from tests.privacy.helpers import gate
+from tests.support.secrets import API_KEY, CARD, EMAIL, PASSWORD
+
+REDACTOR = gate().redactor(Treatment.REDACT)
+CASES = list(cases("tuning"))
+POSITIVE = [case for case in CASES if case.secrets]
+BLOB = base64.b64encode(random.Random(1).randbytes(3000)).decode()
+
+
+def redacted(value):
+    return REDACTOR.value(value, Counts())
+
+
+def test_the_tuning_corpus():
+    result = score("tuning")
+    # Three round figures in a row cannot be told from a North American number.
+    assert (result.missed, result.wrong) == ([], ["250 300 1200"])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (f"To {EMAIL}, pay {CARD} 123.", "To <EMAIL>, pay <CARD> 123."),
+        ("+44 20 7946 0958 (415) 555-2671 123-45-6789", "<PHONE> <PHONE> <SSN>"),
+        ("DE89 3704 0044 0532 0130 00 from 10.1.2.3", "<IBAN> from <IP_ADDRESS>"),
+        ("postgres://app:p@ss@db.example.com/x", "postgres://app:<PASSWORD>@db.example.com/x"),
+        ("415-555-0132@sms.example.com", "<EMAIL>"),
+        (r"cut {\"to\": \"dana\u0040example.com", r"cut {\"to\": \"<EMAIL>"),
+        (r"nothing in a\u0040b or c\/d", r"nothing in a\u0040b or c\/d"),
+        ('{"card": 4111111111111111, "n": 1}', '{"card":"<CARD>","n":1}'),
+        (f'{{"a": "{EMAIL}", "a": 1}}', '{"a": "<EMAIL>", "a": 1}'),
+        (f"half \ud83d a pair, {EMAIL}", "half ? a pair, <EMAIL>"),
+        (f"![a](data:image/png;base64,{BLOB}) b", "![a](<image/png, 3000 bytes>) b"),
+        (f"see {BLOB} b", "see <base64, 3000 bytes> b"),
+        ("see\n" + "\n".join(re.findall(".{1,76}", BLOB)) + "\nb", "see\n<base64, 3039 bytes>\nb"),
+        ("ACGT" * 200 + " " + "x" * 900, "ACGT" * 200 + " " + "x" * 900),
+    ],
+    ids=range(14),
+)
+def test_replacements(text, expected):
+    assert redacted(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ({"Password": {"old": 1}, "apiKeys": ["a"]}, {"Password": "<SECRET>", "apiKeys": "<SECRET>"}),
+        ({EMAIL: 1, "b" + EMAIL: 2}, {"<EMAIL> 0": 1, "<EMAIL> 1": 2}),
+        ([{"name": "DB_PASSWORD", "value": "a"}], [{"name": "DB_PASSWORD", "value": "<SECRET>"}]),
+        ([["X-Api-Key", "a"], ["token", "count"]], [["X-Api-Key", "<SECRET>"], ["token", "count"]]),
+        ({"phone": 4155550132, "n": [4111111111111111.0]}, {"phone": "<PHONE>", "n": ["<CARD>"]}),
+        ({"max_tokens": 5, "password": None, "has_token": True}, None),
+    ],
+)
+def test_structure_gives_secrets_away(value, expected):
+    assert redacted([value]) == [expected or value]
+
+
+WRAPPERS = st.lists(
+    st.sampled_from(
+        [
+            lambda value: [0, "a", value],
+            lambda value: {"k": value},
+            lambda value: json.dumps({"k": value}),
+            lambda value: json.dumps([value], ensure_ascii=False),
+        ]
+    ),
+    max_size=4,
+)
+BETWEEN = st.sampled_from(["", " ", "\n", "\t", "\r\n", "\x01", "\x0c", "中 ", '" '])
+
+
+@given(st.lists(st.sampled_from(POSITIVE), min_size=10, max_size=10), BETWEEN, WRAPPERS)
+def test_a_secret_is_caught_however_it_is_nested_or_encoded(chosen, before, wrappers):
+    for text, secrets in chosen:
+        value = before + text
+        for wrap in wrappers:
+            value = wrap(value)
+        result = re.sub(r"\\+u[0-9a-f]{4}|\W|<[A-Z_]+>", "", json.dumps(redacted([value])))
+        for _, secret in secrets:
+            letters = re.sub(r"\W", "", secret, flags=re.ASCII)
+            assert len(letters) < 5 or letters not in result
+
+
+def test_redaction_is_idempotent():
+    once = [redacted(case.text) for case in CASES]
+    counts = Counts()
+    assert REDACTOR.value(once, counts) == once and not counts
+
+
+@given(st.lists(st.sampled_from([case.text for case in CASES]) | st.text(max_size=9), max_size=12))
+def test_one_pass_over_many_texts_gives_what_a_pass_over_each_does(texts):
+    assert redacted(texts) == [redacted(text) for text in texts]
+
+
+@given(st.uuids() | st.dates() | st.datetimes() | st.floats(-1e11, 1e11) | st.integers(-(10**12), 10**12))
+def test_ordinary_values_survive(value):
+    assert redacted([f"was {value}."]) == [f"was {value}."]
+
+
+def test_every_head_is_bounded():
+    """A head that could read on without end would make the search quadratic."""
+    every = (*detectors.CREDENTIALS, *detectors.PERSONAL, *detectors.BLOBS, *detectors.assignments(()))
+    for detector in every:
+        assert re._parser.parse(detector.head).getwidth()[1] < 200
+
+
+def test_the_limit_on_candidates_is_for_a_whole_value(monkeypatch):
+    monkeypatch.setattr(scanner, "MAX_CANDIDATES", 2)
+    assert redacted([EMAIL, EMAIL, f"to {EMAIL}", "plain"]) == [
+        "<EMAIL>",
+        "<EMAIL>",
+        "to <WITHHELD>",
+        "plain",
+    ]
+
+
+def test_text_after_too_many_candidates_is_withheld(monkeypatch):
+    monkeypatch.setattr(scanner, "MAX_CANDIDATES", 3)
+    assert (
+        redacted(f"{EMAIL} " * 3 + f"{EMAIL} password={PASSWORD} {API_KEY}") == "<EMAIL> " * 3 + "<WITHHELD>"
+    )
