@@ -20,8 +20,9 @@ from spanloom.export.otlp_reader import read_requests, spans_of
 from spanloom_conventions import read, translate
 from spanloom_conventions.receipt import is_equal, leftovers_of
 
-# Each suite, and the convention that it writes.
-PEERS = {"official": "genai", "openinference": "openinference", "openllmetry": "genai"}
+PEERS = ("official", "openinference", "openllmetry")
+# Its instrumentor fails on import with the pinned release of `mcp`.
+BROKEN = {("openllmetry", "mcp")}
 CASES = (
     *("chat", "chat-long", "stream-tool-calls", "responses", "image-small", "embeddings"),
     *(
@@ -49,7 +50,7 @@ def emitted(suite: str, arguments: argparse.Namespace) -> Iterator[tuple[str, Pa
     environment = environments.build(suite, arguments.environments)
     directory = arguments.environments.resolve() / "spans"
     directory.mkdir(exist_ok=True)
-    for case in CASES:
+    for case in (case for case in CASES if (suite, case) not in BROKEN):
         path = directory / f"{suite}-{case}.jsonl"
         if not (arguments.reuse and path.exists()):
             command = [str(environment.python), "-m", "benchmarks.translation_emit", suite, case, str(path)]
@@ -62,8 +63,13 @@ def attributes_in(path: Path) -> list[dict[str, Any]]:
     return [decode_attributes(span.get("attributes")) for request in requests for span in spans_of(request)]
 
 
-def faults(source: dict[str, Any], home: str) -> Iterator[str]:
-    other = "openinference" if home == "genai" else "genai"
+def directions(source: dict[str, Any]) -> tuple[str, str]:
+    """A span's own convention, and the other. A library's native spans are GenAI under any suite."""
+    return ("openinference", "genai") if "openinference.span.kind" in source else ("genai", "openinference")
+
+
+def faults(source: dict[str, Any]) -> Iterator[str]:
+    home, other = directions(source)
     for to in (other, "both"):
         there = translate(source, to)
         back = translate(there, home)
@@ -82,14 +88,14 @@ def main() -> int:
     add_arguments(parser)
     arguments = parser.parse_args()
     failed = False
-    for suite, home in PEERS.items():
+    for suite in PEERS:
         counts: Counter[str] = Counter()
         for case, path in emitted(suite, arguments):
             for source in attributes_in(path):
-                there = translate(source, "openinference" if home == "genai" else "genai")
+                there = translate(source, directions(source)[1])
                 counts.update(spans=1, known=read(source) is not None, keys=len(source))
                 counts.update(unmapped=len(list(leftovers_of(there))))
-                for fault in faults(source, home):
+                for fault in faults(source):
                     print(f"FAULT {suite}, {case}: {fault}")
                     failed = True
         failed = failed or not counts["known"]

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from spanloom_conventions.rows import Attributes
 
-_INDEXED = re.compile(r"(.+?)\.([0-9]{1,9})\.(.+)")
+_INDEXED = re.compile(r"(.+?)\.(0|[1-9][0-9]{0,8})\.(.+)")
 
 
 @lru_cache(maxsize=4096)

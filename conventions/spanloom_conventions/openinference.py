@@ -16,6 +16,7 @@ from spanloom_conventions import openinference_lists as lists
 from spanloom_conventions.messages import Message, text_of
 from spanloom_conventions.rows import (
     JSON,
+    JSON_LIST,
     TEXT_OR_JSON,
     Codec,
     Derived,
@@ -59,6 +60,9 @@ PROVIDERS = {
     "ibm.watsonx.ai": ("ibm", "ibm"),
 }
 
+_TEXT_TYPE: str = Mime.TEXT.value
+_JSON_TYPE: str = Mime.JSON.value
+
 # Record field: its member of the invocation parameters.
 PARAMETERS = {
     "temperature": "temperature",
@@ -93,11 +97,10 @@ def _parameters(key: str, members: dict[str, str]) -> Derived:
         found = {name: fields[field] for field, name in members.items() if fields.get(field) is not None}
         return dumps(found) if found else None
 
+    fields_by_member = {name: field for field, name in members.items()}
+
     def expand(value: str) -> dict[str, Any]:
-        found = loads(value)
-        return provider_shapes.settings(found) | {
-            field: found[name] for field, name in members.items() if name in found
-        }
+        return provider_shapes.settings(loads(value), fields_by_member)
 
     return Derived(key, compute, tuple(members), expand)
 
@@ -113,19 +116,19 @@ def total_tokens(record: records.Metered) -> int | None:
 
 
 def _mime_type(value: Any) -> str:
-    return str((Mime.TEXT if isinstance(value, str) else Mime.JSON).value)
+    return _TEXT_TYPE if isinstance(value, str) else _JSON_TYPE
 
 
 def _last_text(messages: list[Message]) -> str | None:
     return text_of(messages[-1]) or None if messages else None
 
 
-def _input(field: str) -> list[Row]:
-    return [Key(field, Span.INPUT_VALUE, TEXT_OR_JSON), Key(field, Span.INPUT_MIME_TYPE, view(_mime_type))]
+def _input(field: str, codec: Codec = TEXT_OR_JSON) -> list[Row]:
+    return [Key(field, Span.INPUT_VALUE, codec), Key(field, Span.INPUT_MIME_TYPE, view(_mime_type))]
 
 
-def _output(field: str) -> list[Row]:
-    return [Key(field, Span.OUTPUT_VALUE, TEXT_OR_JSON), Key(field, Span.OUTPUT_MIME_TYPE, view(_mime_type))]
+def _output(field: str, codec: Codec = TEXT_OR_JSON) -> list[Row]:
+    return [Key(field, Span.OUTPUT_VALUE, codec), Key(field, Span.OUTPUT_MIME_TYPE, view(_mime_type))]
 
 
 def _score(member: str) -> str:
@@ -182,8 +185,8 @@ TABLE: Table = {
         ),
         Flat("output_messages", Span.LLM_OUTPUT_MESSAGES, lists.flatten_message, gathering.messages),
         Flat("tool_definitions", Span.LLM_TOOLS, lists.flatten_tool, gathering.tools),
-        *_input("input_messages"),
-        *_output("output_messages"),
+        *_input("input_messages", JSON_LIST),
+        *_output("output_messages", JSON_LIST),
     ],
     records.Embeddings: [
         Derived(Span.EMBEDDING_MODEL_NAME, _served_model),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from openinference.semconv.trace import DocumentAttributes, EmbeddingAttributes, ToolAttributes
+from openinference.semconv.trace import EmbeddingAttributes, ToolAttributes
 from openinference.semconv.trace import MessageAttributes as Msg
 from openinference.semconv.trace import MessageContentAttributes as Content
 from openinference.semconv.trace import ToolCallAttributes as Call
@@ -13,21 +13,58 @@ from spanloom_conventions import messages as build
 from spanloom_conventions import provider_shapes
 from spanloom_conventions.indexed import sublist, text_at
 from spanloom_conventions.messages import Document, Message, Part, ToolDefinition
-from spanloom_conventions.openinference_lists import MEDIA_URLS
-from spanloom_conventions.rows import Attributes
-from spanloom_conventions.values import parsed
+from spanloom_conventions.openinference_lists import DOCUMENT_KEYS, MEDIA_URLS, tool_schema
+from spanloom_conventions.rows import Attributes, decode_any
+
+_ROLE, _TEXT, _CALL_ID = Msg.MESSAGE_ROLE, Msg.MESSAGE_CONTENT, Msg.MESSAGE_TOOL_CALL_ID
+_CALL_MEMBERS = (Call.TOOL_CALL_ID, Call.TOOL_CALL_FUNCTION_NAME, Call.TOOL_CALL_FUNCTION_ARGUMENTS_JSON)
+_CALL_KEYS = [[f"{Msg.MESSAGE_TOOL_CALLS}.{index}.{name}" for name in _CALL_MEMBERS] for index in range(16)]
+_TOOL_MEMBERS = (("name", ToolAttributes.TOOL_NAME), ("description", ToolAttributes.TOOL_DESCRIPTION))
+_SPEAKERS = ("user", "assistant", "system", "developer")
+
+
+class Exact(list[Any]):
+    """A list that flattens into just the keys and values that it was gathered from."""
 
 
 def messages(entries: list[Attributes]) -> list[Message]:
-    return [_message(members) for members in entries]
+    found = Exact(map(_usual_message, entries))
+    return (
+        found
+        if all(found)
+        else [usual or _message(entry) for usual, entry in zip(found, entries, strict=True)]
+    )
+
+
+def _usual_message(members: Attributes) -> Message | None:
+    """Nearly every message is a text, a tool's result or whole tool calls, with nothing else."""
+    role, content, left = members.get(_ROLE), members.get(_TEXT), len(members) - 1
+    if role == "tool":
+        call_id = members.get(_CALL_ID)
+        if left == 2 and type(content) is str and type(call_id) is str:
+            return {
+                "role": role,
+                "parts": [{"type": "tool_call_response", "id": call_id, "response": content}],
+            }
+        return None
+    if role not in _SPEAKERS:
+        return None
+    parts: list[Part] = [{"type": "text", "content": content}] if type(content) is str else []
+    left -= len(parts)
+    if left:
+        for keys in _CALL_KEYS[: left // 3]:
+            call_id, name, arguments = map(members.get, keys)
+            if not (type(call_id) is str and type(name) is str and type(arguments) is str):
+                return None
+            parts.append(
+                {"type": "tool_call", "id": call_id, "name": name, "arguments": decode_any(arguments)}
+            )
+            left -= 3
+    return None if left else {"role": role, "parts": parts}
 
 
 def _message(members: Attributes) -> Message:
-    role = provider_shapes.role(members.get(Msg.MESSAGE_ROLE))
-    content = text_at(members, Msg.MESSAGE_CONTENT)
-    if len(members) == 2 and content is not None and role != "tool" and Msg.MESSAGE_ROLE in members:
-        return {"role": role, "parts": [build.text(content)]}
-
+    role, content = provider_shapes.role(members.get(_ROLE)), text_at(members, _TEXT)
     parts = [] if content is None else [build.text(content)]
     parts += filter(None, map(_content, sublist(members, Msg.MESSAGE_CONTENTS)))
     call_id = text_at(members, Msg.MESSAGE_TOOL_CALL_ID)
@@ -40,7 +77,9 @@ def _message(members: Attributes) -> Message:
     placed = list(parts)
     parts += [call for call in map(_call, sublist(members, Msg.MESSAGE_TOOL_CALLS)) if call not in placed]
     if name := text_at(members, Msg.MESSAGE_FUNCTION_CALL_NAME):
-        parts.append(build.tool_call(None, name, members.get(Msg.MESSAGE_FUNCTION_CALL_ARGUMENTS_JSON)))
+        parts.append(
+            provider_shapes.tool_call(None, name, text_at(members, Msg.MESSAGE_FUNCTION_CALL_ARGUMENTS_JSON))
+        )
     return build.message(role, parts, text_at(members, Msg.MESSAGE_NAME))
 
 
@@ -58,38 +97,47 @@ def _content(members: Attributes) -> Part | None:
 
 
 def _call(members: Attributes) -> Part:
-    return build.tool_call(
-        text_at(members, Call.TOOL_CALL_ID),
-        text_at(members, Call.TOOL_CALL_FUNCTION_NAME),
-        members.get(Call.TOOL_CALL_FUNCTION_ARGUMENTS_JSON),
-    )
+    call_id, name, arguments = (text_at(members, member) for member in _CALL_MEMBERS)
+    return provider_shapes.tool_call(call_id, name, arguments)
 
 
 def documents(entries: list[Attributes]) -> list[Document]:
-    return [_document(members) for members in entries]
-
-
-def _document(members: Attributes) -> Document:
-    metadata: Any = parsed(members.get(DocumentAttributes.DOCUMENT_METADATA))
-    document = build.document(
-        members.get(DocumentAttributes.DOCUMENT_ID), members.get(DocumentAttributes.DOCUMENT_SCORE)
-    )
-    if (content := text_at(members, DocumentAttributes.DOCUMENT_CONTENT)) is not None:
-        document["content"] = content
-    if isinstance(metadata, dict):
-        document["metadata"] = metadata
-    return document
+    found, is_exact = Exact(), True
+    for members in entries:
+        document: Any = {}
+        for member, key in DOCUMENT_KEYS.items():
+            if (value := members.get(key)) is None:
+                continue
+            if member == "score":
+                if type(value) in (int, float) and -1e300 < value < 1e300:
+                    document[member] = value
+            elif member == "metadata":
+                if type(value) is str and type(metadata := decode_any(value)) is dict:
+                    document[member] = metadata
+            elif type(value) is str:
+                document[member] = value
+            elif member == "id" and type(value) is int:
+                document[member], is_exact = str(value), False
+        is_exact = is_exact and len(document) == len(members)
+        found.append(document)
+    return found if is_exact else list(found)
 
 
 def tools(entries: list[Attributes]) -> list[ToolDefinition] | None:
-    found = []
+    found, is_exact = Exact(), True
     for members in entries:
-        schema = parsed(members.get(ToolAttributes.TOOL_JSON_SCHEMA)) or {
-            "name": members.get(ToolAttributes.TOOL_NAME),
-            "description": members.get(ToolAttributes.TOOL_DESCRIPTION),
-        }
-        found += provider_shapes.tool_definitions(schema)
-    return found or None
+        text = text_at(members, ToolAttributes.TOOL_JSON_SCHEMA)
+        named = {name: members.get(key) for name, key in _TOOL_MEMBERS} if text is None else None
+        schema = named or decode_any(text)
+        declared = provider_shapes.tool_definitions(schema)
+        is_exact = (
+            is_exact
+            and len(members) == len(declared) == 1
+            and not named
+            and tool_schema(declared[0]) == schema
+        )
+        found += declared
+    return found if is_exact else list(found) or None
 
 
 def texts(entries: list[Attributes]) -> list[str] | None:

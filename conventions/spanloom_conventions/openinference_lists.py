@@ -105,11 +105,14 @@ def flatten_document(document: Document) -> list[Attributes]:
     return [flat]
 
 
-def flatten_tool(tool: ToolDefinition) -> list[Attributes]:
+def tool_schema(tool: ToolDefinition) -> object:
     """Functions are given in OpenAI's shape, which OpenInference backends can replay."""
     function = {name: value for name, value in tool.items() if name != "type"}
-    schema = {"type": "function", "function": function} if tool["type"] == "function" else tool
-    return [{ToolAttributes.TOOL_JSON_SCHEMA: dumps(schema)}]
+    return {"type": "function", "function": function} if tool["type"] == "function" else tool
+
+
+def flatten_tool(tool: ToolDefinition) -> list[Attributes]:
+    return [{ToolAttributes.TOOL_JSON_SCHEMA: dumps(tool_schema(tool))}]
 
 
 def flatten_text(text: str) -> list[Attributes]:

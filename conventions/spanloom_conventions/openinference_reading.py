@@ -10,15 +10,12 @@ import msgspec
 from openinference.semconv.trace import ChoiceAttributes, PromptAttributes, ToolCallAttributes
 from openinference.semconv.trace import SpanAttributes as Span
 
-from spanloom_conventions import legacy, messages, neutral, openinference, records
+from spanloom_conventions import legacy, messages, neutral, openinference, provider_shapes, records
 from spanloom_conventions import openinference_gathering as gathering
 from spanloom_conventions.indexed import in_order, text_at
 from spanloom_conventions.messages import Message
 from spanloom_conventions.records import Record
-from spanloom_conventions.rows import MALFORMED, Attributes, Flat, Row
-from spanloom_conventions.values import parsed
-
-Groups = dict[str, dict[int, Attributes]]
+from spanloom_conventions.rows import MALFORMED, Attributes, Flat, Groups, Row, decode_any
 
 _BY_HOST_AND_API = {pair: name for name, pair in openinference.PROVIDERS.items()}
 _BY_HOST = {"azure": "azure.ai.inference", "moonshot": "moonshot_ai", "ibm": "ibm.watsonx.ai"}
@@ -69,8 +66,10 @@ def _payload(attributes: Attributes, key: str) -> _Payload:
 
 def _models(record: records.ModelCall, attributes: Attributes, served: str | None) -> None:
     """The plain model name is the one that answered if that is known, and otherwise the one asked for."""
-    reply = _payload(attributes, Span.OUTPUT_VALUE) if record.output is None else _NO_PAYLOAD
-    record.response_id = record.response_id or reply.id or reply.response_id
+    has_reply = isinstance(record, records.Inference) and record.output is None
+    reply = _payload(attributes, Span.OUTPUT_VALUE) if has_reply else _NO_PAYLOAD
+    if record.response_id is None and (found := reply.id or reply.response_id):
+        record.response_id = found
     if record.request_model is None and served is not None:
         asked = _payload(attributes, Span.INPUT_VALUE).model
         record.request_model = asked or (served if record.response_model is None else None)
@@ -93,7 +92,7 @@ def _dialogue(
         record.finish_reasons = [messages.finish_reason(reason)]
     origin = origins.get("output_messages")
     if record.output_messages and (origin is None or origin.key == Span.LLM_OUTPUT_MESSAGES):
-        _replies(record, record.output_messages, parsed(attributes.get(Span.LLM_FUNCTION_CALL)))
+        _replies(record, record.output_messages, attributes.get(Span.LLM_FUNCTION_CALL))
 
 
 def _instructions(record: records.Inference, entries: list[Attributes]) -> None:
@@ -106,6 +105,8 @@ def _instructions(record: records.Inference, entries: list[Attributes]) -> None:
 
 
 def _texts(attributes: Attributes, groups: Groups, key: str) -> list[str]:
+    if key not in attributes and key not in groups:
+        return []
     if key in groups:
         member = PromptAttributes.PROMPT_TEXT if key == Span.LLM_PROMPTS else ChoiceAttributes.COMPLETION_TEXT
         given = [members.get(member) for members in in_order(groups[key])]
@@ -118,13 +119,15 @@ def _replies(record: records.Inference, replies: list[Message], function_call: A
     reasons = record.finish_reasons or ()
     for position, reply in enumerate(replies):
         reply["finish_reason"] = reasons[position] if position < len(reasons) else _NO_REASON
-    parts = replies[0]["parts"]
+    parts, function_call = replies[0]["parts"], function_call and decode_any(function_call)
     if isinstance(function_call, dict) and not any(part["type"] == "tool_call" for part in parts):
         name = text_at(function_call, "name")
-        parts.append(messages.tool_call(None, name, function_call.get("arguments")))
+        parts.append(provider_shapes.tool_call(None, name, function_call.get("arguments")))
+        record.output_messages = list(replies)  # no longer `Exact`
 
 
 def _versions(record: records.Retrieval, versions: Any) -> None:
     if record.documents and isinstance(versions, list | tuple) and len(versions) == len(record.documents):
         for document, version in zip(record.documents, versions, strict=True):
-            document.setdefault("version", version)
+            if isinstance(version, str):
+                document.setdefault("version", version)

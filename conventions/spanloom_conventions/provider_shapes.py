@@ -7,9 +7,10 @@ from typing import Any
 
 from spanloom_conventions import messages
 from spanloom_conventions.messages import Message, Part, ToolDefinition
+from spanloom_conventions.rows import decode_any
 from spanloom_conventions.values import data_uri_summary, parsed
 
-# A request's member: the record field. A later spelling wins.
+# A request's member: the record field.
 _SETTINGS = {
     "model_name": "request_model",
     "model": "request_model",
@@ -20,22 +21,27 @@ _SETTINGS = {
     "stop": "stop_sequences",
     "stop_sequences": "stop_sequences",
     "encoding_format": "encoding_formats",
-    "response_format": "output_type",
 }
+_LISTS = ("stop_sequences", "encoding_formats")
 _OUTPUT_TYPES = {"json_object": "json", "json_schema": "json", "text": "text"}
 _SCHEMA_MEMBERS = ("parameters", "input_schema", "parameters_json_schema")
-_ROLES = {"model": "assistant", "ai": "assistant", "human": "user"}
+ROLES = {"model": "assistant", "ai": "assistant", "human": "user"}
 
 
-def settings(request: dict[str, Any]) -> dict[str, Any]:
-    fields = {field: request[name] for name, field in _SETTINGS.items() if request.get(name) is not None}
-    for field in ("stop_sequences", "encoding_formats"):
-        if isinstance(fields.get(field), str):
-            fields[field] = [fields[field]]
-    if "output_type" in fields:
-        fields["output_type"] = output_type(fields["output_type"])
-    if isinstance(reasoning := request.get("reasoning"), dict):
-        fields["reasoning_level"] = reasoning.get("effort")
+def settings(request: dict[str, Any], usual: Mapping[str, str]) -> dict[str, Any]:
+    """Record fields from a request's members. `usual` names the fields of those that need no conversion."""
+    fields = {}
+    for name, value in request.items():
+        if name in usual:
+            if value is not None:
+                fields[usual[name]] = value
+        elif name == "reasoning" and isinstance(value, dict):
+            fields.setdefault("reasoning_level", value.get("effort"))
+        elif name == "response_format":
+            fields["output_type"] = output_type(value)
+        elif name in _SETTINGS and value is not None:
+            is_one_of_many = isinstance(value, str) and _SETTINGS[name] in _LISTS
+            fields.setdefault(_SETTINGS[name], [value] if is_one_of_many else value)
     return fields
 
 
@@ -45,7 +51,14 @@ def output_type(response_format: Any) -> str | None:
 
 
 def role(name: object, default: str = "user") -> str:
-    return _ROLES.get(name, name) if isinstance(name, str) else default
+    return ROLES.get(name, name) if isinstance(name, str) else default
+
+
+def tool_call(call_id: str | None, name: str | None, arguments: Any) -> Part:
+    part = messages.tool_call(call_id, name, None)
+    if arguments is not None:
+        part["arguments"] = decode_any(arguments)
+    return part
 
 
 def media(modality: str, url: str) -> Part:
@@ -83,7 +96,7 @@ def chat_message(body: Mapping[str, Any], default_role: str) -> Message:
         parts = _content_parts(content)
     for call in parsed(body.get("tool_calls")) or ():
         function = call.get("function") or call
-        parts.append(messages.tool_call(call.get("id"), function.get("name"), function.get("arguments")))
+        parts.append(tool_call(call.get("id"), function.get("name"), function.get("arguments")))
     return messages.message(speaker, parts)
 
 

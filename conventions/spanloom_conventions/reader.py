@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from openinference.semconv.trace import SpanAttributes as Span
@@ -13,15 +13,34 @@ from spanloom_conventions.field_types import Check, check_for
 from spanloom_conventions.indexed import in_order
 from spanloom_conventions.legacy_events import read_events
 from spanloom_conventions.records import Record
-from spanloom_conventions.rows import MALFORMED, Attributes, Derived, Flat, Key, Row, rows_for, same
-from spanloom_conventions.survey import GENAI, OPENINFERENCE, Survey, kind_of, operation_of, survey
+from spanloom_conventions.rows import (
+    MALFORMED,
+    SCALAR,
+    Attributes,
+    Derived,
+    Flat,
+    Groups,
+    Key,
+    Row,
+    rows_for,
+    same,
+)
+from spanloom_conventions.survey import GENAI, OPENINFERENCE, PLACES, Survey, kind_of, operation_of, survey
 
 # Beside these fields, the key only repeats them or holds the provider's raw payload for them.
 _REPEATS = (
     (Span.INPUT_VALUE, "input_messages"),
     (Span.INPUT_VALUE, "query"),
+    (Span.INPUT_VALUE, "texts"),
     (Span.OUTPUT_VALUE, "output_messages"),
+    (Span.OUTPUT_VALUE, "texts"),
 )
+
+
+_PLAIN_TYPES: dict[str, type] = {f"{kind.__name__} | None": kind for kind in (str, int, float, bool)}
+
+# A row, its key and field, a type that needs no decoding or check, and a field that makes it redundant.
+_Step = tuple[Row, str, str, type | None, str | None]
 
 
 class Reading(NamedTuple):
@@ -63,16 +82,17 @@ def read_span(
     found = survey(attributes)
     operation = operation_of(attributes)
     kind = kind_of(attributes, operation, chain)
-    found = Survey(found.families | families, found.groups)
+    if families:
+        found = found._replace(families=found.families | families)
     # These two have no key that shows their convention.
     usable = GENAI | OPENINFERENCE if kind in (records.Sql, records.Attempt) else found.families
-    plan = _plan(kind, usable)
+    plan, steps, has_references = _course(kind, usable, found.outline, tuple(found.groups))
 
-    fields, origins = _read_rows(plan, attributes, found)
+    fields, origins = _read_rows(plan, steps, attributes, found.groups)
     for field, value in from_events.items():
         if field not in fields and field in plan.checks and plan.checks[field](value):
             fields[field] = value
-    if not plan.references.keys().isdisjoint(attributes):
+    if has_references:
         fields["content_refs"] = {
             field: attributes[key]
             for key, field in plan.references.items()
@@ -100,43 +120,61 @@ def _reasons_from_replies(record: records.Inference, origins: dict[str, Row]) ->
         record.finish_reasons = reasons or None
 
 
-def _read_rows(plan: _Plan, attributes: Attributes, found: Survey) -> tuple[dict[str, Any], dict[str, Row]]:
-    rows, checks, groups = plan.rows, plan.checks, found.groups
-    present = [ranked for key in rows.keys() & (*attributes, *groups) for ranked in rows[key]]
-    present.sort()
+def _read_rows(
+    plan: _Plan, steps: list[_Step], attributes: Attributes, groups: Groups
+) -> tuple[dict[str, Any], dict[str, Row]]:
+    checks = plan.checks
     fields: dict[str, Any] = {}
     origins: dict[str, Row] = {}
-    taken = set()
-    for _, row in present:
-        key = row.key
+    for row, key, field, plain_type, rival in steps:
+        if field in fields or rival in fields:
+            continue
+        if type(value := attributes.get(key)) is plain_type:
+            fields[field], origins[field] = value, row
+            continue
         try:
             if type(row) is Derived:
-                assert row.expand is not None
-                for field, value in row.expand(attributes[key]).items():
-                    if (
-                        field not in fields
-                        and field in checks
-                        and (value := checks[field](value)) is not None
-                    ):
-                        fields[field], origins[field] = value, row
+                for field, item in (row.expand or same)(value).items():
+                    if field not in fields and field in checks and (item := checks[field](item)) is not None:
+                        fields[field], origins[field] = item, row
                 continue
-            field = row.field  # type: ignore[union-attr]
-            if field in fields or key in taken or (key in plan.repeats and plan.repeats[key] in fields):
-                continue
-            if (value := checks[field](_decode(row, attributes, groups))) is not None:
-                fields[field], origins[field] = value, row
-                taken.add(key)
+            if type(row) is Key:
+                value = checks[field]((row.codec.decode or same)(value)) if key in attributes else None
+            elif type(row) is Flat:
+                value = (row.gather or same)(in_order(groups[key]))
+            else:
+                value = groups[key][-1]
         except MALFORMED:
             continue
+        if value is not None:
+            fields[field], origins[field] = value, row
     return fields, origins
 
 
-def _decode(row: Row, attributes: Attributes, groups: dict[str, dict[int, Attributes]]) -> Any:
-    if isinstance(row, Key):
-        return (row.codec.decode or same)(attributes[row.key])
-    if isinstance(row, Flat):
-        return (row.gather or same)(in_order(groups[row.key]))
-    return groups[row.key][-1]
+def _build_course(
+    kind: type[Record], families: int, outline: tuple[str, ...], groups: tuple[str, ...]
+) -> tuple[_Plan, list[_Step], bool]:
+    """The rows that apply to spans with these keys, best first, and whether any key is a reference."""
+    plan = _plan(kind, families)
+    # An evaluation has keys of its own among the entries of a list.
+    ranked = sorted(
+        (rank, row)
+        for key, rows in plan.rows.items()
+        for rank, row in rows
+        if (
+            key in outline or PLACES[key].group in groups if isinstance(row, Key | Derived) else key in groups
+        )
+    )
+    steps = []
+    for _, row in ranked:
+        field = "" if isinstance(row, Derived) else row.field
+        is_plain = isinstance(row, Key) and row.codec is SCALAR
+        plain_type = _PLAIN_TYPES.get(kind.annotations[field]) if is_plain else None
+        steps.append((row, row.key, field, plain_type, plan.repeats.get(row.key)))
+    return plan, steps, not plan.references.keys().isdisjoint(outline)
+
+
+_course: Callable[..., tuple[_Plan, list[_Step], bool]] = lru_cache(maxsize=512)(_build_course)
 
 
 def _rank(row: Row) -> int:

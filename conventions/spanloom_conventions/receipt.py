@@ -32,10 +32,6 @@ class Receipt(msgspec.Struct, omit_defaults=True, rename={"source": "from"}):
     name: str | None = None
     kind: str | None = None
 
-    def __post_init__(self) -> None:
-        for convention in (self.source, self.to):
-            dialects.check(convention, self.dialect.genai_version)
-
     @property
     def dialect(self) -> Dialect:
         return Dialect(self.source, self.genai_version or DEFAULT_VERSION, self.spellings)
@@ -47,9 +43,12 @@ _encode = msgspec.json.Encoder().encode
 
 def receipt_of(attributes: Mapping[str, Any]) -> Receipt | None:
     try:
-        return _decode(attributes[RECEIPT]) if RECEIPT in attributes else None
+        found = _decode(attributes[RECEIPT])
+        for convention in (found.source, found.to):
+            dialects.check(convention, found.dialect.genai_version)
     except (*MALFORMED, msgspec.DecodeError):
         return None
+    return found
 
 
 def is_equal(one: Any, other: Any) -> bool:
@@ -83,7 +82,7 @@ def difference(source: Attributes, restored: Attributes, receipt: Receipt) -> At
         for key, value in list(leftovers.items()) if holder else ():
             if isinstance(value, str) and value in holder:
                 receipt.moved[key] = holder[leftovers.pop(key)]
-    receipt.added = tuple(added)
+    receipt.added += tuple(added)
     return leftovers
 
 

@@ -52,7 +52,7 @@ def _build_plan(kind: type[Record], dialect: Dialect) -> _Plan:
     return plan
 
 
-_plan: Callable[[type[Record], Dialect], _Plan] = lru_cache(maxsize=512)(_build_plan)
+plan_for: Callable[[type[Record], Dialect], _Plan] = lru_cache(maxsize=512)(_build_plan)
 
 
 def dialect_of(attributes: Attributes, reading: Reading) -> Dialect:
@@ -67,7 +67,7 @@ def dialect_of(attributes: Attributes, reading: Reading) -> Dialect:
         is_nested = not all(isinstance(attributes[key], str) for key in structured)
         candidates = [candidates[is_nested]]
     spelt = [
-        dialect._replace(spellings=tuple(sorted(_plan(kind, dialect).other_spellings & labels)))
+        dialect._replace(spellings=tuple(sorted(plan_for(kind, dialect).other_spellings & labels)))
         for dialect in candidates
     ]
     return min(spelt, key=lambda dialect: len(dialect.spellings))
@@ -75,7 +75,7 @@ def dialect_of(attributes: Attributes, reading: Reading) -> Dialect:
 
 def write(record: Record, dialect: Dialect, is_present: Callable[[Row], bool] | None = None) -> Attributes:
     """Of a field that has a row which `is_present` in OpenInference, no other such row is written."""
-    direct, by_field, derived, references, _ = _plan(type(record), dialect)
+    direct, by_field, derived, references, _ = plan_for(type(record), dialect)
     written: Attributes = {}
     for field, value in vars(record).items():
         if value is None:
@@ -92,7 +92,7 @@ def write(record: Record, dialect: Dialect, is_present: Callable[[Row], bool] | 
                     if (encoded := row.codec.encode(value)) is not None:
                         written[row.key] = encoded
                 elif isinstance(row, Flat):
-                    _flatten(row, [value] if row.single else value, record, written)
+                    flatten(row, [value] if row.single else value, record, written)
                 else:
                     written.update({f"{row.key}.{entry}": item for entry, item in value.items()})
             except MALFORMED:
@@ -105,7 +105,7 @@ def write(record: Record, dialect: Dialect, is_present: Callable[[Row], bool] | 
     return written
 
 
-def _flatten(row: Flat, items: Iterable[object], record: Record, written: Attributes) -> None:
+def flatten(row: Flat, items: Iterable[object], record: Record, written: Attributes) -> None:
     index = 1 if row.after and getattr(record, row.after) else 0
     for item in items:
         for entry in row.flatten(item):
@@ -118,7 +118,7 @@ def _flatten(row: Flat, items: Iterable[object], record: Record, written: Attrib
 
 def rewrite(attributes: Attributes, reading: Reading, dialect: Dialect) -> Attributes:
     """Keys of the other convention go. Those that the span has already keep their values."""
-    record, origins, (families, groups) = reading
+    record, origins, (families, groups, _) = reading
     wanted = FAMILIES[dialect.convention]
     unwanted = families & ~wanted | BOOKKEEPING
     kept = {key: value for key, value in attributes.items() if not PLACES[key].family & unwanted}

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import json
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
+
 from spanloom_conventions.records import Record
-from spanloom_conventions.values import dumps, loads, parsed, plain
+from spanloom_conventions.values import dumps, plain
 
 Attributes = dict[str, Any]
+# By list and index: the members of an entry.
+Groups = dict[str, dict[int, Attributes]]
 # What reading a value of the wrong shape can raise.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
+
+_decode = msgspec.json.Decoder().decode
 
 
 def same(value: Any) -> Any:
@@ -26,16 +34,42 @@ class Codec(NamedTuple):
     decode: Callable[[Any], Any] | None
 
 
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} could not be written as JSON again")
+    return number
+
+
+def strict_loads(text: str) -> Any:
+    try:
+        return _decode(text)
+    except (ValueError, msgspec.DecodeError):
+        # Only the standard parser accepts half a surrogate pair.
+        return json.loads(text, parse_float=_finite, parse_constant=_finite)
+
+
 def _decode_json(value: Any) -> Any:
-    return loads(value) if isinstance(value, str) else nested_data(value)
+    return strict_loads(value) if isinstance(value, str) else nested_data(value)
 
 
 def _text_or_json(value: Any) -> str:
     return value if isinstance(value, str) else dumps(value)
 
 
-def _decode_any(value: Any) -> Any:
-    return parsed(value) if isinstance(value, str) else nested_data(value)
+def decode_any(value: Any) -> Any:
+    """The object or array that a text holds as JSON, or else the text."""
+    if not isinstance(value, str):
+        return nested_data(value)
+    if value.startswith(("{", "[")):
+        try:
+            return strict_loads(value)
+        except MALFORMED:
+            pass
+    return value
+
+
+def _decode_list(value: Any) -> Any:
+    return None if isinstance(value, str) and not value.startswith("[") else decode_any(value)
 
 
 def nested_data(value: Any) -> Any:
@@ -46,8 +80,10 @@ def nested_data(value: Any) -> Any:
 SCALAR = Codec(same, same)
 JSON = Codec(dumps, _decode_json)
 NESTED = Codec(nested_data, _decode_json)
-TEXT_OR_JSON = Codec(_text_or_json, _decode_any)
-TEXT_OR_NESTED = Codec(nested_data, _decode_any)
+TEXT_OR_JSON = Codec(_text_or_json, decode_any)
+# For a key that may hold other JSON, which is then not worth parsing.
+JSON_LIST = Codec(dumps, _decode_list)
+TEXT_OR_NESTED = Codec(nested_data, decode_any)
 
 
 def view(encode: Callable[[Any], Any]) -> Codec:

@@ -9,7 +9,7 @@ from openinference.semconv.trace import SpanAttributes as Span
 
 from spanloom_conventions import genai, indexed, legacy, neutral, openinference, records
 from spanloom_conventions.records import Record
-from spanloom_conventions.rows import Attributes, Spread
+from spanloom_conventions.rows import Groups, Spread
 from spanloom_conventions.unmapped import OPENINFERENCE_UNMAPPED
 
 GENAI = 1
@@ -109,25 +109,33 @@ PLACES = _Places()
 
 class Survey(NamedTuple):
     families: int
-    groups: dict[str, dict[int, Attributes]]
+    groups: Groups
+    # The keys, without the entries of either convention's lists. Spans from one place in the code share them.
+    outline: tuple[str, ...]
 
 
 def survey(attributes: Mapping[str, Any]) -> Survey:
     families = 0
-    groups: dict[str, dict[int, Attributes]] = {}
+    groups: Groups = {}
+    outline = []
     for key, value in attributes.items():
         family, group, position, member = PLACES[key]
         families |= family
-        if group is not None:
-            try:
-                groups[group][position][member] = value
-            except KeyError:
-                groups.setdefault(group, {})[position] = {member: value}
+        if group is None or not family:
+            outline.append(key)
+        if group is None:
+            continue
+        if (entries := groups.get(group)) is None:
+            groups[group] = {position: {member: value}}
+        elif position in entries:
+            entries[position][member] = value
+        else:
+            entries[position] = {member: value}
     if not families & SURELY_OPENINFERENCE:
         families &= GENAI
     if neutral.MCP_METHOD in attributes and not families and is_tool_call(attributes):
         families = GENAI
-    return Survey(families & FAMILIES["both"], groups)
+    return Survey(families & FAMILIES["both"], groups, tuple(outline))
 
 
 def is_tool_call(attributes: Mapping[str, Any]) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from openinference.semconv.trace import SpanAttributes as Span
 
-from spanloom_conventions import dialects, genai, legacy, messages, neutral, receipt, records
+from spanloom_conventions import dialects, genai, legacy, messages, neutral, receipt, records, shortcut
 from spanloom_conventions.limits import MAX_SPAN_BYTES, UNLIMITED, Limits, measure
 from spanloom_conventions.naming import is_client, span_name
 from spanloom_conventions.reader import Reading, read_span
@@ -55,7 +55,7 @@ def translate(
 def translate_span(span: SpanData, to: str, genai_version: str | None = None) -> SpanData:
     """The result may share its attributes with `span`."""
     dialects.check(to, genai_version or dialects.DEFAULT_VERSION)
-    earlier = receipt_of(span.attributes)
+    earlier = receipt_of(span.attributes) if neutral.RECEIPT in span.attributes else None
     if earlier is not None:
         if earlier.to == to and (genai_version is None or to == "openinference"):
             return span
@@ -112,17 +112,23 @@ def _back(translated: Attributes, convention: str, source: Dialect) -> Attribute
 
 
 def _translated(span: SpanData, reading: Reading, to: str, genai_version: str | None) -> SpanData:
+    name, kind = _name_and_kind(span, reading, to)
+    note = Receipt("openinference", to)
+    if name != span.name or kind != span.kind:
+        note.name, note.kind = (
+            None if name == span.name else span.name,
+            None if kind == span.kind else span.kind,
+        )
+    has_shortcut = to == "genai" and genai_version != "0.1" and not span.is_spanloom
+    if has_shortcut and (result := shortcut.to_genai(span.attributes, reading, note)) is not None:
+        return SpanData(result, name, kind, *span[3:])
+
     source = dialect_of(span.attributes, reading)
     result = rewrite(span.attributes, reading, Dialect(to, genai_version or source.genai_version))
-    name, kind = _name_and_kind(span, reading, to)
-    note = Receipt(source.convention, to, None, source.spellings)
-    note.genai_version = None if source.genai_version == dialects.DEFAULT_VERSION else source.genai_version
-    note.name = None if name == span.name else span.name
-    note.kind = None if kind == span.kind else span.kind
-
     if (result, name, kind) == span[:3]:
         return span
-
+    note = Receipt(source.convention, to, None, source.spellings, name=note.name, kind=note.kind)
+    note.genai_version = None if source.genai_version == dialects.DEFAULT_VERSION else source.genai_version
     leftovers = receipt.difference(span.attributes, _back(result, to, source), note)
     # Spanloom's own span usually turns back by itself, and then looks as if it had been written this way.
     if leftovers or not span.is_spanloom or note != Receipt(note.source, to):

@@ -70,6 +70,8 @@ def any_record(draw, kinds=(*[records.Inference] * 5, *records.RECORD_TYPES)):
     if kind.content_fields and draw(st.booleans()):
         chosen |= kind.content_fields - kind.unexported
     chosen -= {RIVALS[name] for name in chosen & RIVALS.keys()}
+    if "texts" in chosen:
+        chosen -= {"input", "output"}
     if kind is records.Retrieval:
         chosen.discard("input")
     elif kind is records.Attempt:

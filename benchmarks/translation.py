@@ -1,0 +1,95 @@
+"""Translation's speed against OpenInference's own converter, and the memory of `spanloom convert`.
+
+python -m benchmarks.translation [--megabytes 1024]
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter, process_time_ns
+from typing import Any
+
+from openinference.instrumentation._genai_conversion import get_genai_attributes
+
+from benchmarks import translation_peers as peers
+from spanloom_conventions import translate
+
+TARGET = 2.0
+# The largest file may need this much more memory than one a sixteenth of its size.
+FLAT = 1.1
+_ROUNDS = 15
+_ROUND_NANOSECONDS = 5_000_000
+
+Spans = list[dict[str, Any]]
+
+
+def _microseconds(convert: Callable[[Any], Any], spans: Spans) -> float:
+    start, passes = process_time_ns(), 0
+    while (elapsed := process_time_ns() - start) < _ROUND_NANOSECONDS:
+        for span in spans:
+            convert(span)
+        passes += 1
+    return elapsed / passes / len(spans) / 1000
+
+
+def compare(title: str, spans: Spans) -> float:
+    """The two take turns, so that a change in the machine's load reaches both."""
+    rounds = [
+        (_microseconds(get_genai_attributes, spans), _microseconds(translate, spans)) for _ in range(_ROUNDS)
+    ]
+    theirs, ours = map(statistics.median, zip(*rounds, strict=True))
+    print(f"| {title} | {len(spans)} | {theirs:,.0f} | {ours:,.0f} | {theirs / ours:.1f} |")
+    return theirs / ours
+
+
+def peak_memory(sample: bytes, megabytes: int) -> int:
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory, "traces.jsonl")
+        with path.open("wb") as file:
+            while file.tell() < megabytes * 2**20:
+                file.write(sample)
+        command = [sys.executable, "-m", "spanloom", "convert", str(path), "--to", "genai", "-o", os.devnull]
+        start = perf_counter()
+        process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = status
+    if status:
+        raise SystemExit("spanloom convert failed")
+    elapsed = perf_counter() - start
+    print(f"| {megabytes:,} | {usage.ru_maxrss / 1024:.0f} | {usage.ru_utime:.0f} | {elapsed:.0f} |")
+    return usage.ru_maxrss
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    peers.add_arguments(parser)
+    parser.add_argument(
+        "--megabytes", type=int, default=1024, help="size of the file to convert; 0 skips that"
+    )
+    arguments = parser.parse_args()
+    files = dict(peers.emitted("openinference", arguments))
+    by_case = {case: spans for case, path in files.items() if (spans := peers.attributes_in(path))}
+
+    print("| Workload | Spans | OpenInference, µs | Spanloom, µs | Ratio |\n|---|--:|--:|--:|--:|")
+    for case, spans in by_case.items():
+        compare(case, spans)
+    is_met = compare("all", [span for spans in by_case.values() for span in spans]) >= TARGET
+    if arguments.megabytes:
+        print("\n| File, MB | Peak memory, MB | CPU, s | Time, s |\n|--:|--:|--:|--:|")
+        sample = b"".join(path.read_bytes() for path in files.values())
+        small, large = (
+            peak_memory(sample, size) for size in (arguments.megabytes // 16 or 1, arguments.megabytes)
+        )
+        is_met = is_met and large <= small * FLAT
+    return 0 if is_met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,172 @@
+"""OpenInference to GenAI without the trial run backwards, which costs more than the translation.
+
+GenAI and Spanloom's own keys hold a record whole. So what comes back follows from the record, and for spans
+with the same keys most of it is known in advance.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import msgspec
+
+from spanloom_conventions import dialects, neutral, receipt, records
+from spanloom_conventions.openinference_gathering import Exact
+from spanloom_conventions.reader import Reading
+from spanloom_conventions.receipt import Receipt, is_equal
+from spanloom_conventions.records import Record
+from spanloom_conventions.rewriting import flatten
+from spanloom_conventions.rows import (
+    JSON,
+    JSON_LIST,
+    MALFORMED,
+    SCALAR,
+    TEXT_OR_JSON,
+    Attributes,
+    Derived,
+    Flat,
+    Key,
+    Row,
+    Spread,
+)
+from spanloom_conventions.survey import OPENINFERENCE, PLACES
+
+# These have no operation name to be known by, or keys that are also entries of a list.
+_UNSUITED_KINDS = (Record, records.Attempt, records.Sql, records.Evaluation)
+_UNSUITED_FIELDS = frozenset(("content_refs", "user_id_hash"))
+_PARSED = (JSON, JSON_LIST, TEXT_OR_JSON)
+
+# Unlike `values.dumps`, this fails on what it cannot write exactly.
+_encode = msgspec.json.Encoder().encode
+
+
+class _Recipe(NamedTuple):
+    kept: list[str]
+    direct: list[tuple[str, str]]  # key, field
+    encoded: list[Key]
+    derived: list[Derived]
+    # The source's keys: those that nothing writes back, and the row that writes each of the others.
+    unmapped: list[str]
+    copied: list[tuple[str, str]]
+    computed: list[Key | Derived]
+    lists: dict[str, list[Flat]]
+    added: tuple[str, ...]
+
+
+def _build_recipe(
+    kind: type[Record], fields: tuple[str, ...], outline: tuple[str, ...], groups: tuple[str, ...]
+) -> _Recipe | None:
+    own = [key for key in outline if key.startswith(neutral.OWN_PREFIX)]
+    if kind in _UNSUITED_KINDS or _UNSUITED_FIELDS.intersection(fields) or any(map(_is_field_key, own)):
+        return None
+
+    def rows(convention: str) -> list[Row]:
+        every = dialects.rows(kind, convention, dialects.DEFAULT_VERSION)
+        return [row for row in every if isinstance(row, Derived) or row.field in fields]
+
+    dropped = [key for key in outline if PLACES[key].family]
+    lists: dict[str, list[Flat]] = {group: [] for group in groups if PLACES[group].family}
+    recipe = _Recipe([key for key in outline if key not in dropped], [], [], [], [], [], [], lists, ())
+    for row in rows("genai"):
+        if isinstance(row, Derived):
+            recipe.derived.append(row)
+        elif isinstance(row, Key) and row.codec is SCALAR:
+            recipe.direct.append((row.key, row.field))
+        elif isinstance(row, Key):
+            recipe.encoded.append(row)
+
+    writers: dict[str, list[Key | Derived]] = {}
+    for row in rows("openinference"):
+        if isinstance(row, Flat):
+            lists.setdefault(row.key, []).append(row)
+        elif not isinstance(row, Spread):
+            writers.setdefault(row.key, []).append(row)
+    for key in dropped:
+        match writers.get(key):
+            case [Key(field, _, codec)] if codec is SCALAR:
+                recipe.copied.append((key, field))
+            case [only]:
+                recipe.computed.append(only)
+            case _:
+                recipe.unmapped.append(key)
+    return recipe._replace(added=tuple(key for key in writers if key not in outline))
+
+
+def _is_field_key(key: str) -> bool:
+    """Whether it is more than a count of redactions, which the privacy policy puts on foreign spans."""
+    return PLACES[key].group is None or PLACES[key].position >= 0 or bool(PLACES[key].family)
+
+
+_recipe: Callable[..., _Recipe | None] = lru_cache(maxsize=512)(_build_recipe)
+
+
+def to_genai(source: Attributes, reading: Reading, note: Receipt) -> Attributes | None:
+    """The translation with its receipt, or None if this span needs the trial run."""
+    record, origins, (families, groups, outline) = reading
+    fields = vars(record)
+    if None in fields.values():
+        fields = record.present()
+    recipe = _recipe(type(record), tuple(fields), outline, tuple(groups))
+    if recipe is None or families != OPENINFERENCE:
+        return None
+    try:
+        result = _written(recipe, record, fields)
+    except MALFORMED:
+        return None
+    for key in recipe.kept:
+        if result.setdefault(key, source[key]) is not source[key]:
+            return None
+
+    leftovers = {key: source[key] for key in recipe.unmapped}
+    for key, field in recipe.copied:
+        if fields[field] is not source[key] and not is_equal(fields[field], source[key]):
+            leftovers[key] = source[key]
+    for row in recipe.computed:
+        given = source[row.key]
+        if isinstance(row, Derived):
+            back = row.compute(record)
+        elif row.codec in _PARSED and origins.get(row.field) == row:
+            back = given if isinstance(given, str) else None
+        else:
+            back = None if row.codec in _PARSED else row.codec.encode(fields[row.field])
+        if back is None or not (back is given or is_equal(back, given)):
+            leftovers[row.key] = given
+
+    note.added = recipe.added
+    for name, rows in recipe.lists.items():
+        entries = groups.get(name, {})
+        is_exact = len(rows) == 1 and type(fields[rows[0].field]) is Exact
+        if not (is_exact and max(entries, default=-1) + 1 == len(entries)):
+            leftovers.update(_list_leftovers(name, entries, rows, record, note))
+    receipt.attach(result, note, leftovers)
+    return result
+
+
+def _written(recipe: _Recipe, record: Record, fields: dict[str, Any]) -> Attributes:
+    result = {row.key: row.compute(record) for row in recipe.derived}
+    for key, field in recipe.direct:
+        result[key] = fields[field]
+    for field, key, codec in recipe.encoded:
+        value = fields[field]
+        if codec is JSON or (codec is TEXT_OR_JSON and not isinstance(value, str)):
+            result[key] = _encode(value).decode()
+        elif (value := codec.encode(value)) is not None:
+            result[key] = value
+    return result
+
+
+def _list_leftovers(
+    name: str, entries: dict[int, Attributes], rows: list[Flat], record: Record, note: Receipt
+) -> Attributes:
+    given = {
+        f"{name}.{index}.{member}": value
+        for index, members in entries.items()
+        for member, value in members.items()
+    }
+    back: Attributes = {}
+    for row in rows:
+        value = getattr(record, row.field)
+        flatten(row, [value] if row.single else value, record, back)
+    return receipt.difference(given, back, note)
