@@ -62,3 +62,25 @@ def peers(session: nox.Session) -> None:
     """Run the three peer suites, and check that their spans survive translation there and back."""
     install(session, "runner")
     session.run("python", "-m", "benchmarks.translation_peers", *session.posargs)
+
+
+@nox.session
+def presidio(session: nox.Session) -> None:
+    """Test the Presidio extra with a real language model, which micromamba fetches from conda-forge."""
+    install(session, "pytest")
+    session.install("presidio-analyzer==2.2.366", "spacy==3.8.21")
+    model = session.cache_dir.resolve() / "spacy-model"
+    if not model.exists():
+        options = ["-q", "-y", "-p", str(model), "-c", "conda-forge", "--no-deps"]
+        session.run("micromamba", "create", *options, "spacy-model-en_core_web_sm=3.8.0", external=True)
+    environment = {"SPANLOOM_REQUIRE_PRESIDIO": "1", "PYTHONPATH": str(model)}
+    session.run("pytest", "-q", "tests/privacy/test_presidio.py", env=environment)
+
+
+@nox.session(venv_backend="venv")
+def cross_encoder(session: nox.Session) -> None:
+    """Test rerankers with a real cross-encoder. It installs PyTorch and downloads the model."""
+    session.install("torch==2.13.0")
+    install(session, "demo", "pytest")
+    session.install("sentence-transformers==6.3.0", "llama-index-core==0.14.26", "langchain-community==0.4.2")
+    session.run("pytest", "-q", "tests/integrations/test_cross_encoder.py")

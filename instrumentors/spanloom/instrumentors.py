@@ -65,7 +65,7 @@ class SQLAlchemyInstrumentor(_Instrumentor):
 
 class OpenAIAgentsInstrumentor(_Instrumentor):
     name = "openai_agents"
-    library = Library("agents", "openai-agents", ">=0.30,<1")
+    library = Library("agents", "openai-agents", ">=0.23.1,<1")
 
 
 class MCPInstrumentor(_Instrumentor):

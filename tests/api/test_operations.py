@@ -108,6 +108,19 @@ def test_type_error_inside_a_tool_says_nothing_of_its_arguments(telemetry):
     assert "app.tool.args_valid" not in telemetry.attributes()
 
 
+def test_failed_sql_puts_no_parameter_on_the_tool_above(telemetry):
+    sqlalchemy = pytest.importorskip("sqlalchemy")
+    telemetry.instrument(capture_content=True)
+    with (
+        sqlalchemy.create_engine("sqlite://").connect() as connection,
+        pytest.raises(sqlalchemy.exc.OperationalError, match="private-text"),
+        spanloom.tool("query"),
+    ):
+        connection.execute(sqlalchemy.text("SELECT :a FROM nowhere"), {"a": "private-text"})
+    assert "no such table" in telemetry.one("execute_tool").status.description
+    assert b"private-text" not in telemetry.otlp_bytes()
+
+
 class Desk:
     @spanloom.tool()
     def method(self, x):

@@ -38,7 +38,8 @@ def describe(record: Record, error: BaseException, with_message: bool) -> None:
     record.error_frames = format_frames(error.__traceback__)
     if with_message:
         try:
-            record.error_message = str(error)
+            # SQLAlchemy appends the statement and its bound parameters, and other errors quote its text.
+            record.error_message = str(error).partition("\n[SQL: ")[0]
         except Exception:
             pass  # An exception that cannot be printed still has a type.
 
