@@ -7,9 +7,12 @@ import pytest
 import sqlalchemy
 from llama_index.core.base.base_retriever import BaseRetriever
 from llama_index.core.chat_engine import CondenseQuestionChatEngine, ContextChatEngine, SimpleChatEngine
+from llama_index.core.chat_engine.types import StreamingAgentChatResponse
 from llama_index.core.memory import ChatMemoryBuffer
 from llama_index.core.postprocessor import SimilarityPostprocessor
+from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.query_engine import RetrieverQueryEngine
+from llama_index.core.retrievers import QueryFusionRetriever
 from llama_index.core.schema import NodeWithScore, TextNode
 from llama_index.core.vector_stores import MetadataFilter, MetadataFilters
 from opentelemetry import trace
@@ -248,3 +251,57 @@ def test_postprocessor_without_a_model_is_named_by_its_class(telemetry):
     SimilarityPostprocessor(similarity_cutoff=0.7).postprocess_nodes(nodes)
     attributes = telemetry.attributes("rerank SimilarityPostprocessor")
     assert (attributes["app.rerank.min_score"], attributes["app.rerank.output_doc_ids"]) == (0.7, ("rain",))
+
+
+def test_cohere_fills_in_the_postprocessors_span_and_leaves_the_node_ids(telemetry):
+    pytest.importorskip("cohere")
+    from tests.support import cohere_replies
+
+    class Remote(BaseNodePostprocessor):
+        def _postprocess_nodes(self, nodes, query_bundle=None):
+            client = cohere_replies.client(Script(cohere_replies.rerank((1, 0.9))))
+            reply = client.rerank(model="rerank-v3.5", query="?", documents=[node.text for node in nodes])
+            return [NodeWithScore(node=nodes[r.index].node, score=r.relevance_score) for r in reply.results]
+
+    nodes = weather_index().as_retriever().retrieve("Weather?")
+    telemetry.instrument()
+    Remote().postprocess_nodes(nodes)
+    assert telemetry.tree() == ["rerank rerank-v3.5"]
+    attributes = telemetry.attributes()
+    assert (attributes["gen_ai.provider.name"], attributes["spanloom.input_documents"]) == ("cohere", FOUND)
+    assert (attributes["app.rerank.output_doc_ids"], attributes["app.rerank.output_scores"]) == (
+        ("sun",),
+        (0.9,),
+    )
+
+
+@pytest.mark.parametrize("mode", ["tree_summarize", "accumulate", "refine"])
+def test_synthesizers_own_event_loop_and_threads_stay_in_the_trace(telemetry, mode):
+    telemetry.instrument()
+    weather_index().as_query_engine(llm=LocalModel(), response_mode=mode, use_async=True).query("Weather?")
+    tree = telemetry.tree()
+    assert (tree[:3], set(tree[3:])) == ([ROOT, *RETRIEVAL], {"  text_completion local"})
+
+
+async def test_fusion_retriever_holds_the_retrievals_that_it_runs(telemetry):
+    retrievers = [weather_index(name).as_retriever() for name in ("north", "south")]
+    fusion = QueryFusionRetriever(retrievers, llm=LocalModel(), num_queries=1, use_async=False)
+    telemetry.instrument()
+    await fusion.aretrieve("Weather?")
+    retrievals = [line for line in telemetry.tree() if "retrieval" in line]
+    assert retrievals == ["retrieval QueryFusionRetriever", "  retrieval north", "  retrieval south"]
+
+
+def test_every_hook_exists(telemetry):
+    telemetry.instrument()
+    assert spanloom.LlamaIndexInstrumentor().patcher.missing == []
+
+
+def test_vanished_hook_costs_one_warning_and_nothing_else(telemetry, monkeypatch, caplog):
+    monkeypatch.delattr(StreamingAgentChatResponse, "__post_init__")
+    telemetry.instrument()
+    query_engine().query("Weather?")
+    assert telemetry.tree() == QUERY_TREE
+    assert ["__post_init__" in record.message for record in caplog.records if record.name == "spanloom"] == [
+        True
+    ]

@@ -105,7 +105,7 @@ async def test_untraced_sdk_gives_the_same_facts(telemetry, method):
             spanloom.OpenAIInstrumentor().uninstrument()
     from_sdk, from_framework = (dict(span.attributes) for span in telemetry.spans)
     for attributes in (from_sdk, from_framework):
-        for name in (*TIMED, "openai.api.type", "server.address", "server.port"):
+        for name in (*TIMED, "openai.api.type"):
             attributes.pop(name, None)
     assert from_framework == from_sdk
     assert from_framework["app.tool_calls_requested"] == ("look",)
@@ -302,3 +302,13 @@ def test_classes_behave_as_before_and_are_restored(telemetry):
     assert all(vars(CustomLLM)[name] is value for name, value in before[0].items())
     LocalModel().complete("Weather?")
     assert not telemetry.spans
+
+
+def test_password_in_the_base_url_never_leaves(telemetry):
+    telemetry.instrument(capture_content=True)
+    spanloom.OpenAIInstrumentor().uninstrument()
+    llm = openai_model(Script(replies.chat()))
+    llm.api_base = "http://user:plum-gravel@llm.test/v1"
+    llm.complete("Weather?")
+    assert telemetry.attributes()["server.address"] == "llm.test"
+    assert not [secret for secret in (b"plum-gravel", b"test-key") if secret in telemetry.otlp_bytes()]

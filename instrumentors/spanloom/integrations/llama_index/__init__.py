@@ -36,8 +36,8 @@ _WATCHED: dict[str, dict[Any, tuple[str, ...]]] = {
         partial(models.begin_inference, "chat", True): ("stream_chat",),
         partial(models.begin_inference, "text_completion", False): ("complete",),
         partial(models.begin_inference, "text_completion", True): ("stream_complete",),
-        partial(prompts.begin, 0): ("predict", "stream"),
-        partial(prompts.begin, 1): ("structured_predict", "stream_structured_predict"),
+        prompts.begin: ("predict", "stream"),
+        prompts.begin_structured: ("structured_predict", "stream_structured_predict"),
     },
     "base.embeddings.base:BaseEmbedding": {
         models.begin_text_embeddings: (

@@ -13,7 +13,7 @@ from spanloom.core.tracing import Tracing
 from spanloom.core.watch import Args, Kwargs, Watch, follow
 from spanloom.diagnostics import guarded
 from spanloom.integrations.llama_index import content
-from spanloom.integrations.llama_index.shared import argument, carried, is_a, is_reentry, query_text, setting
+from spanloom.integrations.llama_index.shared import argument, carried, is_a, query_text, setting
 from spanloom_conventions import messages
 from spanloom_conventions.records import Agent, Record, Run, Step, Workflow
 
@@ -108,19 +108,21 @@ class _InnerWatch(Watch):
 
 
 def begin(tracing: Tracing, engine: Any, args: Args, kwargs: Kwargs) -> Watch | None:
-    if is_reentry(engine):
+    outer = current_operation()
+    if outer is not None and outer.owner is engine:
         return None
     record: Record
-    name, memory = type(engine).__name__, vars(engine).get("_memory")
+    name = type(engine).__name__
     if is_a(engine, "BaseAgent"):
         record = Agent(name=name)
-    elif current_operation() is None:
+    elif outer is None:
         record = Workflow(name=name)
     elif tracing.settings.detail == "steps":
         record = Step(name=name)
     else:
-        return _InnerWatch(None)
-    note_conversation(record, memory)
+        # An engine above either reads this one's stream at once, or has it followed as its own.
+        return None if is_a(outer.owner, "BaseQueryEngine") else _InnerWatch(None)
+    note_conversation(record, vars(engine).get("_memory"))
     operation = tracing.start(record)
     if operation is None:
         return None

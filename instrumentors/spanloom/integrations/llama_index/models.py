@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sized
-from functools import lru_cache
+from collections.abc import Mapping, Sized
 from typing import Any
 
+from spanloom.core.hosts import origin_of
 from spanloom.core.operation import Operation
 from spanloom.core.streams import ChunkClock
 from spanloom.core.tracing import Tracing
@@ -40,12 +40,14 @@ _PARAMETERS = {
 }
 
 
-@lru_cache(maxsize=256)
-def _provider(module: str) -> str | None:
+def _origin(model: Any) -> Mapping[str, Any]:
+    """The provider and its server. A model class of the application's own has neither."""
+    module = type(model).__module__
     if not module.startswith(_PACKAGES):
-        return None
+        return {}
     package = module.split(".")[2]
-    return _PROVIDERS.get(package, package)
+    url = setting(model, str, "azure_endpoint", "api_base", "base_url") or ""
+    return origin_of(url, _PROVIDERS.get(package, package))
 
 
 def model_name(component: Any) -> str | None:
@@ -69,7 +71,7 @@ def begin_inference(
     if "output_cls" in vars(llm) and "llm" in vars(llm):
         return prompts.using(None)  # A StructuredLLM only passes the call to the model that it holds.
     name = model_name(llm) or _declared_name(llm)
-    record = Inference(operation=kind, provider=_provider(type(llm).__module__), request_model=name)
+    record = Inference(operation=kind, request_model=name, **_origin(llm))
     operation = tracing.start(record, hosts=True)
     if operation is None:
         return None
@@ -139,7 +141,7 @@ def begin_embeddings(tracing: Tracing, model: Any, args: Args, kwargs: Kwargs) -
     is_batch = isinstance(given, list | tuple)
     if is_reentry(model) or (is_batch and not given):
         return None
-    record = Embeddings(provider=_provider(type(model).__module__), request_model=model_name(model))
+    record = Embeddings(request_model=model_name(model), **_origin(model))
     operation = tracing.start(record, hosts=True)
     if operation is None:
         return None

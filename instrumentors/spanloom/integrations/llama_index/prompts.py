@@ -23,8 +23,15 @@ class _Prompt(NamedTuple):
     parent: Operation[Any] | None
 
 
-def begin(position: int, tracing: Tracing, llm: Any, args: Args, kwargs: Kwargs) -> Watch | None:
-    return using(argument(args, kwargs, position, "prompt"))
+def begin(tracing: Tracing, llm: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+    watch = using(argument(args, kwargs, 0, "prompt"))
+    if watch is not None:
+        watch.follows = False  # The model call has begun by the time that a stream is handed back.
+    return watch
+
+
+def begin_structured(tracing: Tracing, llm: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+    return using(argument(args, kwargs, 1, "prompt"))
 
 
 def using(template: Any) -> Watch | None:
