@@ -14,8 +14,8 @@ _TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def httpx_module():
-    api_client = import_module("google.genai._api_client")
-    return getattr(api_client, "httpx2", None) or api_client.httpx
+    major = int(import_module("google.genai").__version__.partition(".")[0])
+    return import_module("httpx2" if major >= 3 else "httpx")
 
 
 def client(script, is_async=False, vertex=False, **http_options):
