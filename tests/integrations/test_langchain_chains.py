@@ -187,13 +187,13 @@ def test_objects_copy_and_uninstrument_restores(telemetry):
 
 
 def test_vanished_hook_costs_one_warning(telemetry, monkeypatch, caplog):
-    monkeypatch.delattr("langchain_core.language_models.BaseChatModel._convert_cached_generations")
+    monkeypatch.delattr("langchain_core.tools.BaseTool._parse_input")
     chain = rag()
     telemetry.instrument()
     chain.invoke("north")
     assert telemetry.tree() == RAG_TREE
     (warning,) = caplog.messages
-    assert "_convert_cached_generations was not found" in warning
+    assert "_parse_input was not found" in warning
 
 
 def test_graph_module_imported_before_langchain():

@@ -6,6 +6,7 @@ from unittest.mock import ANY
 import pytest
 import sqlalchemy
 from langchain_core.tools import tool
+from langgraph import types
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphRecursionError
 from langgraph.func import entrypoint, task
@@ -18,6 +19,7 @@ from tests.support import openai_replies as replies
 from tests.support.modes import collect_garbage, done, read_one
 
 CHAT = f"  {lc.CHAT}"
+SAVED_AT_EXIT = {"durability": "exit"} if hasattr(types, "Durability") else {"checkpoint_during": False}
 
 
 @tool
@@ -163,10 +165,11 @@ async def test_node_retries(telemetry, is_async):
         raise ConnectionError
 
     policy = RetryPolicy(initial_interval=0, jitter=False, max_attempts=2)
-    flow = StateGraph(lc.State).add_node(flaky, retry_policy=policy).add_edge(START, "flaky").compile()
+    flow = lc.graph(flaky)
+    flow.retry_policy = [policy]
     with pytest.raises(ConnectionError):
         await lc.invoke(flow, is_async, {"value": ""})
-    assert telemetry.tree() == ["invoke_workflow", "  execute_step flaky", "    attempt 1", "    attempt 2"]
+    assert telemetry.tree() == ["invoke_workflow flow", "  execute_step flaky", "    attempt 1", "    attempt 2"]
     assert telemetry.attributes("invoke_workflow")["app.graph.stop_reason"] == "error"
 
 
@@ -241,15 +244,15 @@ def in_another_process(saver):
     return twin
 
 
-@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("options", [{}, SAVED_AT_EXIT], ids=["each_step", "at_exit"])
 @pytest.mark.parametrize(
     ("answer", "verdict"), [("Yes", "approved"), ({"approved": False}, "rejected"), (7, None)]
 )
-async def test_paused_tool_and_the_run_that_resumes_it(telemetry, is_async, durability, answer, verdict):
+async def test_paused_tool_and_the_run_that_resumes_it(telemetry, is_async, options, answer, verdict):
     telemetry.instrument()
     saver, model = InMemorySaver(), lc.calling(REFUND)
     await lc.invoke(
-        lc.agent(model, [refund], checkpointer=saver), is_async, lc.QUESTION, lc.THREAD, durability=durability
+        lc.agent(model, [refund], checkpointer=saver), is_async, lc.QUESTION, lc.THREAD, **options
     )
     root, _, paused = telemetry.spans
     assert all(span.status.is_ok and not span.events for span in telemetry.spans)

@@ -191,9 +191,15 @@ def _note_token(manager: Any, args: Args, kwargs: Kwargs) -> None:
         call.token(getattr(kwargs.get("chunk"), "message", None))
 
 
-def _note_cache_hit(model: Any, args: Args, kwargs: Kwargs) -> None:
-    if (call := calls.current(_Generation)) is not None:
-        call.operation.record.cache_hit = True
+def _look_up(cache: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+    if (call := calls.current(_Generation)) is None:
+        return None
+
+    def looked_up(found: Any) -> None:
+        if isinstance(found, list):
+            call.operation.record.cache_hit = True
+
+    return calls.OnResult(looked_up)
 
 
 def install(patcher: Patcher, tracing: Tracing) -> None:
@@ -206,4 +212,4 @@ def install(patcher: Patcher, tracing: Tracing) -> None:
             patcher.watch(f"{model}.{a}stream", partial(_stream, tracing))
         manager = f"langchain_core.callbacks.manager:{mode}CallbackManagerForLLMRun"
         patcher.before(f"{manager}.on_llm_new_token", _note_token)
-    patcher.before(f"{_CHAT}._convert_cached_generations", _note_cache_hit)
+    calls.watch_family(patcher, "langchain_core.caches:BaseCache", {"lookup": _look_up, "alookup": _look_up})
