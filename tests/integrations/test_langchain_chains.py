@@ -23,7 +23,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 import spanloom
 from tests.support import langchain as lc
 from tests.support import openai_replies as replies
-from tests.support.modes import collect_garbage, read_one
+from tests.support.modes import collect_garbage, read_all, read_one
 
 RAG_TREE = ["invoke_workflow rag", "  retrieval atlas", "    embeddings compass", f"  {lc.CHAT}"]
 
@@ -80,6 +80,25 @@ async def test_own_span_nests_in_any_chain(telemetry, method, wrap):
     await lc.run(wrap(RunnableLambda(work)), method, [{}] if "batch" in method else {})
     root, *rest = telemetry.tree()
     assert (root.split()[0], rest) == ("invoke_workflow", ["  own", "    chat local-7b"])
+
+
+async def test_own_spans_between_chunks_nest_where_they_are_made(telemetry, is_async):
+    telemetry.instrument()
+
+    def spell(word):
+        for letter in word:
+            telemetry.tracer.start_span("inside").end()
+            yield letter
+
+    async def spell_async(word):
+        for letter in spell(word):
+            yield letter
+
+    stream = RunnableLambda(spell_async).astream("ab") if is_async else RunnableLambda(spell).stream("ab")
+    await read_one(stream)
+    telemetry.tracer.start_span("outside").end()
+    await read_all(stream)
+    assert telemetry.tree()[1:] == ["  inside", "  inside", "outside"]
 
 
 def test_prompt_or_parser_alone_starts_no_trace(telemetry):

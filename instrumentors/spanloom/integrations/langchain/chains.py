@@ -28,6 +28,9 @@ _STOPPED_AGENT = "Agent stopped due to "
 class Chain(calls.Call[Record]):
     """A workflow or a step."""
 
+    # Whether LangChain runs every later read of the stream in a copy of the first read's context.
+    keeps_context = False
+
     def __init__(self, operation: Operation[Record], instance: object) -> None:
         super().__init__(operation, instance)
         self._chunks: list[Any] = []
@@ -42,7 +45,10 @@ class Chain(calls.Call[Record]):
             record.input = content.snapshot(value)
 
     def yielded(self, item: Any) -> None:
-        self._note_step_limit(item)
+        if self.keeps_context:
+            self.context = None
+        else:
+            self._note_step_limit(item)
         if self.operation.wants_content:
             self._chunks.append(item)
             self.operation.settle = self._read_chunks
@@ -130,6 +136,7 @@ class Chains:
         chain = guarded(self.start, runnable, args[2])
         if chain is None:
             return wrapped(*args, **kwargs)
+        chain.keeps_context = True
         inputs = args[0] if inspect.isasyncgenfunction(wrapped) else _relay(args[0])
         inputs = follow(_Upstream(chain), inputs)
         return follow(chain, wrapped(inputs, *args[1:], **kwargs))

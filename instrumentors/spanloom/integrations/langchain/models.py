@@ -43,6 +43,7 @@ class _Generation(calls.Call[Inference]):
         self.prompt: Sequence[Any] = ()
         self.pieces: list[Any] = []
         self._result: Any = None
+        self._manager: Any = None
         self._clock = ChunkClock()
         self._last_token = 0
         if operation.observed:
@@ -58,9 +59,18 @@ class _Generation(calls.Call[Inference]):
             vars(operation.record).update(prompts.describe(template, operation.wants_content))
         vars(operation.record).update(prompts.stated_in(metadata))
 
-    def token(self, piece: Any) -> None:
-        self._add(piece, self._last_token)
-        self._last_token = time_ns()
+    def follow_tokens(self, manager: Any) -> None:
+        """Shadow the method of this one run's manager, so that other streams pay nothing for each token."""
+        report = manager.on_llm_new_token
+
+        def on_llm_new_token(*args: Any, **kwargs: Any) -> Any:
+            if self.operation.guest is None:
+                guarded(self._add, getattr(kwargs.get("chunk"), "message", None), self._last_token)
+                self._last_token = time_ns()
+            return report(*args, **kwargs)
+
+        self._manager = manager
+        manager.on_llm_new_token = on_llm_new_token
 
     def _add(self, piece: Any, asked_at: int) -> None:
         if self.operation.guest is None and self.operation.observed:
@@ -73,6 +83,7 @@ class _Generation(calls.Call[Inference]):
 
     def _settle(self) -> None:
         operation, record = self.operation, self.operation.record
+        objects.fields_of(self._manager).pop("on_llm_new_token", None)
         if operation.guest is None:
             self._read_request(record)
             if self._clock.chunks:
@@ -108,10 +119,9 @@ class _Generation(calls.Call[Inference]):
 class _Stream(_Generation):
     may_reenter = True  # A model that cannot stream is invoked instead.
 
-    def token(self, piece: Any) -> None:
-        pass
-
     def yielded(self, item: Any) -> None:
+        if self.operation.guest is not None:
+            return
         if self.may_reenter:
             self._add(item, self.asked_at)
         else:
@@ -164,6 +174,8 @@ def _generate(
     call = _start(tracing, kind, model, kwargs, {"metadata": metadata})
     if call is not None and call.operation.observed:
         guarded(call.read_prompt, objects.first_argument(args, kwargs), metadata)
+        if manager is not None:
+            guarded(call.follow_tokens, manager)
     return call
 
 
@@ -186,11 +198,6 @@ def _as_prompt(model: Any, value: Any) -> Sequence[Any]:
         return ()  # The model is about to refuse it too.
 
 
-def _note_token(manager: Any, args: Args, kwargs: Kwargs) -> None:
-    if (call := calls.current(_Generation)) is not None and call.operation.guest is None:
-        call.token(getattr(kwargs.get("chunk"), "message", None))
-
-
 def _look_up(cache: Any, args: Args, kwargs: Kwargs) -> Watch | None:
     if (call := calls.current(_Generation)) is None:
         return None
@@ -204,12 +211,10 @@ def _look_up(cache: Any, args: Args, kwargs: Kwargs) -> Watch | None:
 
 def install(patcher: Patcher, tracing: Tracing) -> None:
     generate, events = partial(_generate, _Generation, tracing), partial(_generate, _Events, tracing)
-    for a, mode in (("", ""), ("a", "Async")):
+    for a in ("", "a"):
         patcher.watch(f"{_CHAT}._{a}generate_with_cache", generate)
         patcher.watch(f"{_CHAT}._{a}iter_v2_events", events, optional=True)
         patcher.watch(f"{_COMPLETION}._{a}generate_helper", generate)
         for model in (_CHAT, _COMPLETION):
             patcher.watch(f"{model}.{a}stream", partial(_stream, tracing))
-        manager = f"langchain_core.callbacks.manager:{mode}CallbackManagerForLLMRun"
-        patcher.before(f"{manager}.on_llm_new_token", _note_token)
     calls.watch_family(patcher, "langchain_core.caches:BaseCache", {"lookup": _look_up, "alookup": _look_up})

@@ -134,8 +134,9 @@ def _search(tracing: Tracing, method: str, store: Any, args: Args, kwargs: Kwarg
     search = outer if is_inner else _start(tracing, store, string(argument(args, kwargs, 0, "query")))
     if search is None or not search.operation.observed:
         return None if is_inner else search
-    kind: type = type(store)
-    guarded(search.read_options, kwargs, argument(args, kwargs, 1, "k") or _default_k(kind, method))
+    if search.operation.record.top_k is None:
+        kind: type = type(store)
+        guarded(search.read_options, kwargs, argument(args, kwargs, 1, "k") or _default_k(kind, method))
     return calls.OnResult(search.note_scores) if is_inner else search
 
 
