@@ -31,8 +31,11 @@ def main() -> int:
     if not script.is_file():
         parser.error(f"there is no example {options.example!r}; try {', '.join(names)}")
 
-    traces = Path(os.environ.get("OTEL_PYTHON_SPANLOOM_FILE", "").strip() or DEFAULT_FILE)
+    traces = Path(os.environ.get("OTEL_PYTHON_SPANLOOM_FILE", "").strip() or DEFAULT_FILE).expanduser()
+    earlier_bytes = traces.stat().st_size if traces.exists() else 0
     environment = {"OTEL_SERVICE_NAME": script.stem, **os.environ}
+    if not LAUNCHER.exists():
+        parser.error(f"Spanloom is not installed for {sys.executable}; see the README")
     with contextlib.ExitStack() as stack:
         if not os.environ.get("OPENAI_BASE_URL"):
             server = stack.enter_context(scripted_server(pause=0.005))
@@ -41,7 +44,11 @@ def main() -> int:
         command = [str(LAUNCHER), *EXPORTERS, sys.executable, str(script), *passed_on]
         status = subprocess.run(command, env=environment).returncode
     print(flush=True)
-    drawn = subprocess.run([sys.executable, "-m", "spanloom", "show", str(traces)]).returncode
+    if not (added := traces.read_bytes()[earlier_bytes:] if traces.exists() else b""):
+        print("The example recorded no spans.", file=sys.stderr)
+        return status or 1
+    drawn = subprocess.run([sys.executable, "-m", "spanloom", "show", "-"], input=added).returncode
+    print(f"\nThe spans are in {traces}; `spanloom show --help` lists the ways to look at them.")
     return status or drawn
 
 

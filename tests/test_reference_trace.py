@@ -1,3 +1,5 @@
+import subprocess
+import sys
 
 import pytest
 
@@ -16,3 +18,14 @@ def test_langchain_example_gives_the_reference_trace(convention, is_async):
         expected = company.CONVERSATION_ID if convention in (dialect, "both") else None
         assert {span.attributes.get(key) for span in turn} == {expected}
     assert root.attributes["app.graph.path"] == ["model", "tools", "tools", "tools", "model"]
+
+
+def test_runner_draws_only_the_new_trace(tmp_path):
+    earlier = tmp_path / "spanloom-traces.jsonl"
+    earlier.write_text("a line from an earlier run\n")
+    command = [sys.executable, reference.EXAMPLES / "run.py"]
+    process = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=180)
+    assert (process.returncode, process.stderr) == (0, "")
+    for line in reference.TREE:
+        assert line.strip() in process.stdout
+    assert earlier.read_text().startswith("a line from an earlier run\n{")

@@ -148,6 +148,15 @@ def test_functional_api(telemetry):
     assert telemetry.tree() == ["invoke_workflow compute", "  execute_step double"]
 
 
+def test_updating_state_is_not_a_run(telemetry):
+    telemetry.instrument()
+    builder = StateGraph(lc.State).add_node(draft).add_edge(START, "draft")
+    flow = builder.add_conditional_edges("draft", lambda state: "__end__").compile(InMemorySaver())
+    flow.update_state(lc.THREAD, {"value": "edited"}, as_node="draft")
+    flow.get_graph()
+    assert not telemetry.spans
+
+
 async def test_command_to_the_parent_is_no_error(telemetry, is_async):
     telemetry.instrument()
     inner = lc.graph(
@@ -169,7 +178,12 @@ async def test_node_retries(telemetry, is_async):
     flow.retry_policy = [policy]
     with pytest.raises(ConnectionError):
         await lc.invoke(flow, is_async, {"value": ""})
-    assert telemetry.tree() == ["invoke_workflow flow", "  execute_step flaky", "    attempt 1", "    attempt 2"]
+    assert telemetry.tree() == [
+        "invoke_workflow flow",
+        "  execute_step flaky",
+        "    attempt 1",
+        "    attempt 2",
+    ]
     assert telemetry.attributes("invoke_workflow")["app.graph.stop_reason"] == "error"
 
 
@@ -315,6 +329,7 @@ def test_pausing_looks_the_same_to_the_application(telemetry, is_edited):
     untraced = story()
     telemetry.instrument(capture_content=True)
     assert story() == untraced
+    assert [line for line in telemetry.tree() if line[0] != " "] == ["invoke_workflow flow"] * 2
 
 
 async def test_checkpointer_that_refuses_our_write(telemetry, is_async, contained_errors):

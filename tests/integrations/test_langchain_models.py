@@ -324,3 +324,28 @@ async def test_retry_and_fallback_middleware(telemetry, is_async):
     tries = ["    attempt 1", "    attempt 2"]
     assert telemetry.tree() == ["invoke_agent helper", f"  {lc.CHAT}", *tries, "  chat local-7b"]
     assert [span.attributes.get("app.fallback_used") for span in telemetry.named("chat")] == [None, True]
+
+
+@pytest.mark.parametrize("method", lc.METHODS)
+async def test_anthropic_gives_the_same_facts_with_or_without_its_client_traced(telemetry, method):
+    partner = pytest.importorskip("langchain_anthropic")
+    from tests.support import anthropic_replies
+
+    blocks = [
+        {"type": "text", "text": "Looking."},
+        anthropic_replies.tool_use("toolu_1", "weather", city="Oslo"),
+    ]
+    script = Script(anthropic_replies.messages(content=blocks))
+    model = partner.ChatAnthropic(model=anthropic_replies.MODEL, api_key="test-key")
+    vars(model).update(
+        _client=anthropic_replies.client(script), _async_client=anthropic_replies.client(script, True)
+    )
+    telemetry.instrument(capture_content=True)
+    await lc.run(model, method, "Weather?")
+    spanloom.AnthropicInstrumentor().uninstrument()
+    await lc.run(model, method, "Weather?")
+    from_wire, from_langchain = (span.attributes for span in telemetry.spans)
+    for key in ("gen_ai.input.messages", "gen_ai.output.messages"):
+        assert json.loads(from_langchain[key]) == json.loads(from_wire[key])
+    facts = [key for key in from_wire if key.startswith(("gen_ai.usage", "gen_ai.provider", "app.cost"))]
+    assert [from_langchain.get(key) for key in facts] == [from_wire[key] for key in facts]

@@ -6,7 +6,9 @@ from langchain_core.documents import BaseDocumentCompressor, Document
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.vectorstores import InMemoryVectorStore
 
+from tests.support import cohere_replies
 from tests.support import langchain as lc
+from tests.support.http import Script
 from tests.support.modes import done
 
 try:
@@ -68,6 +70,7 @@ async def test_store_used_directly(telemetry, method):
         ({"$and": [{"tenant": "acme"}, {"acl": {"$in": ["acme"]}}]}, ("acl", "tenant")),
         ({"must": [{"key": "tenant", "match": {"value": "acme"}}]}, ("tenant",)),
         ([{"term": {"tenant": "acme"}}], ("tenant",)),
+        ({"$or": [{"key": "acme", "match": "acme"}]}, ("key", "match")),
         ("tenant == 'acme'", None),
     ],
 )
@@ -181,6 +184,15 @@ def test_documents_given_as_a_generator_are_not_used_up(telemetry):
     assert documents_of(telemetry.one()) == [{"content": "a"}, {"content": "b"}]
 
 
+def test_content_of_documents_without_their_vectors(telemetry):
+    page = Document("north", id="n", metadata={"title": "Up", "embedding": [0.5] * 64})
+    store = InMemoryVectorStore.from_documents([page], lc.Compass())
+    telemetry.instrument(capture_content=True)
+    store.similarity_search("north")
+    (found,) = documents_of(telemetry.one("retrieval"))
+    assert found == {"id": "n", "score": 1.0, "content": "north", "metadata": {"title": "Up"}}
+
+
 def test_merged_searches_claim_no_scores(telemetry):
     store = lc.store()
     telemetry.instrument()
@@ -192,3 +204,14 @@ def test_merged_searches_claim_no_scores(telemetry):
         "  retrieval sparse",
     ]
     assert documents_of(telemetry.one("retrieval Ensemble")) == [{"id": "n", "version": "2"}]
+
+
+def test_cohere_reranker_is_one_span_with_the_documents_own_ids(telemetry):
+    partner = pytest.importorskip("langchain_cohere")
+    telemetry.instrument()
+    client = cohere_replies.client(Script(cohere_replies.rerank((1, 0.9))))
+    reranker = partner.CohereRerank(client=client, model=cohere_replies.RERANK_MODEL, top_n=1)
+    reranker.compress_documents([Document("red", id="a"), Document("blue", id="b")], "sky?")
+    attributes = telemetry.attributes("rerank rerank-v3.5")
+    assert (attributes["server.address"], attributes["app.rerank.input_doc_ids"]) == ("llm.test", ("a", "b"))
+    assert documents_of(telemetry.one()) == [{"id": "b", "score": 0.9}]

@@ -14,7 +14,14 @@ from spanloom.core.tracing import Tracing
 from spanloom.core.watch import Args, Begin, Kwargs, Watch, follow, watching
 from spanloom.diagnostics import guarded
 from spanloom.integrations.langchain import calls, content, prompts, retries
-from spanloom.integrations.langchain.objects import argument, conversation_id, given_name, is_a, lineage
+from spanloom.integrations.langchain.objects import (
+    argument,
+    conversation_id,
+    fields_of,
+    given_name,
+    is_a,
+    lineage,
+)
 from spanloom.integrations.langchain.replies import Reply
 from spanloom_conventions.records import Agent, Prompt, Record, Run, Step, Workflow
 
@@ -113,6 +120,8 @@ class Chains:
         names = lineage(kind)
         if "AgentExecutor" in names:
             return Agent(name=given_name(runnable, config))
+        if is_a(fields_of(runnable).get("first"), "ChannelWrite"):
+            return None  # LangGraph is writing an update to its state.
         is_step = not _MINOR.isdisjoint(names) or calls.is_nested(self._tracing)
         if (is_step and not self._all_steps) or retries.retries_one_call(runnable):
             return None

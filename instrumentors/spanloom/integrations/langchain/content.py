@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from spanloom.core.wire import Json, obj, objs, string
@@ -142,23 +143,32 @@ def messages_in(state: Any) -> Any:
     return [state] if is_a(state, "BaseMessage") else obj(state).get("messages")
 
 
-def read_input(record: Run, value: Any) -> None:
+def last_reply(state: Any) -> Any:
+    """The last message, if it is the model's."""
+    given = messages_in(state)
+    return given[-1] if isinstance(given, list) and given and is_a(given[-1], "AIMessage") else None
+
+
+def history(items: Sequence[Any]) -> list[Message] | None:
+    """From messages, or any of LangChain's shorthands for them."""
     from langchain_core.messages import convert_to_messages
 
-    given = messages_in(value)
     try:
-        history = convert_to_messages(given if isinstance(given, list) else [given]) if given else None
+        converted = convert_to_messages(items)
     except (ValueError, TypeError, KeyError, NotImplementedError):
-        history = None  # The application's own kind of message.
-    if history:
-        record.input_messages = [convert(message) for message in history]
-    else:
+        return None  # The application's own kind of message.
+    return [convert(message) for message in converted] or None
+
+
+def read_input(record: Run, value: Any) -> None:
+    if (given := messages_in(value)) is not None:
+        record.input_messages = history(given if isinstance(given, list) else [given])
+    if record.input_messages is None:
         record.input = snapshot(value)
 
 
 def read_output(record: Run, value: Any) -> None:
-    history = messages_in(value)
-    if isinstance(history, list) and history and is_a(last := history[-1], "AIMessage"):
+    if (last := last_reply(value)) is not None:
         record.output_messages = [convert(last, "tool_call" if last.tool_calls else "stop")]
     else:
         record.output = snapshot(value)

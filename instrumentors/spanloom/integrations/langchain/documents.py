@@ -15,6 +15,7 @@ _ID_KEYS = ("id", "chunk_id", "doc_id", "document_id", "_id", "pk")
 _VERSION_KEYS = ("version", "doc_version", "document_version")
 SCORE_KEYS = ("relevance_score", "rerank_score", "score")
 _REMEMBERED_SEARCHES = 32
+_MIN_VECTOR_LENGTH = 32
 
 # By a document's `id()`. The document is kept so that no other can take it.
 Scores = dict[int, tuple[Any, Any]]
@@ -45,13 +46,22 @@ def stated_score(document: Any, keys: tuple[str, ...] = SCORE_KEYS) -> Any:
     return None
 
 
+def _without_vectors(metadata: dict[str, Any]) -> dict[str, Any]:
+    """Some stores return the embedding among the metadata."""
+    return {
+        key: value
+        for key, value in metadata.items()
+        if not (type(value) is list and len(value) >= _MIN_VECTOR_LENGTH and type(value[0]) is float)
+    }
+
+
 def convert(document: Any, score: Any, content: bool, known_as: str | None = None) -> Document:
     return messages.document(
         identifier(document) or known_as,
         score,
         version=first_identifier(document.metadata, _VERSION_KEYS),
         content=document.page_content if content else None,
-        metadata=document.metadata if content else None,
+        metadata=_without_vectors(document.metadata) if content else None,
     )
 
 

@@ -88,9 +88,7 @@ class _GraphRun(calls.Call[Run]):
 
 def _gave_up(state: Any) -> bool:
     """`create_react_agent` reports that it ran out of steps only in the text of its answer."""
-    history = content.messages_in(state)
-    last = history[-1] if isinstance(history, list) and history else None
-    return is_a(last, "AIMessage") and fields_of(last)["content"] == _OUT_OF_STEPS
+    return fields_of(content.last_reply(state)).get("content") == _OUT_OF_STEPS
 
 
 def _function_of(runnable: Any) -> Any:
@@ -144,7 +142,7 @@ def _current_run() -> _GraphRun | None:
 
 
 class _Node(Chain):
-    pass
+    """A step whose tries LangGraph's retry policy decides on."""
 
 
 class _LimitNode(Watch):

@@ -18,7 +18,6 @@ from spanloom.diagnostics import guarded
 from spanloom.integrations.langchain import calls, content, objects, prompts
 from spanloom.integrations.langchain.objects import argument, is_a
 from spanloom.integrations.langchain.replies import Reply, read_replies
-from spanloom_conventions import messages
 from spanloom_conventions.records import Inference
 
 _CHAT = "langchain_core.language_models.chat_models:BaseChatModel"
@@ -98,12 +97,7 @@ class _Generation(calls.Call[Inference]):
         if self.operation.wants_content:
             record.stop_sequences = strings(settings.get("stop"))
             record.tool_definitions = content.tool_definitions(self.options.get("tools"))
-            record.input_messages = [
-                messages.message("user", [messages.text(item)])
-                if type(item) is str
-                else content.convert(item)
-                for item in self.prompt
-            ] or None
+            record.input_messages = content.history(self.prompt)
 
     def _replies(self) -> list[Reply]:
         if (result := self._result) is None:
@@ -183,19 +177,16 @@ def _stream(tracing: Tracing, model: Any, args: Args, kwargs: Kwargs) -> Watch |
     config = argument(args, kwargs, 1, "config")
     call = _start(tracing, _Stream, model, kwargs, config)
     if call is not None and call.operation.observed:
-        prompt = _as_prompt(model, argument(args, kwargs, 0, "input"))
+        prompt = _as_prompt(argument(args, kwargs, 0, "input"))
         guarded(call.read_prompt, prompt, obj(config).get("metadata"))
     return call
 
 
-def _as_prompt(model: Any, value: Any) -> Sequence[Any]:
-    if isinstance(value, str):
-        return [value]
-    try:
-        prompt = model._convert_input(value)
-        return prompt.to_messages() if is_a(model, "BaseChatModel") else [prompt.to_string()]
-    except Exception:
-        return ()  # The model is about to refuse it too.
+def _as_prompt(value: Any) -> Sequence[Any]:
+    """Tuples and dicts are left for later: converting them is wasted if a client reports the request."""
+    if is_a(value, "PromptValue"):
+        return value.to_messages()  # type: ignore[no-any-return]
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _look_up(cache: Any, args: Args, kwargs: Kwargs) -> Watch | None:

@@ -34,8 +34,7 @@ _SOURCE_FIELDS = tuple(
 )
 _FILTER_ARGUMENTS = ("filter", "filters", "where", "pre_filter")
 _MAX_FILTER_DEPTH = 6
-# These filter languages hold the field's name as a value, and the other members are their grammar.
-_FIELD_MEMBERS = ("key", "field")
+_TESTS = ("match", "range")  # Beside one of these, Qdrant's `key` holds the field's name.
 _GRAMMAR = frozenset(("bool", "must", "must_not", "should", "filter", "term", "terms", "match", "range"))
 
 
@@ -82,16 +81,18 @@ def _filter_keys(condition: Any, depth: int) -> Iterator[str]:
     if isinstance(condition, list | tuple):
         for item in condition:
             yield from _filter_keys(item, depth + 1)
-    elif field := first_string(members := obj(condition), _FIELD_MEMBERS if depth else ()):
+        return
+    members = obj(condition)
+    if any(obj(members.get(test)) for test in _TESTS) and (field := string(members.get("key"))):
         yield field
-    else:
-        for key, value in members.items():
-            if not isinstance(key, str) or value is None:
-                continue
-            if key.startswith("$") or (key in _GRAMMAR and not isinstance(value, str | int | float)):
-                yield from _filter_keys(value, depth + 1)
-            else:
-                yield key
+        return
+    for key, value in members.items():
+        if not isinstance(key, str) or value is None:
+            continue
+        if key.startswith("$") or (key in _GRAMMAR and not isinstance(value, str | int | float)):
+            yield from _filter_keys(value, depth + 1)
+        else:
+            yield key
 
 
 def _data_source(instance: Any, config: Any) -> str:
