@@ -336,7 +336,7 @@ async def test_anthropic_gives_the_same_facts_with_or_without_its_client_traced(
         anthropic_replies.tool_use("toolu_1", "weather", city="Oslo"),
     ]
     script = Script(anthropic_replies.messages(content=blocks))
-    model = partner.ChatAnthropic(model=anthropic_replies.MODEL, api_key="test-key")
+    model = partner.ChatAnthropic(model=anthropic_replies.MODEL, api_key="test-key", max_tokens=64)
     vars(model).update(
         _client=anthropic_replies.client(script), _async_client=anthropic_replies.client(script, True)
     )
@@ -347,5 +347,7 @@ async def test_anthropic_gives_the_same_facts_with_or_without_its_client_traced(
     from_wire, from_langchain = (span.attributes for span in telemetry.spans)
     for key in ("gen_ai.input.messages", "gen_ai.output.messages"):
         assert json.loads(from_langchain[key]) == json.loads(from_wire[key])
-    facts = [key for key in from_wire if key.startswith(("gen_ai.usage", "gen_ai.provider", "app.cost"))]
+    facts = ["gen_ai.provider.name", "gen_ai.usage.output_tokens", "gen_ai.response.finish_reasons"]
+    if "stream" not in method:  # LangChain ignores the usage at the start of a stream.
+        facts += ["gen_ai.usage.input_tokens", "app.cost_usd"]
     assert [from_langchain.get(key) for key in facts] == [from_wire[key] for key in facts]
