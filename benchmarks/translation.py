@@ -19,7 +19,7 @@ from typing import Any
 from openinference.instrumentation._genai_conversion import get_genai_attributes
 
 from benchmarks import translation_peers as peers
-from spanloom_conventions import translate
+from spanloom_conventions import genai, translate
 
 TARGET = 2.0
 # The largest file may need this much more memory than one a sixteenth of its size.
@@ -47,6 +47,10 @@ def compare(title: str, spans: Spans) -> float:
     theirs, ours = map(statistics.median, zip(*rounds, strict=True))
     print(f"| {title} | {len(spans)} | {theirs:,.0f} | {ours:,.0f} | {theirs / ours:.1f} |")
     return theirs / ours
+
+
+def _is_converted_by_both(span: dict[str, Any]) -> bool:
+    return genai.OPERATION not in span and genai.OPERATION in get_genai_attributes(span)
 
 
 def peak_memory(sample: bytes, megabytes: int) -> int:
@@ -80,7 +84,10 @@ def main() -> int:
     print("| Workload | Spans | OpenInference, µs | Spanloom, µs | Ratio |\n|---|--:|--:|--:|--:|")
     for case, spans in by_case.items():
         compare(case, spans)
-    is_met = compare("all", [span for spans in by_case.values() for span in spans]) >= TARGET
+    every = [span for spans in by_case.values() for span in spans]
+    # OpenInference's converter leaves chains, rerankers and other suites' spans as they are.
+    compare("those that both convert", [span for span in every if _is_converted_by_both(span)])
+    is_met = compare("all", every) >= TARGET
     if arguments.megabytes:
         print("\n| File, MB | Peak memory, MB | CPU, s | Time, s |\n|--:|--:|--:|--:|")
         sample = b"".join(path.read_bytes() for path in files.values())

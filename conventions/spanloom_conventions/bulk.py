@@ -78,6 +78,7 @@ def _shrink(result: _Written, record: Record, size: int, limits: Limits) -> _Wri
             shortened = cuts.value(value, length, items)
         result = _write(field, shortened, record, result.room, cuts)
         if _fits(result, size, limits):
+            _recount(field, value, result.attributes)
             return result
         excess = max(
             result.size / max(size, 1), result.longest / (limits.value_length or result.longest or 1)
@@ -95,6 +96,13 @@ def _shrink(result: _Written, record: Record, size: int, limits: Limits) -> _Wri
             cuts = Cuts()
             cuts.attributes = len(result.attributes)
             return _Written(field, 0, {}, cuts, 0, 0)
+
+
+def _recount(field: BulkField, whole: Any, attributes: Attributes) -> None:
+    """A number such as that of the documents returned describes the whole list, and not what is left."""
+    for row in field.keys:
+        if row.codec.decode is None and isinstance(attributes.get(row.key), int):
+            attributes[row.key] = row.codec.encode(whole)
 
 
 def _write(field: BulkField, value: Any, record: Record, room: int, cuts: Cuts) -> _Written:

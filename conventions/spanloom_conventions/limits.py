@@ -6,13 +6,18 @@ from typing import Any, NamedTuple
 
 from spanloom_conventions import neutral
 from spanloom_conventions.rows import Attributes
-from spanloom_conventions.values import items_cut
+from spanloom_conventions.values import dumps, encodable, items_cut, loads
 
 # With its name, events and the resource, a span then stays under 256 KB.
 MAX_CONTENT_BYTES = 200_000
 MAX_SPAN_BYTES = 240_000  # of attributes
 MAX_METADATA_LENGTH = 8192
 MAX_METADATA_ITEMS = 128
+# Metadata up to this length is not even measured. Longer values share a budget, which content gives up.
+SHORT_METADATA = 256
+MAX_METADATA_BYTES = 64_000
+_FEW_ITEMS = 8
+_LONGEST_ITEM = 128
 _ENCODING_OVERHEAD = 12
 # Cutting these would break the schemas, or the join between a call and its result.
 _STRUCTURAL_MEMBERS = frozenset(("type", "role", "id", "finish_reason", "modality"))
@@ -32,10 +37,10 @@ UNLIMITED = Limits(attributes=2**31, content_bytes=2**62)
 class Cuts:
     """Shortens values, and counts what that left out."""
 
-    __slots__ = ("attributes", "characters", "items")
+    __slots__ = ("attributes", "characters", "items", "metadata_bytes")
 
     def __init__(self) -> None:
-        self.characters = self.items = self.attributes = 0
+        self.characters = self.items = self.attributes = self.metadata_bytes = 0
 
     def add(self, other: Cuts) -> None:
         self.characters += other.characters
@@ -56,6 +61,31 @@ class Cuts:
         kept = max(length - len(f"…[{len(text)} characters cut]"), 0)
         self.characters += len(text) - kept
         return f"{text[:kept]}…[{len(text) - kept} characters cut]"[:length]
+
+    def metadata(self, value: Any, longest: int) -> Any:
+        """A scalar or a list of them, fit for OTLP."""
+        if isinstance(value, str):
+            if len(value) <= SHORT_METADATA and len(value) <= longest and value.isascii():
+                return value
+            is_spent = self.metadata_bytes > MAX_METADATA_BYTES
+            value = encodable(self.text(value, min(longest, SHORT_METADATA) if is_spent else longest))
+            self.metadata_bytes += measure(value)[0]
+        elif isinstance(value, list | tuple):
+            count = MAX_METADATA_ITEMS if self.metadata_bytes <= MAX_METADATA_BYTES else _FEW_ITEMS
+            self.items += max(len(value) - count, 0)
+            value = [self.metadata(item, min(longest, _LONGEST_ITEM)) for item in value[:count]]
+            if len(value) > _FEW_ITEMS:
+                self.metadata_bytes += measure(value)[0]
+        return value
+
+    def members(self, text: str, length: int) -> str | None:
+        """A JSON object without as many of its last members as it takes."""
+        members = list(loads(text).items())
+        while members and len(text) > length:
+            members.pop()
+            self.items += 1
+            text = dumps(dict(members))
+        return text if members else None
 
     def value(self, value: Any, length: int, items: int) -> Any:
         """Free-form JSON data, with each cut marked where it was made."""
@@ -90,6 +120,8 @@ class Cuts:
                 result[member] = self.entries(item, length, items)
             elif member in _STRUCTURAL_MEMBERS:
                 result[member] = self.value(item, max(length, 256), items)
+            elif member == entry.get("type") and isinstance(item, dict) and "type" in item:
+                result[member] = self.value(item, length, items) | {"type": item["type"]}  # a server tool's
             elif member == "parameters":
                 # Half a JSON schema is not a JSON schema.
                 if self.value(item, length, items) == item:

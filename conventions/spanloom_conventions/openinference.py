@@ -102,7 +102,7 @@ def _parameters(key: str, members: dict[str, str]) -> Derived:
     def expand(value: str) -> dict[str, Any]:
         return provider_shapes.settings(loads(value), fields_by_member)
 
-    return Derived(key, compute, tuple(members), expand)
+    return Derived(key, compute, tuple(members), expand, is_json=True)
 
 
 def _served_model(record: records.ModelCall) -> str | None:

@@ -136,6 +136,7 @@ class Derived(NamedTuple):
     # The fields that the attribute holds whole, and how to get them back.
     holds: tuple[str, ...] = ()
     expand: Callable[[Any], dict[str, Any]] | None = None
+    is_json: bool = False
 
 
 Row = Key | Flat | Spread | Derived

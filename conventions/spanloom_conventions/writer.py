@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 from spanloom_conventions import dialects, neutral
 from spanloom_conventions.bulk import BulkField, write_bulk
-from spanloom_conventions.limits import MAX_METADATA_ITEMS, MAX_METADATA_LENGTH, Cuts, Limits
+from spanloom_conventions.limits import MAX_METADATA_LENGTH, SHORT_METADATA, Cuts, Limits
 from spanloom_conventions.naming import is_client, span_name
 from spanloom_conventions.records import Record
 from spanloom_conventions.rows import SCALAR, Attributes, Derived, Flat, Key, Row, Spread
-from spanloom_conventions.values import encodable
 
 DEFAULT_LIMITS = Limits()
 _CUT_COUNTERS = 3
@@ -136,7 +135,9 @@ class Writer:
         """
         limits = limits or self.limits
         plan = (self._closing if after_opening else self._whole)[type(record)]
-        longest = min(limits.value_length or MAX_METADATA_LENGTH, MAX_METADATA_LENGTH)
+        longest, short = MAX_METADATA_LENGTH, SHORT_METADATA
+        if limits.value_length:
+            longest, short = min(longest, limits.value_length), min(short, limits.value_length)
         direct = plan.direct
         attributes: Attributes = {}
         bulk: list[BulkField] = []
@@ -146,22 +147,29 @@ class Writer:
                 continue
             if field in direct:
                 kind = type(value)
-                if not (kind is int or kind is float or (kind is str and _is_ready(value, longest))):
-                    value = _bounded(value, longest, cuts)
+                if not (
+                    kind is int or kind is float or (kind is str and len(value) <= short and value.isascii())
+                ):
+                    value = cuts.metadata(value, longest)
                 attributes[direct[field]] = value
             elif field in plan.bulk:
                 bulk.append(plan.bulk[field])
             elif field in plan.encoded:
                 _encode(plan.encoded[field], value, attributes, longest, cuts)
         for row in plan.derived:
-            if (value := row.compute(record)) is not None:
-                attributes[row.key] = _bounded(value, longest, cuts)
+            value = row.compute(record)
+            if row.is_json and value is not None and len(value) > longest:
+                value = cuts.members(value, longest)
+            if value is not None:
+                attributes[row.key] = cuts.metadata(value, longest)
         if record.content_refs:
             for field, reference in record.content_refs.items():
                 attributes[plan.reference_keys[field]] = reference
 
         room = limits.attributes - keys_used - _CUT_COUNTERS
         if bulk:
+            if cuts.metadata_bytes:
+                limits = limits._replace(content_bytes=max(limits.content_bytes - cuts.metadata_bytes, 0))
             attributes.update(write_bulk(bulk, record, room - len(attributes), limits, cuts))
         if len(attributes) > room:
             kept = sorted(attributes, key=lambda key: key not in plan.vital_keys)[: max(room, 0)]
@@ -172,32 +180,19 @@ class Writer:
         return attributes
 
 
-def _is_ready(text: str, longest: int) -> bool:
-    return len(text) <= longest and text.isascii()
-
-
 def _encode(rows: list[Key | Spread], value: Any, attributes: Attributes, longest: int, cuts: Cuts) -> None:
     for row in rows:
         if isinstance(row, Spread):
             attributes.update({f"{row.key}.{entry}": item for entry, item in value.items()})
         elif (encoded := row.codec.encode(value)) is not None:
-            attributes[row.key] = _bounded(encoded, longest, cuts)
-
-
-def _bounded(value: Any, longest: int, cuts: Cuts) -> Any:
-    if isinstance(value, str):
-        return encodable(cuts.text(value, longest))
-    if isinstance(value, list | tuple):
-        cuts.items += max(len(value) - MAX_METADATA_ITEMS, 0)
-        return [_bounded(item, min(longest, 128), cuts) for item in value[:MAX_METADATA_ITEMS]]
-    return value
+            attributes[row.key] = cuts.metadata(encoded, longest)
 
 
 def exception_attributes(record: Record) -> Attributes:
     """The attributes of the `exception` span event."""
     cuts = Cuts()
     return {
-        key: _bounded(value, 4096, cuts)
+        key: cuts.metadata(value, 4096)
         for field, key in neutral.EXCEPTION_KEYS.items()
         if (value := getattr(record, field)) is not None
     }

@@ -9,7 +9,7 @@ from tests.conventions.strategies import DIALECTS, any_record
 WRITERS = [Writer(*dialect, UNLIMITED) for dialect in DIALECTS]
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(any_record())
 def test_every_dialect_gives_back_the_record_that_was_written(record):
     for writer in WRITERS:

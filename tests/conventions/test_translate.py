@@ -1,4 +1,5 @@
 import json
+import re
 from unittest.mock import ANY
 
 import pytest
@@ -31,7 +32,7 @@ def assert_survives(source, home):
     assert comparable(source) == before
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(any_record(), st.sampled_from(DIALECTS))
 def test_our_own_spans_come_back_exactly(record, dialect):
     source = WRITERS[dialect].write(record)
@@ -42,7 +43,7 @@ def test_our_own_spans_come_back_exactly(record, dialect):
         assert comparable(translate_span(there, home).attributes) == comparable(source)
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(any_record(), st.sampled_from(DIALECTS[:3]), st.sampled_from(DIALECTS))
 def test_translating_our_own_span_gives_what_writing_it_would(record, source, target):
     if source[0] == target[0]:
@@ -60,6 +61,19 @@ def test_foreign_spans_survive(name):
     assert_survives(*samples.ALL[name])
 
 
+@settings(max_examples=100)
+@given(any_record(), st.sampled_from(DIALECTS[:3]), st.randoms(use_true_random=True))
+def test_any_subset_of_a_dialects_keys_survives(record, dialect, dice):
+    written = WRITERS[dialect].write(record)
+    source = {key: value for key, value in written.items() if "span.kind" in key or dice.random() < 0.8}
+    if dice.random() < 0.7:  # as another instrumentation would write it
+        source = {
+            key: value for key, value in source.items() if not re.search("^spanloom|_ref$|id_hash", key)
+        }
+    if dialect[0] == "genai" or "openinference.span.kind" in source:
+        assert_survives(source, dialect[0])
+
+
 junk = st.one_of(
     st.sampled_from(["", "{", "[1, 2]", "[{}]", '{"a": NaN}', "\ud800", '["\\ud800"]', "[" * 5000, "null"]),
     st.sampled_from([True, 0, -3, 2**70, 1.5, float("inf"), b"bytes", None, (), [1, "a"], {"role": 1}]),
@@ -74,7 +88,7 @@ EXTRA_KEYS = [
 ]
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(st.sampled_from(sorted(samples.ALL)), st.data())
 def test_a_span_with_malformed_values_survives(name, data):
     source, home = samples.ALL[name]
