@@ -8,7 +8,7 @@ import os
 import sys
 import time
 from contextlib import ExitStack, closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -85,6 +85,10 @@ def _measure(name: str, options: argparse.Namespace, workers: dict[str, Worker],
         report.checks += checks.memory(workers[SPANLOOM], round(_MIXED_CALLS * options.effort))
 
 
+def _with_checks(report: Report) -> Report:
+    return replace(report, checks=[*checks.derived(report.rows), *report.checks])
+
+
 def main(arguments: list[str]) -> int:
     parser = _parser()
     options = parser.parse_args(arguments)
@@ -114,11 +118,10 @@ def main(arguments: list[str]) -> int:
                 failures += 1
                 print(f"{name} could not be measured:\n{error}", file=sys.stderr)
             print(f"{number}/{len(names)} {name}, {time.monotonic() - start:.0f} s", file=sys.stderr)
+            if options.json:  # After every case, so that an interrupted run keeps what it found.
+                options.json.write_text(json.dumps(asdict(_with_checks(report)), indent=1) + "\n")
 
-    report.checks[:0] = checks.derived(report.rows)
-    print(tables.markdown(report), end="")
-    if options.json:
-        options.json.write_text(json.dumps(asdict(report), indent=1) + "\n")
+    print(tables.markdown(_with_checks(report)), end="")
     return 1 if failures else 0
 
 

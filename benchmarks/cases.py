@@ -109,13 +109,17 @@ _CONVENTIONS: dict[str, Any] = {
 }
 _ALONE: dict[str, Any] = {"has_peers": False, "target": None}
 _image = Case("image", "Chat with an image", "openai_calls:image", _OPENAI, target=None)
+_large_image = _image.but("5mb", "{} of 5 MB", {"size": 5_000_000}, has_peers=False)
 _responses = Case(
     "responses", "Responses API, 10 messages", "openai_calls:responses", _OPENAI, {"messages": 10}
 )
 
 
 def _floor(case: Case, attributes: int) -> Case:
-    title, shape = f"{case.title}, {attributes} attributes", {"around": case.name, "attributes": attributes}
+    title, shape = (
+        f"{case.title}, {attributes} attributes",
+        case.shape | {"around": case.name.partition("-")[0], "attributes": attributes},
+    )
     alike = _OWN_API | {"needs": (), "variants": (OFF,), "weight": case.weight / 2}
     # With nothing configured, the instrumentor for tools patches nothing.
     return Case(f"{case.name}-floor", title, "floor:one_span", ("tools",), shape, **alike)
@@ -164,7 +168,7 @@ _ALL = [
         stream.but("100", "Stream of 100 chunks", {"chunks": 100}, weight=0.5, **_ALONE),
         stream.but("10000", "Stream of 10,000 chunks", {"chunks": 10_000}, weight=3, **_ALONE),
         _image.but("small", "{} of 5 KB", {"size": 5000}, weight=0.5, has_peers=False),
-        _image.but("5mb", "{} of 5 MB", {"size": 5_000_000}, has_peers=False),
+        _large_image,
     ),
     # Kept out of tuning, to show whether gains on the cases above are general.
     *_group(
@@ -183,6 +187,8 @@ _ALL = [
         ),
         sql.but("unique", "SQL that never repeats", {"repeats": False}),
     ),
-    *_group(FLOOR, _floor(chat, attributes=14), _floor(sql, attributes=5)),
+    *_group(
+        FLOOR, _floor(chat, attributes=14), _floor(_large_image, attributes=14), _floor(sql, attributes=5)
+    ),
 ]
 CASES = {case.name: case for case in _ALL}

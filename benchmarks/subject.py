@@ -79,12 +79,12 @@ class Subject:
 
     def profile(self, calls: int) -> str:
         inputs = [self._workload.prepare() for _ in range(calls)]
-        with cProfile.Profile() as profile:
+        with cProfile.Profile(process_time_ns, 1e-9) as profile:
             self._time(inputs)
         text = io.StringIO()
         stats = pstats.Stats(profile, stream=text)
-        stats.sort_stats("tottime").print_stats(r"spanloom|opentelemetry|re2|msgspec", 40)
-        stats.sort_stats("cumtime").print_stats(r"spanloom", 40)
+        stats.sort_stats("tottime").print_stats(r"/(spanloom(_conventions)?|opentelemetry)/|re2|msgspec", 40)
+        stats.sort_stats("cumtime").print_stats(r"/spanloom(_conventions)?/", 40)
         return text.getvalue()
 
     def memory(self) -> tuple[int, int]:

@@ -23,6 +23,8 @@ from benchmarks.environments import CHECKOUT, Environment
 from benchmarks.suites import Variant
 
 _SERVE = "from benchmarks.workers import serve; serve()"
+# glibc moves these limits as a process runs. Two twins can then differ by milliseconds of page faults.
+_STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 
 
 class WorkerError(Exception):
@@ -37,7 +39,7 @@ class Worker:
         self._process = subprocess.Popen(
             [environment.python, "-c", _SERVE, environment.suite, str(theirs.fileno())],
             cwd=CHECKOUT,
-            env=environment.variables(),
+            env=environment.variables() | _STEADY_HEAP,
             pass_fds=[theirs.fileno()],
             stdout=sys.__stderr__,
         )
@@ -69,7 +71,7 @@ class _Parent:
     def fork(self, key: object, case: Case, variant: Variant | None) -> None:
         import_module("benchmarks.subject")
         import_module(case.builder.partition(":")[0])
-        suites.load(self._suite, case.libraries)
+        suites.load(self._suite, () if case.pipeline == "zero-code" else case.libraries)
         gc.freeze()
         ours, theirs = multiprocessing.Pipe()
         arguments = (theirs, self._suite, case, variant)

@@ -51,6 +51,14 @@ def test_counts_the_spans_of_each_call(workers, name, spans, kinds):
     assert cell.details["warning"] is None
 
 
+@pytest.mark.parametrize(
+    "name", ["anthropic", "google", "rerank", "langchain", "llama-index", "agents", "mcp"]
+)
+def test_spanloom_records_all_that_a_workload_asks_for(workers, name):
+    cell = cell_of(CASES[name], workers)
+    assert (cell.shortfall, cell.details["warning"]) == (None, None)
+
+
 def test_content_reaches_the_spans_of_its_own_row_only(workers):
     off, on = (
         row.cells["spanloom"] for row in measure(replace(CASES["chat-long"], pipeline="otlp"), workers, LEAST)

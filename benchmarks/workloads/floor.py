@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from opentelemetry import context, trace
 
 from benchmarks.workloads import Workload, openai_calls, sql
 
-_AROUND = {"chat": openai_calls.chat, "sql": sql.statement}
+_AROUND: dict[str, Callable[..., Workload]] = {
+    "chat": openai_calls.chat,
+    "sql": sql.statement,
+    "image": openai_calls.image,
+}
 
 
-def one_span(around: str, attributes: int, is_traced: bool) -> Workload:
-    workload, tracer = _AROUND[around](), trace.get_tracer(__name__)
+def one_span(around: str, attributes: int, is_traced: bool, **shape: Any) -> Workload:
+    workload, tracer = _AROUND[around](**shape), trace.get_tracer(__name__)
     values = {f"key.{number}": "text" if number % 2 else number for number in range(attributes)}
 
     def call(sent: Any) -> Any:
