@@ -20,7 +20,7 @@ from tests.support.http import Script
 from tests.support.modes import done, read_all
 from tests.support.secrets import API_KEY, CARD, EMAIL, PASSWORD, REDACTED, SECRETS
 
-CHUNK = "Revenue in the north grew by a tenth."
+CHUNK = "Revenue in the north grew\nby a tenth, to 9 €."
 SQL = frozenset([Tier.SQL_RESULTS])
 
 
@@ -128,6 +128,7 @@ def test_withheld_documents_do_not_return_in_prompts_or_state(treatment):
     stand_in = document.get("content", "<DROPPED>")
     assert stand_in.startswith("<HASH:") == (treatment == "hash")
     assert said(turn, f"Context: {CHUNK} Why?") == f"Context: {stand_in} Why?"
+    assert said(turn, f"{json.dumps(CHUNK)} {CHUNK!r}") == f"\"{stand_in}\" '{stand_in}'"
     for record in (
         Step(output=CHUNK[:20]),
         Agent(output={"docs": CHUNK[:20]}),

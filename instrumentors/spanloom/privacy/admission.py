@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from spanloom.diagnostics import contain
 from spanloom.privacy.field_rules import FieldRules, ToolRules
 from spanloom.privacy.provenance import Provenance
-from spanloom.privacy.treatments import Counts, Treatment, Treatments
+from spanloom.privacy.treatments import DROPPED, Counts, Treatment, Treatments
 from spanloom_conventions import records
 from spanloom_conventions.record_base import Tier
 from spanloom_conventions.values import dumps, plain
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from spanloom.privacy.gate import Gate
 
 KEEP, REDACT, HASH, DROP = Treatment
-DROPPED = "<DROPPED>"
 DOCUMENT_FIELDS = ("documents", "input_documents")
 DOCUMENT_METADATA = frozenset(("id", "score", "version"))
 # What a part says about itself. Its other members are content.
@@ -201,23 +200,19 @@ class Admission:
         if treatment >= HASH:
             result = without_content(documents)
             for document, clean in zip(documents, result, strict=True):
-                text = _word(document, "content")
-                if text and treatment is HASH:
-                    clean["content"] = self._gate.digest(text)
-                if text and treatment > self._treatments.user_content:
-                    self._seen.retrieved(text, clean.get("content", DROPPED))
-            return result
-        redactor = self._gate.redactor(treatment)
-        result = list(documents)
-        for position in redactor.suspects(documents):
-            result[position] = {
-                member: value if member in DOCUMENT_METADATA else redactor.value(value, self.counts)
-                for member, value in documents[position].items()
-            }
+                if treatment is HASH and document.get("content"):
+                    clean["content"] = self._gate.digest(document["content"])
+        else:
+            redactor = self._gate.redactor(treatment)
+            result = list(documents)
+            for position in redactor.suspects(documents):
+                result[position] = {
+                    member: value if member in DOCUMENT_METADATA else redactor.value(value, self.counts)
+                    for member, value in documents[position].items()
+                }
         if treatment > self._treatments.user_content:
             for document, clean in zip(documents, result, strict=True):
-                if (text := _word(document, "content")) and text != clean["content"]:
-                    self._seen.retrieved(text, clean["content"])
+                self._seen.retrieved(document, clean)
         return result
 
     def _definitions(self, definitions: list[Any], treatment: Treatment) -> list[Any]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
+from spanloom.privacy.treatments import DROPPED
 from spanloom_conventions.record_base import Tier
 
 _MAX_REMEMBERED = 2048
 _SHORTEST_QUOTE = 16
-_MAX_QUOTES = 256
+_MAX_QUOTES = 512
 _NO_TIERS: frozenset[Tier] = frozenset()
 
 # Kept for the process, because a conversation's history repeats the results of earlier turns.
@@ -40,9 +42,21 @@ class Provenance:
         by_call = self._tiers_by_call.get(call_id or "")
         return _tiers_by_tool.get(name or "") if by_call is None else by_call
 
-    def retrieved(self, text: str, stand_in: str) -> None:
-        if len(text := text.strip()) >= _SHORTEST_QUOTE and not self.is_overfull:
-            self.quotes[text] = stand_in
+    def retrieved(self, given: Any, admitted: Any) -> None:
+        """Note each text of a document that did not leave as it was. Prompts quote its metadata too."""
+        if isinstance(given, dict):
+            for member, value in given.items():
+                self.retrieved(value, admitted.get(member) if isinstance(admitted, dict) else None)
+        elif (
+            isinstance(given, str)
+            and given != admitted
+            and len(text := given.strip()) >= _SHORTEST_QUOTE
+            and not self.is_overfull
+        ):
+            self.quotes[text] = admitted if isinstance(admitted, str) else DROPPED
+            # As a tool's result holds it, in JSON or in a `repr`.
+            for escaped in (json.dumps(text), json.dumps(text, ensure_ascii=False), repr(text)):
+                self.quotes[escaped[1:-1]] = self.quotes[text]
 
     @property
     def is_overfull(self) -> bool:
@@ -52,7 +66,7 @@ class Provenance:
     def without_quotes(self, value: Any) -> Any:
         if isinstance(value, str):
             # Longest first, because one chunk may contain another.
-            for quote in sorted(self.quotes, key=len, reverse=True):
+            for quote in sorted((each for each in list(self.quotes) if each in value), key=len, reverse=True):
                 value = value.replace(quote, self.quotes[quote])
             return value
         if isinstance(value, dict):

@@ -11,6 +11,7 @@ from opentelemetry import context as otel_context
 
 from spanloom_conventions.record_base import Tier
 
+DROPPED = "<DROPPED>"
 CONTENT_TIERS = (Tier.USER_CONTENT, Tier.RETRIEVED_CONTENT, Tier.TOOL_RESULTS, Tier.SQL_RESULTS)
 
 
