@@ -1,5 +1,105 @@
-"""Runs once under zero-code launch, after every instrumentor."""
+"""Runs once under zero-code launch, after every instrumentor, and warns of suites that double the spans."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from opentelemetry.instrumentation.environment_variables import OTEL_PYTHON_DISABLED_INSTRUMENTATIONS
+from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
+
+from spanloom.diagnostics import guarded, warn_once
+
+if TYPE_CHECKING:
+    from spanloom.core.instrumentor import Instrumentor
+
+DISABLED = OTEL_PYTHON_DISABLED_INSTRUMENTATIONS
+
+# What other suites call our libraries in their module names.
+_OUR_NAMES = {
+    **{name: name for name in ("openai", "anthropic", "google_genai", "cohere", "langchain", "llama_index")},
+    **{name: name for name in ("sqlalchemy", "openai_agents", "mcp")},
+    "google_generativeai": "google_genai",
+    "llamaindex": "llama_index",
+}
+# It passes context along and makes no spans.
+_HARMLESS = "openinference.instrumentation.mcp"
+
+
+class Rival(NamedTuple):
+    """Another suite's instrumentor that zero-code launch would load."""
+
+    entry_point: str
+    distribution: str
+    library: str  # our instrumentor's name for it
 
 
 def after_instrumentors() -> None:
-    pass
+    guarded(_warn_of_clashes)
+
+
+def _warn_of_clashes() -> None:
+    # Listing entry points is slow, so the classes that are already loaded say whether it is worth it.
+    running = {_library_of(kind.__module__) for kind in _family(BaseInstrumentor) if _is_running(kind)} - {
+        None
+    }
+    if not running:
+        return
+    from spanloom.instrumentors import INSTRUMENTORS
+
+    ours = {kind.name for kind in INSTRUMENTORS if kind.name in running and _is_tracing(kind)}
+    if ours and (clashes := [rival for rival in rivals() if rival.library in ours]):
+        names = ", ".join(dict.fromkeys(rival.distribution for rival in clashes))
+        warn_once(f"calls will be traced twice, also by {names}. To stop that, set {remedy(clashes)}")
+
+
+def _family(base: type) -> Iterator[type]:
+    children: list[type] = type.__subclasses__(base)
+    for child in children:
+        yield child
+        yield from _family(child)
+
+
+def _is_running(kind: type) -> bool:
+    return bool(getattr(vars(kind).get("_instance"), "is_instrumented_by_opentelemetry", False))
+
+
+def _is_tracing(kind: type[Instrumentor]) -> bool:
+    if kind.library is None or not _is_running(kind):
+        return False
+    version = kind.library.installed_version()
+    return version is not None and kind.library.supports(version)
+
+
+def _library_of(module: str) -> str | None:
+    if module.startswith(("spanloom.", _HARMLESS)):
+        return None
+    names = (_OUR_NAMES.get(part.removesuffix("_v2")) for part in module.split("."))
+    return next(filter(None, names), None)
+
+
+def disabled() -> list[str]:
+    return [name for word in os.environ.get(DISABLED, "").split(",") if (name := word.strip())]
+
+
+def rivals() -> list[Rival]:
+    from importlib.metadata import entry_points
+
+    from opentelemetry.instrumentation.dependencies import get_dist_dependency_conflicts
+
+    skipped = disabled()
+    points: Any = () if "*" in skipped else entry_points(group="opentelemetry_instrumentor")
+    return sorted(
+        Rival(point.name, point.dist.name, library)
+        for point in points
+        if point.name not in skipped
+        and (library := _library_of(point.module)) is not None
+        and get_dist_dependency_conflicts(point.dist) is None
+    )
+
+
+def remedy(clashes: list[Rival]) -> str:
+    """The whole setting, with what it already lists."""
+    names = dict.fromkeys([*disabled(), *(rival.entry_point for rival in clashes)])
+    return f"{DISABLED}={','.join(names)}"

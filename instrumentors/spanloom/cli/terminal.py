@@ -97,6 +97,10 @@ class Terminal:
         segments = self.fit(line, self.width).render(self._console, end="\n")
         self._console.print(Segments(segments), crop=False)
 
+    def copyable(self, *facts: Fact | str) -> None:
+        """Leaves wrapping to the terminal, so that a long setting can be copied in one piece."""
+        self._console.print(self.text(*facts), soft_wrap=True)
+
     def paragraph(self, facts: Iterable[Fact], lead: Fact | str = "", max_lines: int | None = None) -> None:
         """Packed lines that hang from `lead`."""
         first = self.text(lead)

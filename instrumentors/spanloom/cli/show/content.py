@@ -77,18 +77,18 @@ def lines(terminal: Terminal, passages: list[Passage], width: int, max_lines: in
 def documents(
     terminal: Terminal, record: Record, width: int, limit: int | None, text_lines: int | None
 ) -> Iterator[Text]:
-    """Score and id of each. A reranked document also has its place before."""
+    """Score and id of each. A document that a reranker moved also has its place before."""
     listed = getattr(record, "documents", None) or []
     given = getattr(record, "input_documents", None) or ()
     places = {document["id"]: place for place, document in enumerate(given, 1) if "id" in document}
     shown = listed if limit is None or len(listed) <= limit + 1 else listed[:limit]
-    for document in shown:
+    for place, document in enumerate(shown, 1):
         score = document.get("score")
         figure = "" if score is None else f"{score:.3f}" if abs(score) < 10 else units.number(score)
         line = terminal.text(Fact(f"{figure or '·':>5} ", "cyan"), str(document.get("id", "(no id)"))[:500])
         if "version" in document:
             line += terminal.text(Fact(f"  version {document['version']}"))
-        if document.get("id") in places:
+        if places.get(document.get("id"), place) != place:
             line += terminal.text(Fact(f"  was #{places[document['id']]}"))
         yield terminal.fit(line, width)
         if text_lines != 0 and (text := document.get("content")):

@@ -54,7 +54,9 @@ def about_span(node: Node) -> list[Fact]:
         facts += _say("in {}", node.service)
     if any(key in node.attributes for key in (neutral.TRUNCATED_CHARACTERS, neutral.TRUNCATED_ITEMS)):
         facts.append(Fact("truncated", WARNING))
-    if node.parent is None and node.span.parent_span_id:
+    if node.is_in_loop:
+        facts.append(Fact("its parents form a loop", WARNING))
+    elif node.parent is None and node.span.parent_span_id:
         facts.append(Fact(f"parent {node.span.parent_span_id[: units.SHORT_ID]} is missing"))
     return facts
 

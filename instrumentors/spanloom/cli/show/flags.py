@@ -23,11 +23,11 @@ def _flag(node: Node) -> str | None:
     record = node.record
     if isinstance(record, Retrieval) and not node.failed:
         if record.count_after_acl == 0 and record.count_before_acl:
-            return "empty retrieval: access control removed every document"
+            return "empty after access control"
         if record.documents == [] or record.count_after_acl == 0:
             return "empty retrieval"
     elif isinstance(record, Rerank) and record.input_documents and record.documents == []:
-        return "empty retrieval: the reranker removed every document"
+        return "empty after reranking"
     elif isinstance(record, Tool) and record.approval_required and record.approval_status != "approved":
         may_write = record.side_effect not in ("none", "read")
         if may_write and record.status not in _DID_NOT_RUN and not _is_approved_nearby(node):

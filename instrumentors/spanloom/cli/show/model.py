@@ -29,6 +29,7 @@ class Node:
         self.parent: Node | None = None
         self.children: list[Node] = []
         self.depth = 0
+        self.is_in_loop = False
         self.scores: list[Node] = []
         self.linked_from: list[Reference] = []
 
@@ -155,7 +156,7 @@ def _break_cycles(nodes: list[Node]) -> None:
             reached_from[node] = start
             node = node.parent
         if node is not None and reached_from[node] is start:
-            node.parent = None
+            node.parent, node.is_in_loop = None, True
 
 
 def _walk(roots: list[Node]) -> Iterator[Node]:

@@ -177,7 +177,7 @@ def draw_list(terminal: Terminal, traces: Iterator[Trace]) -> None:
             Fact(f"  {units.moment(trace.start)[5:-4]}  "),
             terminal.fit(terminal.text(verdict), 10, pad=True),
             f"{units.duration(trace.end - trace.start):>9}",
-            f"{'' if totals.cost_usd is None else units.money(totals.cost_usd):>11}  ",
+            f"{'' if totals.cost_usd is None else units.money(totals.cost_usd):>12}  ",
             terminal.fit(terminal.text(trace.turn.record.name or trace.turn.name), terminal.width // 4),
             "  ",
             terminal.joined(marks),

@@ -23,7 +23,7 @@ def moment(nanoseconds: int) -> str:
 
 
 def money(dollars: float) -> str:
-    if not 1e-9 < dollars < 0.1:
+    if not 1e-9 < dollars < 0.0995:
         return f"${dollars:,.2f}"
     return f"${dollars:.{2 - math.floor(math.log10(dollars))}f}".rstrip("0")
 
