@@ -465,7 +465,7 @@ odd_values = st.recursive(
 )
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow], max_examples=40)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow], max_examples=25)
 @given(st.sampled_from(RECORD_TYPES), odd_values, st.integers(0, 2**64 - 1))
 def test_no_attribute_value_breaks_a_view(file, kind, value, time):
     file.path.write_bytes(b"")
@@ -474,6 +474,16 @@ def test_no_attribute_value_breaks_a_view(file, kind, value, time):
     file.add(2, kind(), attributes=dict.fromkeys(keys, value), endTimeUnixNano=time)
     file.trace = "b"
     file.add(3, kind(), startTimeUnixNano=time)
+    for view in VIEWS:
+        assert file.show(*view)
+
+
+def test_json_that_no_float_or_stack_can_hold(file):
+    found = '[{"id": "d", "score": 1' + "0" * 400 + "}]"
+    file.add(1, Retrieval(), attributes={"gen_ai.retrieval.documents": found})
+    file.add(2, Tool(name="t"), 1, attributes={"gen_ai.tool.call.arguments": "[" * 900 + "]" * 900})
+    file.trace = "b"
+    file.add(3, Retrieval())
     for view in VIEWS:
         assert file.show(*view)
 

@@ -103,7 +103,7 @@ def read(path: str, parse: Callable[[bytes], T]) -> Iterator[Entry[T]]:
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[IO[bytes]]:
+def _opened(path: str) -> Iterator[Any]:
     source: Any
     with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb") as source:
         is_gzip = source.peek(1).startswith(_GZIP_FIRST_BYTE)

@@ -79,11 +79,12 @@ def insert(providers: Providers, place: Place, make: Callable[[SpanProcessor], S
 
     def join_once_set(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> None:
         wrapped(*args, **kwargs)
-        if waiting and guarded(join):
+        if waiting:
             waiting.clear()
+            guarded(join)
 
+    waiting = [True]
     if not join():
-        waiting = [True]
         # Unlike the public function, this one cannot have been imported by name already.
         patcher.wrap("opentelemetry.trace:_set_tracer_provider", join_once_set)
     return patcher.undo

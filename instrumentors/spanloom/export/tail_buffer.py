@@ -136,8 +136,9 @@ def _oldest(traces: OrderedDict[int, _Trace], untouched_since: float) -> int | N
 
 
 def _span_size(span: ReadableSpan) -> int:
-    parts = sum(_EVENT_BYTES + _size(part.attributes) for part in (*span.events, *span.links))
-    return _SPAN_BYTES + _size(span.attributes) + parts + _size(span.name) + _size(span.status.description)
+    parts: list[Any] = [*span.events, *span.links]
+    values = [span.name, span.status.description, span.attributes, *(part.attributes for part in parts)]
+    return _SPAN_BYTES + _EVENT_BYTES * len(parts) + sum(map(_size, values))
 
 
 def _size(value: Any) -> int:

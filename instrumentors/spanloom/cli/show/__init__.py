@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import ExitStack
 from itertools import islice
 
@@ -16,14 +16,15 @@ from spanloom.cli.show.detail import draw_span
 from spanloom.cli.show.diff import draw_diff
 from spanloom.cli.show.filters import tests_for
 from spanloom.cli.show.flags import flags
-from spanloom.cli.show.model import Trace
+from spanloom.cli.show.model import Reference
+from spanloom.cli.show.stored import StoredContent
 from spanloom.cli.show.tree import TreeView, draw_list
 from spanloom.cli.terminal import Fact, Terminal
 from spanloom.export.file import configured_path
 
 _DEFAULT_LAST = 10
 _DEFAULT_LAST_LISTED = 50
-_MAX_CANDIDATES = 5
+_MAX_CANDIDATES = 3
 _TRACEPARENT = re.compile("[0-9a-f]{2}-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}")
 _NOTHING_FOUND = 1
 
@@ -39,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     view.add_argument("--diff", nargs=2, metavar=("A", "B"), help="compare two traces")
     view.add_argument("--content", action="store_true", help="show content, also from the content store")
     view.add_argument("--store", metavar="URL", help="the content store; default: the configured one")
+    view.add_argument("--reason", metavar="TEXT", help="a note for the store's access log")
     choice = parser.add_argument_group("filters (a trace must meet them all)")
     choice.add_argument("--session", metavar="ID", help="with this conversation id")
     choice.add_argument("--error", action="store_true", help="with a failed span")
@@ -61,7 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     tests = tests_for(arguments)
     _check_combination(arguments, is_filtered=bool(tests) or arguments.flagged)
-    trace_prefixes = [_prefix(given, 1) for given in arguments.diff or filter(_is_given, [arguments.trace])]
+    trace_prefixes = [_prefix(given, 1) for given in arguments.diff or [arguments.trace] if given is not None]
     span_prefix = None if arguments.span is None else _prefix(arguments.span, 2)
     terminal = Terminal()
     with ExitStack() as files:
@@ -72,25 +74,38 @@ def run(arguments: argparse.Namespace) -> int:
                 raise CommandError("no span could be read; the input must be OTLP JSON")
             terminal.print("No traces yet.")
             return _NOTHING_FOUND
-        load = _loader(catalog, arguments)
+        stored = StoredContent(arguments.store, arguments.reason) if arguments.content else None
         named = [_only(catalog.starting_with(prefix), "trace", prefix) for prefix in trace_prefixes]
-        if span_prefix is not None:
-            spans = {span.span_id + span.trace_id: span for span in catalog.spans_found}
-            found = [key for key, span in spans.items() if not named or span.trace_id in named]
-            span = spans[_only(found, "span", span_prefix, lambda key: f"{key[:16]} in trace {key[16:24]}")]
-            trace = load(span.trace_id)
-            draw_span(terminal, trace, trace.by_id[span.span_id], catalog)
+        if span_prefix is None and not named:
+            return _draw_matching(terminal, catalog, stored, arguments)
+        span = None if span_prefix is None else _find_span(catalog, span_prefix, named)
+        traces = [catalog.load(trace_id) for trace_id in ([span.trace_id] if span else named)]
+        nodes = [traces[0].by_id[span.span_id]] if span else [n for trace in traces for n in trace.nodes]
+        if stored is not None:
+            stored.reveal(nodes)
+        if span is not None:
+            draw_span(terminal, traces[0], nodes[0], catalog)
         elif arguments.diff:
-            draw_diff(terminal, *map(load, named))
-        elif named:
-            TreeView(terminal, catalog, complete=True, with_content=True).draw(load(named[0]))
+            draw_diff(terminal, *traces)
         else:
-            return _draw_matching(terminal, catalog, load, arguments)
+            TreeView(terminal, catalog, stored, complete=True).draw(traces[0])
+        if any(node.record.content_refs for node in nodes):
+            _hint(terminal, "The content is in a store", "--content reads it")
     return 0
 
 
-def _is_given(value: object) -> bool:
-    return value is not None
+def _hint(terminal: Terminal, *words: str) -> None:
+    terminal.print()
+    terminal.paragraph(map(Fact, words))
+
+
+def _find_span(catalog: Catalog, prefix: str, trace_ids: list[str]) -> Reference:
+    spans = {
+        f"{span.span_id} in trace {span.trace_id}": span
+        for span in catalog.spans_found
+        if not trace_ids or span.trace_id in trace_ids
+    }
+    return spans[_only(spans, "span", prefix)]
 
 
 def _check_combination(arguments: argparse.Namespace, is_filtered: bool) -> None:
@@ -120,39 +135,34 @@ def _prefix(given: str, traceparent_group: int) -> str:
     return text
 
 
-def _only(found: Collection[str], noun: str, prefix: str, describe: Callable[[str], str] = str) -> str:
+def _only(found: Collection[str], noun: str, prefix: str) -> str:
     if not found:
         raise CommandError(f"no {noun} id starts with {prefix}")
     if len(found) > 1:
-        some = ", ".join(map(describe, sorted(found)[:_MAX_CANDIDATES]))
+        some = ", ".join(sorted(found)[:_MAX_CANDIDATES])
         raise CommandError(f"{len(found):,} {noun} ids start with {prefix}, among them {some}")
     return next(iter(found))
 
 
-def _loader(catalog: Catalog, arguments: argparse.Namespace) -> Callable[[str], Trace]:
-    return catalog.load
-
-
 def _draw_matching(
-    terminal: Terminal, catalog: Catalog, load: Callable[[str], Trace], arguments: argparse.Namespace
+    terminal: Terminal, catalog: Catalog, stored: StoredContent | None, arguments: argparse.Namespace
 ) -> int:
     last = arguments.last or (_DEFAULT_LAST_LISTED if arguments.list else _DEFAULT_LAST)
     matching = catalog.matching()
-    latest = (found for found in reversed(matching) if not arguments.flagged or flags(load(found)))
+    latest = (found for found in reversed(matching) if not arguments.flagged or flags(catalog.load(found)))
     chosen = list(islice(latest, None if arguments.all else last))[::-1]
     if not chosen:
         terminal.print(f"No match among {units.counted(len(catalog), 'trace')}.")
         return _NOTHING_FOUND
     if arguments.list:
-        draw_list(terminal, map(load, chosen))
+        draw_list(terminal, map(catalog.load, chosen))
     else:
-        view = TreeView(terminal, catalog, complete=False, with_content=arguments.content)
+        view = TreeView(terminal, catalog, stored, complete=False)
         for number, trace_id in enumerate(chosen):
             if number:
                 terminal.print()
-            view.draw(load(trace_id))
+            view.draw(catalog.load(trace_id))
     if next(latest, None) is not None:
         total = "" if arguments.flagged else f" of {len(matching):,}"
-        terminal.print()
-        terminal.paragraph([Fact(f"The latest {len(chosen):,}{total}"), Fact("--last N or --all shows more")])
+        _hint(terminal, f"The latest {len(chosen):,}{total}", "--last N or --all shows more")
     return 0

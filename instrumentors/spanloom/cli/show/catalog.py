@@ -65,7 +65,7 @@ class Catalog:
         for score in self._scores:
             self._file_under_judged(score)
 
-    def __contains__(self, trace_id: str) -> bool:
+    def __contains__(self, trace_id: object) -> bool:
         return trace_id in self._listings
 
     def __len__(self) -> int:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from spanloom.cli.show import facts, units
+from spanloom.cli.show import content, facts, units
 from spanloom.cli.show.flags import flags
 from spanloom.cli.show.model import Node, Trace
 from spanloom.cli.terminal import BAD, GOOD, QUIET, WARNING, Fact, Terminal
@@ -76,7 +76,8 @@ def _totals(before: Trace, after: Trace) -> Iterator[tuple[str, list[Fact]]]:
     ]
     for label, measure, spell in measures:
         old, new = measure(before), measure(after)
-        row = [_compared(*(None if value is None else spell(value) for value in (old, new)))]
+        was, now = (None if value is None else spell(value) for value in (old, new))
+        row = [_compared(was, now)]
         if old and new and row[0].style != QUIET:
             row.append(Fact(f"{new / old - 1:+,.0%}", ""))
         if label == "cost" and (before.totals.cost_partial or after.totals.cost_partial):
@@ -146,7 +147,7 @@ def _draw_pair(terminal: Terminal, indent: str, old: Node | None, new: Node | No
         sign, style = ("−", BAD) if new is None else ("+", GOOD)
         head = [Fact(node.name, style), *facts.about_span(node)]
         changes = [Fact(f"✗ {node.error}", BAD)] if node.failed else []
-        changes += _document_changes(old and old.record, new and new.record)
+        changes += _document_changes(old, new)
     terminal.paragraph(head, Fact(f"{sign} {indent}", style), 1)
     for change in changes:
         terminal.paragraph([change], f"      {indent}", _MAX_TEXT_LINES)
@@ -161,15 +162,23 @@ def _changes(old: Node, new: Node) -> Iterator[Fact]:
     if isinstance(old.record, records.Tool):
         values |= {"arguments": [old.record.input, new.record.input]}
         values |= {"result": [old.record.output, new.record.output]}
+    if isinstance(old.record, records.Run):
+        values["input"], values["output"] = map(list, zip(_exchange(old), _exchange(new), strict=True))
     values["error"] = [old.error, new.error]
     values["scores"] = [[facts.about_score(score)[0].text for score in node.scores] for node in (old, new)]
     for field, (was, now) in values.items():
         if was != now and (change := _compared(was, now, field.replace("_", " ") + " ")).style != QUIET:
             yield change._replace(style="")
-    yield from _document_changes(old.record, new.record)
+    yield from _document_changes(old, new)
 
 
-def _document_changes(before: records.Record | None, after: records.Record | None) -> Iterator[Fact]:
+def _exchange(node: Node) -> tuple[str | None, str | None]:
+    """A turn's question and answer, if they were captured."""
+    texts = [text for _, text in content.gist(node.record)]
+    return (texts[0], texts[-1]) if len(texts) > 1 else (None, None)
+
+
+def _document_changes(before: Node | None, after: Node | None) -> Iterator[Fact]:
     olds, news = _documents(before), _documents(after)
     for sign, style, these, others in (("−", BAD, olds, news), ("+", GOOD, news, olds)):
         for name, about in these.items():
@@ -182,9 +191,9 @@ def _document_changes(before: records.Record | None, after: records.Record | Non
             yield Fact(f"~ {name}  {', '.join(moves)}", WARNING)
 
 
-def _documents(record: records.Record | None) -> dict[str, dict[str, Any]]:
+def _documents(node: Node | None) -> dict[str, dict[str, Any]]:
     found: dict[str, dict[str, Any]] = {}
-    for rank, document in enumerate(getattr(record, "documents", None) or (), 1):
+    for rank, document in enumerate(getattr(node and node.record, "documents", None) or (), 1):
         score = document.get("score")
         about = {"rank": rank, "score": None if score is None else units.number(score)}
         found.setdefault(str(document.get("id", f"#{rank}")), about | {"version": document.get("version")})

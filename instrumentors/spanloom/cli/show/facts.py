@@ -54,6 +54,7 @@ def about_span(node: Node) -> list[Fact]:
         facts += _say("in {}", node.service)
     if any(key in node.attributes for key in (neutral.TRUNCATED_CHARACTERS, neutral.TRUNCATED_ITEMS)):
         facts.append(Fact("truncated", WARNING))
+    facts += _say("content not read: {}", node.unread, style=WARNING)
     if node.is_in_loop:
         facts.append(Fact("its parents form a loop", WARNING))
     elif node.parent is None and node.span.parent_span_id:

@@ -54,7 +54,7 @@ def where(condition: str) -> Test:
     def meets(value: Any) -> bool:
         if sign in _ORDERINGS:
             found = _number(value)
-            return found is not None and bool(_ORDERINGS[sign](found, number))
+            return found is not None and number is not None and bool(_ORDERINGS[sign](found, number))
         if isinstance(value, bool):
             return str(value).lower() == wanted.lower()
         if isinstance(value, int | float):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator
 
 from spanloom.cli.show.model import Node, Trace, repeats_parent
+from spanloom.cli.show.units import as_text
 from spanloom_conventions.records import Rerank, Retrieval, Tool
 
 # Without their arguments, two calls of one tool are too ordinary to mention.
@@ -64,5 +64,5 @@ def _arguments(record: Tool) -> str | None:
     if record.arguments_hash is not None:
         return record.arguments_hash
     if record.input is not None:
-        return json.dumps(record.input, sort_keys=True, default=repr)
+        return as_text(record.input, sort_keys=True)
     return record.idempotency_key

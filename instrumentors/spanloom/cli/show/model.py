@@ -30,6 +30,7 @@ class Node:
         self.children: list[Node] = []
         self.depth = 0
         self.is_in_loop = False
+        self.unread: str | None = None  # why its stored content could not be read
         self.scores: list[Node] = []
         self.linked_from: list[Reference] = []
 
@@ -67,12 +68,12 @@ class Node:
     def error(self) -> str | None:
         if not self.failed:
             return None
+        raised: dict[str, Any]
         raised = next((body for name, body in reversed(self.events) if name == neutral.EXCEPTION_EVENT), {})
         keys = neutral.EXCEPTION_KEYS
         kind = str(self.attributes.get(neutral.ERROR_TYPE) or raised.get(keys["error_type"]) or "")
-        message = str(
-            raised.get(keys["error_message"]) or (self.span.status and self.span.status.message) or ""
-        )
+        stated = self.span.status and self.span.status.message
+        message = str(self.record.error_message or raised.get(keys["error_message"]) or stated or "")
         return ": ".join(filter(None, ["" if message.startswith(kind) else kind, message])) or "error"
 
 

@@ -10,6 +10,7 @@ from rich.text import Text
 from spanloom.cli.show import content, facts, units
 from spanloom.cli.show.flags import flags
 from spanloom.cli.show.model import Node, Reference, Trace
+from spanloom.cli.show.stored import StoredContent
 from spanloom.cli.terminal import BAD, QUIET, WARNING, Fact, Terminal
 from spanloom_conventions import records
 
@@ -48,10 +49,10 @@ def about_link(arrow: str, link: Reference, known: Container[str]) -> Fact:
 
 class TreeView:
     def __init__(
-        self, terminal: Terminal, known: Container[str], *, complete: bool, with_content: bool
+        self, terminal: Terminal, known: Container[str], stored: StoredContent | None, *, complete: bool
     ) -> None:
-        self._terminal, self._known = terminal, known
-        self._complete, self._with_content = complete, with_content
+        self._terminal, self._known, self._stored = terminal, known, stored
+        self._complete, self._with_content = complete, complete or stored is not None
         width = terminal.width
         self._has_ids = width >= 80
         self._bar_width = max(width // 3 - 14, 10) if width >= 60 else 0
@@ -62,11 +63,13 @@ class TreeView:
 
     def draw(self, trace: Trace) -> None:
         flagged = flags(trace)
-        self._summary(trace, flagged)
         by_node = defaultdict(list)
         for node, flag in flagged:
             by_node[node].append(flag)
         shown = set(trace.nodes) if self._complete else _overview(trace, by_node)
+        if self._stored is not None:
+            self._stored.reveal(node for node in trace.nodes if node in shown)
+        self._summary(trace, flagged)
         lanes: list[bool] = []  # at each depth: whether a later sibling is to come
         for node in trace.nodes:
             del lanes[node.depth :]

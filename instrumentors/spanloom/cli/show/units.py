@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Any
 
 SHORT_ID = 8
@@ -29,6 +30,8 @@ def money(dollars: float) -> str:
 
 
 def number(value: float) -> str:
+    if abs(value) >= 1e15:
+        return f"{Decimal(value):.3g}"  # JSON can hold a whole number that no float can.
     return f"{value:.3g}" if abs(value) < 100 else f"{value:,.0f}"
 
 
@@ -44,7 +47,10 @@ def tokens(sent: int | None, received: int | None) -> str | None:
     return None if received is None else counted(received, "output token")
 
 
-def as_text(value: Any, indent: int | None = None) -> str:
+def as_text(value: Any, indent: int | None = None, *, sort_keys: bool = False) -> str:
     if isinstance(value, str):
         return value
-    return json.dumps(value, ensure_ascii=False, indent=indent, default=repr)
+    try:
+        return json.dumps(value, ensure_ascii=False, indent=indent, sort_keys=sort_keys, default=repr)
+    except RecursionError:
+        return "(nested too deeply to show)"
