@@ -20,7 +20,7 @@ processors:
     # At least decision_wait times the new traces that one sampler gets each second.
     num_traces: 100000
     decision_cache:
-      # Late spans of a kept trace are kept. Dropped traces are not cached, so that a late root can still count.
+      # Late spans of a kept trace are kept.
       sampled_cache_size: 500000
     policies:
       # The attribute is a list, which the string_attribute policy is not for.

@@ -372,6 +372,12 @@ def test_trace_text_is_never_obeyed(file, view):
     assert "\n● forged" not in out
 
 
+def test_ordinary_writing_is_not_escaped(file):
+    name = "10\xa0km 検索\u3000結果 👨\u200d💻 می\u200cروم"
+    file.add(1, name + " ad\u200dmin")
+    assert name + " ad\\u200dmin" in file.show()
+
+
 @pytest.mark.parametrize("width", [20, 40, 60, 80, 200])
 def test_every_line_fits_the_terminal(file, monkeypatch, width):
     monkeypatch.setenv("COLUMNS", str(width))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -18,6 +19,8 @@ GOOD, WARNING, BAD, QUIET = "green", "yellow", "red", "dim"
 
 _SEPARATOR = " · "
 _WIDEST = 160
+# Not "printable", but part of ordinary writing: other spaces, and the joiners in emoji and many scripts.
+_HARMLESS = re.compile(r"([\xa0\u2000-\u200a\u202f\u3000]|(?<=[^\x00-\x7f])[\u200c\u200d](?=[^\x00-\x7f]))")
 # For terminals that lack these characters. Each stand-in is as wide as its original.
 _STAND_INS = dict(zip("├└│─━╸╺→←·…µ✓✗▲★●×−", "|`|-===><|~u+x!**x-", strict=True))
 
@@ -40,7 +43,9 @@ class Terminal:
 
     def safe(self, text: str) -> str:
         if not text.isprintable():
-            text = printable(text)
+            pieces = _HARMLESS.split(text)
+            pieces[::2] = map(printable, pieces[::2])
+            text = "".join(pieces)
         if self._stand_ins and not text.isascii():
             encoded = text.translate(self._stand_ins).encode(self._encoding, "backslashreplace")
             return encoded.decode(self._encoding)

@@ -46,9 +46,13 @@ def parse_typed(data: bytes) -> Request:
     except UnicodeDecodeError:
         raise ValueError("not UTF-8") from None
     except msgspec.ValidationError as error:
+        if data.lstrip().startswith(b"["):
+            raise ValueError("it is a JSON array; write one request on each line") from None
         is_deep = str(error).count("Value.values") >= MAX_NESTING
         raise ValueError(_TOO_DEEP if is_deep else f"not OTLP JSON: {error!s:.200}") from None
     except msgspec.DecodeError as error:
+        if b"}\r{" in data:
+            raise ValueError("its lines end in CR alone; save it with LF or CRLF") from None
         raise ValueError("cut short" if "truncated" in str(error) else str(error)) from None
     is_other_signal = len(request.resource_logs) or len(request.resource_metrics)
     if request.resource_spans is None and not is_other_signal and data.strip() != b"{}":

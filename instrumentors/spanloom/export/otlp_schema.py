@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Annotated, Any, TypedDict
 
 import msgspec
@@ -15,7 +16,6 @@ STATUS_CODES = ("unset", "ok", "error")
 ERROR = STATUS_CODES.index("error")
 
 _HEX = re.compile("[0-9a-fA-F]+")
-_WHOLE = re.compile(r"-?[0-9]{1,20}")
 _LATEST = 2**64 - 1
 
 
@@ -30,7 +30,7 @@ def _pair_type() -> Any:
     scalars = {
         "stringValue": str | None,
         "boolValue": bool | None,
-        "intValue": int | _matching(_WHOLE.pattern) | None,
+        "intValue": int | _matching("-?[0-9]{1,20}") | None,
         "doubleValue": float | _matching(r"NaN|-?Infinity|-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?") | None,
         "bytesValue": _matching(f"({letter}{{4}})*+({letter}{{2,3}})?=*") | None,
     }
@@ -46,6 +46,7 @@ def _pair_type() -> Any:
 _Pair: Any = _pair_type()
 
 
+@lru_cache(maxsize=256)  # Neighbouring spans share their trace and parent.
 def hex_id(text: str | None, digits: int) -> str:
     """Lower-case hex, from OTLP's hex or protobuf's base64. An absent or all-zero id is empty."""
     if not text:
@@ -68,9 +69,10 @@ def _enum(given: Any, names: tuple[str, ...]) -> int:
 
 
 def _whole(given: Any, what: str = "a time") -> int:
-    if isinstance(given, str) and not _WHOLE.fullmatch(given):
-        raise ValueError(f"{given!r:.40} is not {what}")
-    number = int(given or 0)
+    try:
+        number = int(given or 0)
+    except ValueError:
+        number = -1
     if not 0 <= number <= _LATEST:
         raise ValueError(f"{given!r:.40} is not {what}")
     return number
@@ -85,7 +87,7 @@ class Attributed(_Message):
 
 
 class Event(Attributed):
-    name: str = ""
+    name: str | None = None
     time_unix_nano: Any = 0
 
     def __post_init__(self) -> None:
@@ -110,7 +112,7 @@ class Status(_Message):
 
 class Span(Link):
     parent_span_id: str | None = None
-    name: str = ""
+    name: str | None = None
     kind: Any = 0
     start_time_unix_nano: Any = 0
     end_time_unix_nano: Any = 0

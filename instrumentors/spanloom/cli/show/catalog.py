@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 import tempfile
 from collections import defaultdict
@@ -58,8 +59,13 @@ class Catalog:
         self.damaged = 0
 
     def scan(self, paths: Sequence[str]) -> None:
-        for path in paths:
-            self._scan(path)
+        # A scan makes millions of objects and no cycles, so collecting would only slow it down.
+        gc.disable()
+        try:
+            for path in paths:
+                self._scan(path)
+        finally:
+            gc.enable()
         if self.damaged > _MAX_COMPLAINTS:
             print(f"spanloom show: skipped {self.damaged:,} damaged lines in all", file=sys.stderr)
         for score in self._scores:

@@ -44,7 +44,7 @@ class Node:
 
     @cached_property
     def events(self) -> list[tuple[str, dict[str, Any]]]:
-        return [(event.name, decode_attributes(event.attributes)) for event in self.span.events or ()]
+        return [(event.name or "", decode_attributes(event.attributes)) for event in self.span.events or ()]
 
     @cached_property
     def record(self) -> Record:
