@@ -20,7 +20,7 @@ from spanloom.core.settings import Settings
 from spanloom.diagnostics import contain, guarded
 from spanloom.export import pipeline
 from spanloom.export.score_keys import RESPONSE_ID_KEYS, SCORE_KEYS
-from spanloom.export.tail_buffer import Buffer
+from spanloom.export.tail_buffer import Buffer, span_size
 from spanloom_conventions import neutral
 
 _DEFAULTS = Sampling()
@@ -60,7 +60,7 @@ class TailSampler(pipeline.Stage):
         self._changing = False
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        super().on_start(span, parent_context)
+        self.downstream.on_start(span, parent_context=parent_context)
         trace_id = span.context.trace_id
         if not self._passes(trace_id):
             self._apply(partial(self._buffer.open, trace_id))
@@ -68,9 +68,11 @@ class TailSampler(pipeline.Stage):
     def on_end(self, span: ReadableSpan) -> None:
         try:
             trace_id = span.context.trace_id
-            attributes = span.attributes or {}
+            # A plain dict is several times quicker to search than the SDK's mapping.
+            given: Any = span.attributes
+            attributes = given.copy()
             has_reasons = bool(attributes.get(neutral.KEEP_REASONS))
-            is_score = span.parent is None and any(key in attributes for key in SCORE_KEYS)
+            is_score = span.parent is None and not SCORE_KEYS.isdisjoint(attributes)
             if has_reasons:
                 linked = [link.context.trace_id for link in span.links]
                 judged = _response_id(attributes) if is_score and not linked else None
@@ -78,7 +80,8 @@ class TailSampler(pipeline.Stage):
             if not self._passes(trace_id):
                 if has_reasons or is_score or span.status.status_code is StatusCode.ERROR:
                     self._apply(partial(self._buffer.rescue, [trace_id], None))
-                self._apply(partial(self._buffer.add, span, _response_id(attributes)))
+                size = span_size(span, attributes)
+                self._apply(partial(self._buffer.add, span, size, _response_id(attributes)))
                 return
         except Exception as error:
             contain(error)

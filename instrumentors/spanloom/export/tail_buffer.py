@@ -19,7 +19,8 @@ STUCK_SECONDS = 3600
 
 _KEPT_IDS = 20_000
 # What the SDK's objects take beside the values that they hold.
-_SPAN_BYTES, _EVENT_BYTES, _ATTRIBUTE_BYTES = 3000, 700, 100
+_SPAN_BYTES, _EVENT_BYTES, _ITEM_BYTES = 3000, 900, 150
+_SMALL = frozenset({int, float, bool, type(None)})
 
 
 @dataclass(slots=True)
@@ -53,13 +54,12 @@ class Buffer:
             trace.open_spans += 1
             self._put(trace_id, trace)
 
-    def add(self, span: ReadableSpan, response_id: str | None) -> None:
+    def add(self, span: ReadableSpan, size: int, response_id: str | None) -> None:
         trace_id = span.context.trace_id
         if trace_id in self._kept:
             self._kept.move_to_end(trace_id)
             self._due.append(span)
             return
-        size = _span_size(span)
         trace = self._take(trace_id)
         trace.spans.append(span)
         trace.size += size
@@ -101,7 +101,9 @@ class Buffer:
         (self._running if trace.open_spans else self._held)[trace_id] = trace
         self._spans += len(trace.spans) + trace.open_spans
         self._bytes += trace.size
-        self._expire(trace.touched)
+        # Once for each trace is often enough.
+        if not trace.open_spans:
+            self._expire(trace.touched)
         self._make_room()
 
     def _keep(self, trace_id: int) -> None:
@@ -135,17 +137,21 @@ def _oldest(traces: OrderedDict[int, _Trace], untouched_since: float) -> int | N
     return None
 
 
-def _span_size(span: ReadableSpan) -> int:
+def span_size(span: ReadableSpan, attributes: dict[str, Any]) -> int:
+    """An estimate of the memory that holding the span takes."""
+    size = _SPAN_BYTES + _size(attributes) + _size((span.name, span.status.description))
     parts: list[Any] = [*span.events, *span.links]
-    values = [span.name, span.status.description, span.attributes, *(part.attributes for part in parts)]
-    return _SPAN_BYTES + _EVENT_BYTES * len(parts) + sum(map(_size, values))
+    for part in parts:
+        size += _EVENT_BYTES + _size(part.attributes or ())
+    return size
 
 
-def _size(value: Any) -> int:
-    if value is None or isinstance(value, (str, int, float)):
-        return getsizeof(value)
-    if isinstance(value, (tuple, list)):
-        return getsizeof(value) + sum(map(_size, value))
-    if isinstance(value, Mapping):
-        return _ATTRIBUTE_BYTES * (len(value) + 2) + sum(map(_size, value.values()))
-    return getsizeof(value)
+def _size(container: Any) -> int:
+    values = container if isinstance(container, tuple | list) else container.values()
+    size = _ITEM_BYTES * len(values)
+    for value in values:
+        if type(value) is str:
+            size += len(value) if value.isascii() else getsizeof(value)
+        elif type(value) not in _SMALL:
+            size += _size(value) if isinstance(value, tuple | list | Mapping) else getsizeof(value)
+    return size
