@@ -129,6 +129,7 @@ def test_no_secret_is_reported(doctor, as_json):
         OTEL_PYTHON_SPANLOOM_HASHKEY="secret-2",
         OTEL_PYTHON_SPANLOOM_CONTENT_STORE="memory://me:secret/3@bucket/path?sig=secret-4",
         OTEL_EXPORTER_OTLP_ENDPOINT="http://me:secret-5@127.0.0.1:9/v1?key=secret-6",
+        OTEL_EXPORTER_OTLP_LOGS_ENDPOINT="http://127.0.0.1:9/v1?key=a@secret-8",
         OTEL_EXPORTER_OTLP_HEADERS="authorization=secret-7",
     )
     assert "secret" not in str(report)

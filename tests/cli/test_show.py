@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from spanloom.cli import main
-from spanloom.cli.show import units
+from spanloom.cli.show import catalog, units
 from spanloom.export.otlp_json import encode_attributes
 from spanloom_conventions import dialects, messages
 from spanloom_conventions.records import (
@@ -296,6 +296,11 @@ def test_flags(any_file, records, flag, request):
     assert any_file.listed("--flagged") == ("a" if flag else "")
 
 
+def test_a_foreign_span_that_is_named_after_its_class_shows_its_model(file):
+    file.add(1, "ChatOpenAI", attributes={"openinference.span.kind": "LLM", "llm.model_name": "gpt-4o"})
+    assert "ChatOpenAI  gpt-4o " in file.show()
+
+
 def test_a_call_that_two_layers_recorded_counts_once(file):
     file.add(1, "root")
     for number, parent in ((2, 1), (3, 2), (4, 1)):
@@ -446,8 +451,9 @@ def test_a_trace_may_be_spread_over_files_saved_in_different_ways(file, tmp_path
     assert capsys.readouterr() == (expected, "")
 
 
-def test_memory_does_not_follow_the_size_of_the_file(file):
-    for number in range(1, 301):
+def test_memory_does_not_follow_the_size_of_the_file(file, monkeypatch):
+    monkeypatch.setattr(catalog, "_CACHE_BYTES", 200_000)
+    for number in range(1, 151):
         file.trace = f"{number:04x}"
         file.add(1, "span", attributes={"text": "x" * 50_000})
     file.show()

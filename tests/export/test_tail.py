@@ -270,6 +270,18 @@ def test_the_setting_samples_for_earlier_tracers_and_later_processors_until_undo
     assert vars(provider._active_span_processor).keys() == before.keys()
 
 
+def test_spans_are_translated_and_sampled_together():
+    provider, exporter = TracerProvider(shutdown_on_exit=False), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    spanloom.instrument(tracer_provider=provider, translate=True, sampling={"keep_share": 0})
+    for reasons in ({}, SLOW):
+        provider.get_tracer("other").start_span(
+            "x", attributes={"openinference.span.kind": "TOOL"} | reasons
+        ).end()
+    (kept,) = exporter.get_finished_spans()
+    assert kept.attributes["gen_ai.operation.name"] == "execute_tool"
+
+
 def test_a_provider_that_is_not_the_sdks_gets_a_warning(caplog):
     class Other(trace.TracerProvider):
         def get_tracer(self, *args, **kwargs):

@@ -132,7 +132,7 @@ def _fold(text: str, width: int) -> Iterator[str]:
     """Breaks at spaces where it can."""
     start = 0
     while cell_len(window := text[start : start + width + 1]) > width or start + len(window) < len(text):
-        line = chop_cells(window, width)[0]
+        line = chop_cells(window, width)[0] or window[0]
         space = window.rfind(" ", width // 3, len(line) + 1)
         yield line if space < 0 else line[:space]
         start += len(line) if space < 0 else space + 1

@@ -5,11 +5,11 @@ from __future__ import annotations
 import gc
 import sys
 import tempfile
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import IO, Any, NamedTuple
 
 from spanloom.cli import CommandError
@@ -22,7 +22,8 @@ from spanloom.export.score_keys import RESPONSE_ID_KEYS, SCORE_KEYS
 from spanloom_conventions.records import Evaluation
 
 _MAX_COMPLAINTS = 20
-_CACHED_REQUESTS = 4
+# Of JSON text. It holds a batch from each of many workers, whose traces alternate in time.
+_CACHE_BYTES = 12 * 2**20
 
 
 class _Place(NamedTuple):
@@ -54,7 +55,8 @@ class Catalog:
         self._links_to: dict[str, list[tuple[str, Reference]]] = defaultdict(list)
         self._scores_of: dict[str, list[tuple[str, Reference]]] = defaultdict(list)
         self._drawn_in: dict[str, str] = {}  # a score's own trace: the judged one
-        self._spans_at = lru_cache(_CACHED_REQUESTS)(_spans_at)
+        self._cache: OrderedDict[_Place, dict[str, list[Any]]] = OrderedDict()
+        self._cached_bytes = 0
         self.spans_found: set[Reference] = set()
         self.damaged = 0
 
@@ -105,6 +107,15 @@ class Catalog:
             return [Node(*found) for place in places for found in self._spans_at(place)[trace_id]]
         except (KeyError, ValueError):
             raise CommandError("the file was rewritten while it was being read") from None
+
+    def _spans_at(self, place: _Place) -> dict[str, list[Any]]:
+        if place not in self._cache:
+            self._cached_bytes += place.size
+            while self._cache and self._cached_bytes > _CACHE_BYTES:
+                self._cached_bytes -= self._cache.popitem(last=False)[0].size
+            self._cache[place] = _read_again(place)
+        self._cache.move_to_end(place)
+        return self._cache[place]
 
     @cached_property
     def _spool(self) -> IO[bytes]:
@@ -182,7 +193,7 @@ def _response_id(span: otlp.Span) -> str | None:
     return None
 
 
-def _spans_at(place: _Place) -> dict[str, list[Any]]:
+def _read_again(place: _Place) -> dict[str, list[Any]]:
     """By trace."""
     place.file.seek(place.offset)
     spans: dict[str, list[Any]] = {}

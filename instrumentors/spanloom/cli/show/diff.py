@@ -126,7 +126,8 @@ def _by_identity(nodes: list[Node]) -> dict[tuple[Any, int], Node]:
     for node in nodes:
         record = node.record
         # Another model or agent in the same place is a change, and not another span.
-        kind: Any = type(record) if isinstance(record, records.ModelCall | records.Run) else node.name
+        is_replaceable = isinstance(record, records.ModelCall | records.Agent)
+        kind: Any = type(record) if is_replaceable else node.name
         if isinstance(record, records.Inference):
             kind = kind, bool(record.tool_calls_requested)
         seen[kind] += 1

@@ -46,6 +46,10 @@ def _verdict(word: str | None, template: str = "{}") -> Iterator[Fact]:
 def about_span(node: Node) -> list[Fact]:
     record = node.record
     facts = list(_about(record))
+    # Other suites may name a span after its class.
+    model = record.request_model if isinstance(record, records.ModelCall) else None
+    if model and model not in node.name:
+        facts.insert(0, Fact(model))
     facts += _verdict(record.ended_early)
     facts += _say("fallback", record.fallback_used or None, style=WARNING)
     facts += _say("retried {}×", record.retry_count or None, style=WARNING)
