@@ -16,7 +16,7 @@ from pathlib import Path
 from time import perf_counter, process_time_ns
 from typing import Any
 
-from openinference.instrumentation._genai_conversion import get_genai_attributes
+from openinference.instrumentation._genai_conversion import get_genai_attributes, is_openinference_attribute
 
 from benchmarks import translation_peers as peers
 from spanloom_conventions import genai, translate
@@ -39,14 +39,21 @@ def _microseconds(convert: Callable[[Any], Any], spans: Spans) -> float:
     return elapsed / passes / len(spans) / 1000
 
 
+def openinference_converter(span: dict[str, Any]) -> dict[str, Any]:
+    """The same job as `translate`, in the steps that `OPENINFERENCE_GENAI_SEMCONV_ONLY` takes."""
+    merged = get_genai_attributes(span) | span
+    for key in [key for key in merged if is_openinference_attribute(key)]:
+        del merged[key]
+    return merged
+
+
 def compare(title: str, spans: Spans) -> float:
-    """The two take turns, so that a change in the machine's load reaches both."""
-    rounds = [
-        (_microseconds(get_genai_attributes, spans), _microseconds(translate, spans)) for _ in range(_ROUNDS)
-    ]
-    theirs, ours = map(statistics.median, zip(*rounds, strict=True))
-    print(f"| {title} | {len(spans)} | {theirs:,.0f} | {ours:,.0f} | {theirs / ours:.1f} |")
-    return theirs / ours
+    """The converters take turns, so that a change in the machine's load reaches them all."""
+    converters = (translate, openinference_converter, get_genai_attributes)
+    rounds = [[_microseconds(convert, spans) for convert in converters] for _ in range(_ROUNDS)]
+    ours, whole, bare = map(statistics.median, zip(*rounds, strict=True))
+    print(f"| {title} | {len(spans)} | {ours:,.0f} | {whole:,.0f} | {whole / ours:.1f} | {bare / ours:.1f} |")
+    return whole / ours
 
 
 def _is_converted_by_both(span: dict[str, Any]) -> bool:
@@ -81,13 +88,14 @@ def main() -> int:
     files = dict(peers.emitted("openinference", arguments))
     by_case = {case: spans for case, path in files.items() if (spans := peers.attributes_in(path))}
 
-    print("| Workload | Spans | OpenInference, µs | Spanloom, µs | Ratio |\n|---|--:|--:|--:|--:|")
+    print("| Workload | Spans | Spanloom, µs | OpenInference, µs | Ratio | Against its derivation alone |")
+    print("|---|--:|--:|--:|--:|--:|")
     for case, spans in by_case.items():
         compare(case, spans)
     every = [span for spans in by_case.values() for span in spans]
-    # OpenInference's converter leaves chains, rerankers and other suites' spans as they are.
-    compare("those that both convert", [span for span in every if _is_converted_by_both(span)])
-    is_met = compare("all", every) >= TARGET
+    # OpenInference's converter derives no operation for chains and rerankers, so there is little to race.
+    is_met = compare("those that both convert", list(filter(_is_converted_by_both, every))) >= TARGET
+    compare("all", every)
     if arguments.megabytes:
         print("\n| File, MB | Peak memory, MB | CPU, s | Time, s |\n|--:|--:|--:|--:|")
         sample = b"".join(path.read_bytes() for path in files.values())

@@ -21,6 +21,7 @@ from spanloom_conventions.rows import (
     Row,
     Spread,
     Table,
+    decode_any,
     keys,
     renamed,
     same,
@@ -130,6 +131,11 @@ def _gather_functions(entries: list[Attributes]) -> list[ToolDefinition]:
     return [tool for schema in schemas for tool in provider_shapes.tool_definitions(schema)]
 
 
+def _untyped_tools(value: Any) -> list[ToolDefinition] | None:
+    """OpenLLMetry leaves out the `type` that the schema requires."""
+    return [tool for schema in decode_any(value) for tool in provider_shapes.tool_definitions(schema)] or None
+
+
 def _gather_texts(entries: list[Attributes]) -> list[str]:
     return [text for members in entries if (text := text_at(members, "content")) is not None]
 
@@ -159,6 +165,7 @@ TABLE: Table = {
         *_messages("input_messages", PROMPT, "user"),
         *_messages("output_messages", COMPLETION, "assistant"),
         Flat("tool_definitions", "llm.request.functions", _flatten_function, _gather_functions),
+        Key("tool_definitions", "gen_ai.tool.definitions", Codec(dumps, _untyped_tools)),
     ],
     records.Templated: [
         *keys(

@@ -14,6 +14,7 @@ KEEP_REASONS = "app.keep_reasons"
 ERROR_TYPE = "error.type"
 ATTEMPT = "app.attempt"
 MCP_METHOD = "mcp.method.name"
+RETURNED = "app.retrieval.returned"
 DOCUMENT_VERSIONS = "app.retrieval.doc_versions"
 REF_SUFFIX = "_ref"
 
@@ -95,7 +96,7 @@ TABLE: Table = {
             count_before_acl="app.retrieval.count_before_acl",
             count_after_acl="app.retrieval.count_after_acl",
         ),
-        Key("documents", "app.retrieval.returned", view(len)),
+        Key("documents", RETURNED, view(len)),
         Key("documents", "app.retrieval.top_score", view(_top_score)),
         Key("documents", DOCUMENT_VERSIONS, view(_each("version"))),
     ],

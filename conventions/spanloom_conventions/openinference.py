@@ -209,6 +209,10 @@ TABLE: Table = {
             "input_documents", Reranker.RERANKER_INPUT_DOCUMENTS, lists.flatten_document, gathering.documents
         ),
         Flat("documents", Reranker.RERANKER_OUTPUT_DOCUMENTS, lists.flatten_document, gathering.documents),
+        # An empty list flattens into no keys.
+        Key(
+            "documents", neutral.OWN_PREFIX + "documents", view(lambda documents: None if documents else "[]")
+        ),
     ],
     records.Run: [
         # Backends list traces by the root's input and output, so these are the question and the answer.

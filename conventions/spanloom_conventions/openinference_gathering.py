@@ -141,5 +141,5 @@ def tools(entries: list[Attributes]) -> list[ToolDefinition] | None:
 
 
 def texts(entries: list[Attributes]) -> list[str] | None:
-    found = (text_at(members, EmbeddingAttributes.EMBEDDING_TEXT) for members in entries)
-    return [text for text in found if text is not None] or None
+    found = (members.get(EmbeddingAttributes.EMBEDDING_TEXT) for members in entries)
+    return [text for text in found if isinstance(text, str)] or None

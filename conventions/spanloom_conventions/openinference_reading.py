@@ -42,11 +42,18 @@ def complete(record: Record, attributes: Attributes, groups: Groups, origins: Ma
             record.provider = _provider(attributes)
     elif isinstance(record, records.Embeddings):
         _models(record, attributes, text_at(attributes, Span.EMBEDDING_MODEL_NAME))
-        record.provider = record.provider or _provider(attributes)
+        if record.provider is None and (provider := _provider(attributes)):
+            record.provider = provider
     elif isinstance(record, records.Retrieval):
+        # An empty list flattens into no keys.
+        is_empty = attributes.get(neutral.RETURNED) == 0 or record.output in ([], {"documents": []})
+        if record.documents is None and is_empty:
+            record.documents = []
         _versions(record, attributes.get(neutral.DOCUMENT_VERSIONS))
-    elif isinstance(record, records.Tool):
-        record.call_id = record.call_id or text_at(attributes, ToolCallAttributes.TOOL_CALL_ID)
+    elif isinstance(record, records.Tool) and (
+        call_id := text_at(attributes, ToolCallAttributes.TOOL_CALL_ID)
+    ):
+        record.call_id = record.call_id or call_id
 
 
 def _provider(attributes: Attributes) -> str | None:

@@ -93,11 +93,9 @@ def read_span(
         if field not in fields and field in plan.checks and plan.checks[field](value):
             fields[field] = value
     if has_references:
-        fields["content_refs"] = {
-            field: attributes[key]
-            for key, field in plan.references.items()
-            if isinstance(attributes.get(key), str)
-        }
+        given = {field: attributes.get(key) for key, field in plan.references.items() if key in attributes}
+        if references := {field: value for field, value in given.items() if isinstance(value, str)}:
+            fields["content_refs"] = references
     fields.pop("operation", None)
     if operation not in (None, kind.operation):
         fields["operation"] = operation
@@ -151,19 +149,21 @@ def _read_rows(
     return fields, origins
 
 
+def _may_have(key: str, outline: tuple[str, ...], groups: tuple[str, ...]) -> bool:
+    """An evaluation's keys are entries of a list, so the outline leaves them out."""
+    return key in outline or PLACES[key].group in groups
+
+
 def _build_course(
     kind: type[Record], families: int, outline: tuple[str, ...], groups: tuple[str, ...]
 ) -> tuple[_Plan, list[_Step], bool]:
     """The rows that apply to spans with these keys, best first, and whether any key is a reference."""
     plan = _plan(kind, families)
-    # An evaluation has keys of its own among the entries of a list.
     ranked = sorted(
         (rank, row)
         for key, rows in plan.rows.items()
         for rank, row in rows
-        if (
-            key in outline or PLACES[key].group in groups if isinstance(row, Key | Derived) else key in groups
-        )
+        if (_may_have(key, outline, groups) if isinstance(row, Key | Derived) else key in groups)
     )
     steps = []
     for _, row in ranked:
@@ -171,7 +171,7 @@ def _build_course(
         is_plain = isinstance(row, Key) and row.codec is SCALAR
         plain_type = _PLAIN_TYPES.get(kind.annotations[field]) if is_plain else None
         steps.append((row, row.key, field, plain_type, plan.repeats.get(row.key)))
-    return plan, steps, not plan.references.keys().isdisjoint(outline)
+    return plan, steps, any(_may_have(key, outline, groups) for key in plan.references)
 
 
 _course: Callable[..., tuple[_Plan, list[_Step], bool]] = lru_cache(maxsize=512)(_build_course)
@@ -208,7 +208,7 @@ def _build_plan(kind: type[Record], families: int) -> _Plan:
     return _Plan(by_key, checks, references, repeats)
 
 
-_plan: Callable[[type[Record], int], _Plan] = cache(_build_plan)
+_plan: Callable[..., _Plan] = cache(_build_plan)
 
 
 def _is_readable(row: Row) -> bool:

@@ -18,6 +18,7 @@ from spanloom_conventions.values import dumps, encodable, loads, parsed
 _PREFIX = UNMAPPED + "."
 # A shorter text costs less to keep than the name of the key that repeats it.
 _WORTH_A_REFERENCE = 48
+_COMPOUND = (list, tuple, Mapping)
 
 
 class Receipt(msgspec.Struct, omit_defaults=True, rename={"source": "from"}):
@@ -54,8 +55,11 @@ def receipt_of(attributes: Mapping[str, Any]) -> Receipt | None:
 def is_equal(one: Any, other: Any) -> bool:
     """JSON is compared once parsed, and a tuple equals a list."""
     if isinstance(one, str) and isinstance(other, str):
-        return one == other or (one[:1] == other[:1] and parsed(one) == parsed(other))
-    if isinstance(one, list | tuple | Mapping) and isinstance(other, list | tuple | Mapping):
+        may_be = one[:1] == other[:1] and one.count(":") == other.count(":")  # quicker than parsing
+        return one == other or (may_be and parsed(one) == parsed(other))
+    if type(one) is type(other) and one == other:
+        return True
+    if isinstance(one, _COMPOUND) and isinstance(other, _COMPOUND):
         return bool(one == other or _as_lists(one) == _as_lists(other))
     return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
 
@@ -90,7 +94,7 @@ def attach(attributes: Attributes, receipt: Receipt, leftovers: Attributes) -> N
     """Texts from flattened lists share one attribute, so that a long chat does not gain hundreds."""
     packed = {}
     for key, value in leftovers.items():
-        if isinstance(value, str) and PLACES[key].position >= 0 and encodable(key + value) == key + value:
+        if PLACES[key].position >= 0 and isinstance(value, str) and encodable(key + value) == key + value:
             packed[key] = value
         else:
             attributes[_PREFIX + key] = value

@@ -52,7 +52,7 @@ def _build_plan(kind: type[Record], dialect: Dialect) -> _Plan:
     return plan
 
 
-plan_for: Callable[[type[Record], Dialect], _Plan] = lru_cache(maxsize=512)(_build_plan)
+plan_for: Callable[..., _Plan] = lru_cache(maxsize=512)(_build_plan)
 
 
 def dialect_of(attributes: Attributes, reading: Reading) -> Dialect:

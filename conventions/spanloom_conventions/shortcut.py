@@ -25,6 +25,7 @@ from spanloom_conventions.rows import (
     SCALAR,
     TEXT_OR_JSON,
     Attributes,
+    Codec,
     Derived,
     Flat,
     Key,
@@ -45,12 +46,14 @@ _encode = msgspec.json.Encoder().encode
 class _Recipe(NamedTuple):
     kept: list[str]
     direct: list[tuple[str, str]]  # key, field
-    encoded: list[Key]
+    encoded: list[tuple[str, str, Codec]]
     derived: list[Derived]
     # The source's keys: those that nothing writes back, and the row that writes each of the others.
     unmapped: list[str]
     copied: list[tuple[str, str]]
-    computed: list[Key | Derived]
+    parsed: list[Key]
+    viewed: list[tuple[str, str, Callable[[Any], Any]]]
+    computed: list[Derived]
     lists: dict[str, list[Flat]]
     added: tuple[str, ...]
 
@@ -68,14 +71,16 @@ def _build_recipe(
 
     dropped = [key for key in outline if PLACES[key].family]
     lists: dict[str, list[Flat]] = {group: [] for group in groups if PLACES[group].family}
-    recipe = _Recipe([key for key in outline if key not in dropped], [], [], [], [], [], [], lists, ())
+    recipe = _Recipe(
+        [key for key in outline if key not in dropped], [], [], [], [], [], [], [], [], lists, ()
+    )
     for row in rows("genai"):
         if isinstance(row, Derived):
             recipe.derived.append(row)
         elif isinstance(row, Key) and row.codec is SCALAR:
             recipe.direct.append((row.key, row.field))
         elif isinstance(row, Key):
-            recipe.encoded.append(row)
+            recipe.encoded.append((row.field, row.key, row.codec))
 
     writers: dict[str, list[Key | Derived]] = {}
     for row in rows("openinference"):
@@ -87,8 +92,12 @@ def _build_recipe(
         match writers.get(key):
             case [Key(field, _, codec)] if codec is SCALAR:
                 recipe.copied.append((key, field))
-            case [only]:
-                recipe.computed.append(only)
+            case [Key() as row] if row.codec in _PARSED:
+                recipe.parsed.append(row)
+            case [Key(field, _, codec)]:
+                recipe.viewed.append((key, field, codec.encode))
+            case [Derived() as row]:
+                recipe.computed.append(row)
             case _:
                 recipe.unmapped.append(key)
     return recipe._replace(added=tuple(key for key in writers if key not in outline))
@@ -104,7 +113,7 @@ _recipe: Callable[..., _Recipe | None] = lru_cache(maxsize=512)(_build_recipe)
 
 def to_genai(source: Attributes, reading: Reading, note: Receipt) -> Attributes | None:
     """The translation with its receipt, or None if this span needs the trial run."""
-    record, origins, (families, groups, outline) = reading
+    record, _, (families, groups, outline) = reading
     fields = vars(record)
     if None in fields.values():
         fields = record.present()
@@ -119,21 +128,7 @@ def to_genai(source: Attributes, reading: Reading, note: Receipt) -> Attributes 
         if result.setdefault(key, source[key]) is not source[key]:
             return None
 
-    leftovers = {key: source[key] for key in recipe.unmapped}
-    for key, field in recipe.copied:
-        if fields[field] is not source[key] and not is_equal(fields[field], source[key]):
-            leftovers[key] = source[key]
-    for row in recipe.computed:
-        given = source[row.key]
-        if isinstance(row, Derived):
-            back = row.compute(record)
-        elif row.codec in _PARSED and origins.get(row.field) == row:
-            back = given if isinstance(given, str) else None
-        else:
-            back = None if row.codec in _PARSED else row.codec.encode(fields[row.field])
-        if back is None or not (back is given or is_equal(back, given)):
-            leftovers[row.key] = given
-
+    leftovers = _leftovers(recipe, source, reading, fields)
     note.added = recipe.added
     for name, rows in recipe.lists.items():
         entries = groups.get(name, {})
@@ -155,6 +150,27 @@ def _written(recipe: _Recipe, record: Record, fields: dict[str, Any]) -> Attribu
         elif (value := codec.encode(value)) is not None:
             result[key] = value
     return result
+
+
+def _leftovers(recipe: _Recipe, source: Attributes, reading: Reading, fields: dict[str, Any]) -> Attributes:
+    back = {row.key: row.compute(reading.record) for row in recipe.computed}
+    for key, field in recipe.copied:
+        if fields[field] is not source[key]:
+            back[key] = fields[field]
+    for key, field, encode in recipe.viewed:
+        back[key] = encode(fields[field])
+    leftovers = {}
+    for key in recipe.unmapped:
+        leftovers[key] = source[key]
+    for row in recipe.parsed:
+        if not (reading.origins.get(row.field) == row and isinstance(source[row.key], str)):
+            leftovers[row.key] = source[row.key]
+    for key, value in back.items():
+        given = source[key]
+        is_same_text = type(value) is str and value == given
+        if not is_same_text and (value is None or not is_equal(value, given)):
+            leftovers[key] = given
+    return leftovers
 
 
 def _list_leftovers(

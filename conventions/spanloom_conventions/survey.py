@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from openinference.semconv.trace import SpanAttributes as Span
@@ -55,10 +56,15 @@ _OPENLLMETRY_KEYS = (
 )
 # `user.id` is OpenTelemetry's own as well, so it suits a span in either convention.
 _OPENINFERENCE_KEYS = {
-    *(row.key for rows in openinference.TABLE.values() for row in rows),
+    *(
+        row.key
+        for rows in openinference.TABLE.values()
+        for row in rows
+        if not row.key.startswith(neutral.OWN_PREFIX)
+    ),
     *OPENINFERENCE_UNMAPPED,
     Span.EVALUATIONS,
-} - {Span.USER_ID, neutral.OWN_PREFIX + "operation"}
+} - {Span.USER_ID}
 _SURE_PREFIXES = ("openinference.span.", "llm.", "retrieval.", "reranker.", "embedding.")
 _SPREADS = [
     row.key
@@ -69,6 +75,10 @@ _SPREADS = [
 ]
 _MAX_REMEMBERED_KEYS = 8192
 _MAX_REMEMBERED_LENGTH = 256
+_MAX_REMEMBERED_SPAN = 128  # keys
+
+# By list and index: each member, with its key.
+_Layout = dict[str, dict[int, list[tuple[str, str]]]]
 
 
 class Place(NamedTuple):
@@ -114,28 +124,38 @@ class Survey(NamedTuple):
     outline: tuple[str, ...]
 
 
-def survey(attributes: Mapping[str, Any]) -> Survey:
+def _sort_keys(keys: tuple[str, ...]) -> tuple[int, _Layout, tuple[str, ...]]:
     families = 0
-    groups: Groups = {}
+    layout: _Layout = {}
     outline = []
-    for key, value in attributes.items():
+    for key in keys:
         family, group, position, member = PLACES[key]
         families |= family
         if group is None or not family:
             outline.append(key)
-        if group is None:
-            continue
-        if (entries := groups.get(group)) is None:
-            groups[group] = {position: {member: value}}
-        elif position in entries:
-            entries[position][member] = value
-        else:
-            entries[position] = {member: value}
+        if group is not None:
+            layout.setdefault(group, {}).setdefault(position, []).append((member, key))
     if not families & SURELY_OPENINFERENCE:
         families &= GENAI
-    if neutral.MCP_METHOD in attributes and not families and is_tool_call(attributes):
+    return families & FAMILIES["both"], layout, tuple(outline)
+
+
+_sorted_keys = lru_cache(maxsize=256)(_sort_keys)
+
+
+def survey(attributes: Mapping[str, Any]) -> Survey:
+    keys = tuple(attributes)
+    families, layout, outline = _sorted_keys(keys) if len(keys) <= _MAX_REMEMBERED_SPAN else _sort_keys(keys)
+    groups: Groups = {}
+    for group, places in layout.items():
+        entries = groups[group] = {}
+        for position, members in places.items():
+            entry = entries[position] = {}
+            for member, key in members:
+                entry[member] = attributes[key]
+    if not families and is_tool_call(attributes):
         families = GENAI
-    return Survey(families & FAMILIES["both"], groups, tuple(outline))
+    return Survey(families, groups, outline)
 
 
 def is_tool_call(attributes: Mapping[str, Any]) -> bool:
@@ -151,10 +171,10 @@ def operation_of(attributes: Mapping[str, Any]) -> str | None:
 
 def kind_of(attributes: Mapping[str, Any], operation: str | None, chain: type[Record]) -> type[Record]:
     """`chain` is what an OpenInference CHAIN is when nothing on it says more."""
-    word = attributes.get(Span.OPENINFERENCE_SPAN_KIND)
-    kind = _BY_KIND.get(word.upper()) if isinstance(word, str) else None
     if operation in _BY_OPERATION:
         return _BY_OPERATION[operation]
+    word = attributes.get(Span.OPENINFERENCE_SPAN_KIND)
+    kind = _BY_KIND.get(word.upper()) if isinstance(word, str) else None
     if kind is records.Workflow and operation is None:
         if neutral.OWN_PREFIX + "name" in attributes:
             return kind

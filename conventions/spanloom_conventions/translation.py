@@ -23,7 +23,7 @@ from spanloom_conventions.writer import Writer
 
 _EMBEDDINGS_NAME = "CreateEmbeddings"  # the one span name that OpenInference fixes
 _NAMED_BY_SPAN = (records.Run, records.Step, records.Tool, records.Guardrail, records.Evaluation)
-_LEGACY_KEYS = frozenset(row.key for rows in legacy.TABLE.values() for row in rows)
+_LEGACY_ROWS = frozenset(row for rows in legacy.TABLE.values() for row in rows)
 
 
 class SpanData(NamedTuple):
@@ -49,7 +49,7 @@ def translate(
 
     With no `genai_version`, GenAI keys that the span has keep their form, and new ones follow 1.41.
     """
-    return translate_span(SpanData(dict(attributes), events=tuple(events)), to, genai_version).attributes
+    return translate_span(SpanData(dict(attributes), None, None, tuple(events)), to, genai_version).attributes
 
 
 def translate_span(span: SpanData, to: str, genai_version: str | None = None) -> SpanData:
@@ -115,10 +115,8 @@ def _translated(span: SpanData, reading: Reading, to: str, genai_version: str | 
     name, kind = _name_and_kind(span, reading, to)
     note = Receipt("openinference", to)
     if name != span.name or kind != span.kind:
-        note.name, note.kind = (
-            None if name == span.name else span.name,
-            None if kind == span.kind else span.kind,
-        )
+        note.name = None if name == span.name else span.name
+        note.kind = None if kind == span.kind else span.kind
     has_shortcut = to == "genai" and genai_version != "0.1" and not span.is_spanloom
     if has_shortcut and (result := shortcut.to_genai(span.attributes, reading, note)) is not None:
         return SpanData(result, name, kind, *span[3:])
@@ -141,7 +139,7 @@ def _modernised(attributes: Attributes, reading: Reading, genai_version: str | N
     record, origins, _ = reading
     if genai_version is None:
         for field, row in origins.items():
-            if row.key not in _LEGACY_KEYS:
+            if row not in _LEGACY_ROWS:
                 setattr(record, field, None)
     written = write(record, Dialect("genai", genai_version or dialects.DEFAULT_VERSION))
     if neutral.MCP_METHOD in attributes and not is_tool_call(attributes):
@@ -162,12 +160,12 @@ def _differs_in_form(given: Any, wanted: Any) -> bool:
 def _complete_from_span(reading: Reading, span: SpanData) -> None:
     """Facts that the target wants in attributes, and the source gives only by other means."""
     record = reading.record
-    if is_tool_call(span.attributes) and span.name and record.name is None:
+    if span.name and record.name is None and is_tool_call(span.attributes):
         record.name = span.name.partition("tools/call ")[2] or None
     if reading.survey.families != OPENINFERENCE:
         return
-    if record.name is None and isinstance(record, _NAMED_BY_SPAN):
-        record.name = span.name or None
+    if span.name and record.name is None and isinstance(record, _NAMED_BY_SPAN):
+        record.name = span.name
     if span.failed and record.error_type is None:
         key = neutral.EXCEPTION_KEYS["error_type"]
         raised = [body.get(key) for name, body in span.events if name == neutral.EXCEPTION_EVENT]
@@ -175,18 +173,17 @@ def _complete_from_span(reading: Reading, span: SpanData) -> None:
     if isinstance(record, records.Run):
         if isinstance(record.input, str) and record.input:
             record.input_messages = [messages.message("user", [messages.text(record.input)])]
-            record.input = None
+            del record.input
         if isinstance(record.output, str) and record.output:
             record.output_messages = [
                 messages.message("assistant", [messages.text(record.output)], None, "stop")
             ]
-            record.output = None
+            del record.output
 
 
 def _name_and_kind(span: SpanData, reading: Reading, to: str) -> tuple[str | None, str | None]:
     record = reading.record
-    is_fixed = span.is_spanloom or neutral.MCP_METHOD in span.attributes or record.operation is None
-    if span.name is None or is_fixed:
+    if span.name is None or span.is_spanloom or neutral.MCP_METHOD in span.attributes or not record.operation:
         return span.name, span.kind
     if to == "openinference":
         return _EMBEDDINGS_NAME if isinstance(record, records.Embeddings) else span.name, span.kind

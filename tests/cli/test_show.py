@@ -285,9 +285,7 @@ def write(**fields):
         ([Tool(name="t", side_effect="write", status="ok")], None),
     ],
 )
-def test_flags(any_file, records, flag, request):
-    if "openinference" in request.node.name and getattr(records[0], "documents", None) == []:
-        pytest.xfail("an empty list of documents is not read back from OpenInference")
+def test_flags(any_file, records, flag):
     any_file.add(1, Agent())
     for number, record in enumerate(records, 2):
         any_file.add(number, record, 1)

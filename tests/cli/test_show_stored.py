@@ -36,9 +36,7 @@ def reads(store):
     return [path.read_text() for path in store.glob("**/access/*/*.json")]
 
 
-def test_content_comes_from_the_store_only_when_asked(file, store, monkeypatch, request):
-    if "openinference" in request.node.name:
-        pytest.xfail("a score's reference is not read back from OpenInference")
+def test_content_comes_from_the_store_only_when_asked(file, store, monkeypatch):
     monkeypatch.setenv("OTEL_PYTHON_SPANLOOM_CONTENT_STORE", str(store))
     out = file.show("--trace", file.trace)
     assert [text for text in TEXTS if text in out] == []

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import given, settings
 
-from spanloom_conventions import read
+from spanloom_conventions import read, records
 from spanloom_conventions.limits import UNLIMITED
 from spanloom_conventions.writer import Writer
 from tests.conventions.strategies import DIALECTS, any_record
@@ -22,3 +22,24 @@ def test_every_dialect_gives_back_the_record_that_was_written(record):
 )
 def test_a_span_of_neither_convention_is_no_record(attributes):
     assert read(attributes) is None
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        records.Retrieval(documents=[]),
+        records.Rerank(input_documents=[{"id": "a"}], documents=[]),
+        records.Evaluation(content_refs={"explanation": "file:///x"}),
+    ],
+)
+def test_facts_that_leave_almost_no_key(record):
+    assert [read(writer.write(record)) for writer in WRITERS] == [record] * len(WRITERS)
+
+
+def test_a_foreign_retrieval_that_found_nothing():
+    assert read({"openinference.span.kind": "RETRIEVER", "output.value": '{"documents": []}'}).documents == []
+
+
+def test_tool_definitions_without_a_type():
+    record = read({"gen_ai.operation.name": "chat", "gen_ai.tool.definitions": '[{"name": "search"}]'})
+    assert record.tool_definitions == [{"type": "function", "name": "search"}]
