@@ -35,7 +35,7 @@ class OpenAIInstrumentor(_Instrumentor):
 
 class AnthropicInstrumentor(_Instrumentor):
     name = "anthropic"
-    library = Library("anthropic", "anthropic", ">=1,<3")
+    library = Library("anthropic", "anthropic", ">=0.49,<3")
 
 
 class GoogleGenAIInstrumentor(_Instrumentor):
@@ -45,7 +45,7 @@ class GoogleGenAIInstrumentor(_Instrumentor):
 
 class CohereInstrumentor(_Instrumentor):
     name = "cohere"
-    library = Library("cohere", "cohere", ">=5.15,<8")
+    library = Library("cohere", "cohere", ">=5.18,<8")
 
 
 class LangChainInstrumentor(_Instrumentor):
