@@ -3,7 +3,7 @@
 Each detector has a `head`, which RE2 looks for in all text at once, and a `pattern`, which `re` tries only
 where a head was found. Three rules keep that right and linear:
 
-- A head has a bounded length, and matches wherever its pattern does, also after the text is JSON-encoded.
+- A head reads a bounded length, or one word. It matches wherever its pattern does, also in encoded JSON.
 - A pattern that reads without bound does not fail afterwards.
 - The group `secret`, if there is one, is the part to replace.
 """
@@ -30,7 +30,7 @@ class Detector(NamedTuple):
 
 
 # The start of a word. In JSON, the letter or digit before it may be the end of an escape.
-_EDGE = r"(?:\b|\\[bfnrt]|\\u[0-9a-fA-F]{4}|%[0-9A-F]{2})"
+_EDGE = r"(?:\b|\\[bfnrt]|\\u[0-9a-fA-F]{4}|\\x[0-9a-f]{2}|%[0-9A-F]{2})"
 _QUOTE = r"""\\{0,15}["'`]"""
 _SPACE = r"(?:[ \t\r\n]|\\{1,8}[nrt])"
 # Between groups of digits: a space or hyphen, also in their typographic forms.
@@ -50,6 +50,7 @@ def _word(kind: str, head: str, tail: str = "", measure: Callable[[bytes], int] 
 
 def _number(kind: str, shape: str, measure: Callable[[bytes], int] = len, alone: bool = True) -> Detector:
     """With `alone`, it is not one of the hyphenated groups of a longer id."""
+    shape = f"(?:{shape})"
     edge = _EDGE if alone else f"(?:{_EDGE}|_)"
     before, after = (r"(?<![A-Za-z0-9]-)", r"(?!-[A-Za-z0-9])") if alone else ("", "")
     pattern = f"{edge}{_NUMBER_START}{before}(?P<secret>{shape}){_NUMBER_END}{after}"
@@ -127,9 +128,13 @@ _KEY_PREFIXES = (
 # These also begin ordinary names, so the rest must look generated.
 _WEAK_KEY_PREFIXES = r"sk[-_]|hf_|gsk_|xai-|pplx-|r8_|npm_|tvly-|nvapi-|llx-|fw_|ntn_|dapi|SG\."
 _LOCAL_GAP = rf"(?:{_GAP}|\.)"
-_PHONE_WORD = r"(?i:phone|tel|mobile|cell|fax|whatsapp)(?i:[ _]?(?:number|no))?"
-_SSN_WORD = r"(?i:ssn|social[ _]security(?:[ _](?:number|no))?)"
+_SSN_WORD = r"(?i:ssn|my social|social[ _]security(?:[ _](?:number|no))?)"
 _LABEL_END = rf"(?:{_QUOTE}|[ .:=#]| is){{1,5}}"
+_PHONE_LABEL = (
+    r"(?:(?i:(?:phone|tel|mobile?|cell|fax|whatsapp)(?:[ _]?(?:number|no))?"
+    rf"|(?:call|text|dial|reach)(?: me| us| back){{0,2}} (?:on|at)){_LABEL_END}"
+    r"|(?:手机号|号码|电话|電話)(?:[: ]|：){0,2})"
+)
 _BLOB_TAIL = rf"(?:[A-Za-z0-9+/_-]++|(?:\r?\n|(?:\\r)?\\n)(?={_BASE64}{{20}})|\\/)*+={{0,2}}"
 _KEY_BLOCK = "-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY"
 
@@ -152,7 +157,8 @@ CREDENTIALS = (
         rf"{_TOKEN}{{0,400}}+(?:\.{_TOKEN}{{20,400}}+)?",
         _passes(lambda candidate: is_random(candidate[3:])),
     ),
-    _word("API_KEY", "(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}", r"\b"),
+    _word("API_KEY", "(?:(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}|SK[0-9a-f]{32}|key-[0-9a-z]{32})", r"\b"),
+    Detector("API_KEY", f"[0-9]{{8,10}}:AA{_TOKEN}{{8}}", f"[0-9]{{8,10}}:AA{_TOKEN}{{30,}}+"),
     Detector(
         "API_KEY",
         r"hooks\.slack\.com/services/|discord\.com/api/webhooks/",
@@ -194,15 +200,15 @@ PERSONAL = (
     Detector(
         "EMAIL",
         r"[\w\x80-\xbf+-](?:@|%40)[A-Za-z0-9\xc3-\xdf]",
-        rf".(?P<secret>(?:@|%40)(?![0-9]x\.)(?:{_LETTER}(?:{_LETTER}|-){{0,62}}+\.){{1,8}}"
+        rf".(?<!\bgit)(?P<secret>(?:@|%40)(?![0-9]x\.)(?:{_LETTER}(?:{_LETTER}|-){{0,62}}+\.){{1,8}}"
         r"(?:[A-Za-z]|[\xc3-\xdf][\x80-\xbf]){2,24})",
     ),
     _number("CARD", r"[2-6][0-9]{12,18}", _passes(_is_card), alone=False),
     *(
-        _number("CARD", rf"[2-6][0-9]{{3}}{_GAP}{groups}", _passes(_is_card), alone=False)
+        _number("CARD", rf"[2-6][0-9]{{3}}{_LOCAL_GAP}{groups}", _passes(_is_card), alone=False)
         for groups in (
             rf"(?:[0-9]{{4}}{_GAP}){{3}}[0-9]{{3}}",
-            rf"(?:[0-9]{{4}}{_GAP}){{2}}[0-9]{{4}}",
+            rf"(?:[0-9]{{4}}{_LOCAL_GAP}){{2}}[0-9]{{4}}",
             rf"[0-9]{{6}}{_GAP}[0-9]{{4,5}}",
         )
     ),
@@ -235,16 +241,18 @@ PERSONAL = (
         "PHONE",
         r"0[1-9](?:[0-9]{1,2} [0-9]{3,4} [0-9]{3,4}|[0-9]{3} [0-9]{3} ?[0-9]{3}|(?:[ .][0-9]{2}){4})",
     ),
+    _number("PHONE", r"0[1-9][0-9]{1,3}[ /][0-9]{7,8}|00[1-9][0-9]{0,2} [0-9]{1,4} [0-9]{3,4} [0-9]{3,4}"),
     Detector(
         "PHONE",
-        rf"{_PHONE_WORD}{_LABEL_END}[0-9(]",
-        rf"{_PHONE_WORD}{_LABEL_END}(?![0-9]{{4}}-[0-9]{{2}}-)"
+        rf"{_PHONE_LABEL}[0-9(]",
+        rf"{_PHONE_LABEL}(?![0-9]{{4}}-[0-9]{{2}}-)"
         rf"(?P<secret>\(?[0-9](?:[ ()/-]{{0,2}}[0-9]){{6,14}}){_NUMBER_END}",
     ),
     Detector(
         "IP_ADDRESS",
         rf"{_EDGE}(?:[0-9]{{1,3}}\.){{3}}[0-9]",
-        rf"{_EDGE}{_NUMBER_START}(?<![=~<>]=)(?<!(?i:ersion|ection|elease|clause) )(?<!(?i:build) )"
+        rf"{_EDGE}{_NUMBER_START}(?<![=~<>]=)(?<!(?i:ersion|ection|elease|clause) )(?<!(?i:build) )(?<!OID )"
+        rf"(?<!(?i:firmware) )"
         rf"(?<!(?i:version)(?:: |\":))(?<!(?i:version)\":\")(?<!(?i:version)\": \")"
         rf"(?P<secret>(?:[0-9]{{1,3}}\.){{3}}[0-9]{{1,3}}){_NUMBER_END}",
         _passes(_is_ip_address),
@@ -265,7 +273,8 @@ BLOBS = (
     ),
     Detector(
         BINARY,
-        rf"(?:^|[^A-Za-z0-9+/]){_BASE64}{{60}}",
+        # Counting the letters of every word would halve the speed. The loop reads a word only from its start.
+        rf"(?:^|[^A-Za-z0-9+/]){_BASE64}[a-z]*[A-Z0-9+/]{_BASE64}{{44}}",
         rf"(?:\\[nrt]|[^A-Za-z0-9+/])?(?={_BASE64}{{0,58}}[a-z][A-Z]|{_BASE64}{{0,58}}AAAA[a-z0-9+/])"
         rf"(?=(?:{_BASE64}|\r?\n|\\n){{256}})(?={_BASE64}{{0,200}}[0-9+/])(?P<secret>{_BASE64}{{60}}{_BLOB_TAIL})",
     ),
@@ -276,10 +285,14 @@ SECRET_NAMES = (
     "password", "passwd", "pwd", "passphrase", "passcode", "api_key", "access_key", "secret_key", "cvv",
     "account_key", "subscription_key", "signing_key", "encryption_key", "master_key", "client_secret", "cvc",
     "access_token", "refresh_token", "auth_token", "api_token", "session_token", "security_token",
-    "authorization_token", "private_key", "secret_key_base",
+    "authorization_token", "private_key", "secret_key_base", "passwort", "kennwort", "mot_de_passe",
+    "contraseña", "senha",
 )  # fmt: skip
 # These are also words of prose, so in text a value must be quoted, assigned or look generated.
 COMMON_SECRET_NAMES = ("secret", "token", "credential", "credentials", "authorization", "cookie")
+
+# A cursor, or one of a model's special tokens.
+NOT_A_CREDENTIAL = r"(?<!(?i:page|stop)_)(?<!(?i:page))(?<!(?i:eos|bos|pad|unk)_)"
 
 
 def name_pattern(names: tuple[str, ...]) -> str:
@@ -299,17 +312,19 @@ def assignments(extra_names: tuple[str, ...]) -> tuple[Detector, ...]:
     )
     bare = r"""(?P<secret>(?![{\["'`])(?:[^\s"'`,;&\\]|\\(?![nrt"\\])|[,;&](?![\w-]{1,40}=|[\s"'\\]|$))++)"""
     generated = r"(?=[^\s]{8})(?=[^\s]{0,40}?(?:[A-Za-z][0-9]|[0-9][A-Za-z]|[a-z][A-Z])|[\w-]{24})"
-    not_paging = r"(?<!(?i:page)_)(?<!(?i:page))"
+    prose = r"(?!(?:must|should|the|an?|is|at|please|your|open|click|enter|use|see|not) )"
     patterns = (
-        rf"{not_paging}{any_name}{sign}{_SPACE}{{0,8}}b?(?P<quote>{_QUOTE}){real}"
+        rf"{NOT_A_CREDENTIAL}{any_name}{sign}{_SPACE}{{0,8}}b?(?P<quote>{_QUOTE}){real}"
         r"(?P<secret>(?:(?!(?P=quote))(?:\\.|[^\n]))++)",
         rf"(?i:authorization){sign} {{0,8}}(?i:bearer|basic|token|digest|negotiate|api-?key) {real}"
         r"""(?P<secret>[^\s"'\\]++)""",
         rf"""(?i:cookie){sign} {{0,8}}(?=[\w.-]{{1,64}}=)(?P<secret>[^\r\n"'\\]++)""",
-        rf"{certain}{sign}[ \t]{{0,8}}{real}{bare}",
-        rf"{not_paging}{any_name}(?:=(?!=)|{sign}[ \t]{{0,8}}{generated}){real}{bare}",
+        rf"{certain}{sign}[ \t]{{0,8}}{real}{prose}{bare}",
+        rf"{NOT_A_CREDENTIAL}{any_name}(?:=(?!=)|{sign}[ \t]{{0,8}}{generated}){real}{bare}",
     )
-    stated = r"(?i:password|passcode|passphrase|api key) (?:is|was|to):? "
+    stated = (
+        r"(?i:password|passcode|passphrase|api key)(?: (?:for|of|to)(?: [\w-]{1,12}){1,2})? (?:is|was|to):? "
+    )
     return (
         *(Detector(SECRET, head, pattern) for pattern in patterns),
         Detector(
@@ -323,6 +338,12 @@ def assignments(extra_names: tuple[str, ...]) -> tuple[Detector, ...]:
             "(?i:password|identified by) '",
             rf"(?i:password|identified by) '{real}(?P<secret>[^'\n]{{1,256}}+)'",
         ),
+        Detector(
+            SECRET,
+            r"(?i:key|token|secret) is:? [\w+/-]{20}",
+            rf"(?i:key|token|secret) is:? (?![0-9a-f]{{8}}-){generated}(?P<secret>[\w+/=-]{{20,}}+)",
+        ),
+        Detector(SECRET, r" -u ?\w{1,32} -p\S", rf" -u ?\w{{1,32}} -p{real}{bare}"),
         Detector(SECRET, rf"{certain}>[^<\s]", rf"{certain}>(?P<secret>[^<\s][^<]{{0,256}}+)</"),
         Detector(SECRET, rf"--{any_name} ", rf"--{any_name} (?!-){real}{bare}"),
     )

@@ -34,7 +34,7 @@ class Redactor:
         """With `custom`, the policy's own patterns and functions apply too."""
         names = detectors.SECRET_NAMES + detectors.COMMON_SECRET_NAMES + policy.secret_keys
         secret_name = detectors.name_pattern(names)
-        self._is_secret_name = re.compile(rf"(?<!(?i:page)_)(?<!(?i:page)){secret_name}s?\Z").search
+        self._is_secret_name = re.compile(rf"{detectors.NOT_A_CREDENTIAL}{secret_name}s?\Z").search
         self._personal_names = [
             (kind, re.compile(rf"{name}\Z").search)
             for kind, name in _PERSONAL_NAMES.items()

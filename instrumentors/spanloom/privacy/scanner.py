@@ -19,7 +19,9 @@ MAX_CANDIDATES = 10_000
 WITHHELD = "WITHHELD"
 _LONGEST_EMAIL_NAME = 128
 _GROUPED = ("PHONE", "CARD", "IBAN", "SSN")
-_ESCAPE = r"\\u00[2-7][0-9a-fA-F]|\\/"
+_ESCAPE = r"\\u[0-9a-fA-F]{4}|\\/"
+# Not those of control characters or of halves of surrogate pairs.
+_PRINTABLE_ESCAPE = re.compile(rb"(?<!\\)\\++u(?!00[01]|[dD][89a-fA-F])([0-9a-fA-F]{4})")
 
 
 class Finding(NamedTuple):
@@ -57,7 +59,8 @@ class Scanner:
         """`hints` matches JSON whose structure, and not its text, may give a secret away."""
         self._detectors = tuple(chosen)
         self._patterns = patterns
-        self._heads = "|".join(dict.fromkeys([*(each.head for each in self._detectors), _ESCAPE, hints]))
+        self._heads = "|".join(dict.fromkeys(each.head for each in self._detectors))
+        self._suspicious = "|".join((self._heads, _ESCAPE, hints))
 
     @cached_property
     def _matchers(self) -> list[tuple[Any, Detector]]:
@@ -65,10 +68,10 @@ class Scanner:
 
     def is_suspect(self, data: bytes) -> bool:
         """False means that no detector can match, whether `data` is text or JSON."""
-        return compile_pattern(self._heads, True).search(data) is not None
+        return compile_pattern(self._suspicious, True).search(data) is not None
 
     def suspect_lines(self, data: bytes) -> Iterator[int]:
-        search = compile_pattern(self._heads, True).search
+        search = compile_pattern(self._suspicious, True).search
         line = position = 0
         while hit := search(data, position):
             # A head may begin with the newline before its line.
@@ -134,8 +137,8 @@ def _start_of_email(data: bytes, sign: int) -> int:
 
 
 def _unescaped(data: bytes) -> bytes:
-    """Undo the JSON escapes that could hide an ASCII character from a detector."""
-    data = re.sub(rb"\\{1,8}u00([2-7][0-9a-fA-F])", lambda match: bytes([int(match[1], 16)]), data)
+    """Undo the JSON escapes that could hide a character from a detector."""
+    data = _PRINTABLE_ESCAPE.sub(lambda match: chr(int(match[1], 16)).encode(), data)
     return data.replace(b"\\/", b"/")
 
 
