@@ -114,6 +114,8 @@ def test_metadata_loses_credentials_and_join_keys_are_untouched(capture):
     }
     call = turn.admit(Inference(tool_calls_requested=["search", API_KEY], response_id=CARD))
     assert (call.tool_calls_requested, call.response_id) == (["search", "<API_KEY>"], CARD)
+    hosted = turn.admit(Inference(request_model=f"https://me:{PASSWORD}@models/a"))
+    assert hosted.request_model == "https://me:<PASSWORD>@models/a"
     shared = Record(metadata={"api_key": 5, "by": EMAIL}, tags=[API_KEY, "beta"], conversation_id=EMAIL)
     used.admit_scope(shared)
     assert shared == Record(

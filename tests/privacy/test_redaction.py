@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.redaction.score import cases, score
-from spanloom.privacy import detectors, scanner
+from spanloom.privacy import detectors, scanner, secret_names
 from spanloom.privacy.treatments import Counts, Treatment
 from tests.privacy.helpers import gate
 from tests.support.secrets import API_KEY, CARD, EMAIL, PASSWORD
@@ -116,7 +116,7 @@ def test_ordinary_values_survive(value):
 
 def test_every_head_is_bounded():
     """A head that could read on without end would make the search quadratic."""
-    every = (*detectors.CREDENTIALS, *detectors.PERSONAL, *detectors.BLOBS, *detectors.assignments(()))
+    every = (*detectors.CREDENTIALS, *detectors.PERSONAL, *detectors.BLOBS, *secret_names.assignments(()))
     for detector in every:
         assert re._parser.parse(detector.head.replace("[a-z]*", "")).getwidth()[1] < 200
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from spanloom.privacy import detectors
+from spanloom.privacy import detectors, secret_names
 from spanloom.privacy.detectors import SECRET
 from spanloom.privacy.policy import Policy
 from spanloom.privacy.scanner import MAX_CANDIDATES, Scanner
@@ -22,8 +22,8 @@ _SHORTEST_CARD = 10**12
 _SCHEMA_VALUES = frozenset(("default", "const", "enum", "example", "examples"))
 _HEADER_NAME = re.compile(r"(?i)(proxy-)?authorization|(set-)?cookie|[\w-]{1,40}-(key|token|secret)")
 _PERSONAL_NAMES = {
-    "PHONE": detectors.name_pattern(("phone", "phone_number", "mobile", "tel", "fax")),
-    "SSN": detectors.name_pattern(("ssn", "social_security_number")),
+    "PHONE": secret_names.name_pattern(("phone", "phone_number", "mobile", "tel", "fax")),
+    "SSN": secret_names.name_pattern(("ssn", "social_security_number")),
 }
 
 
@@ -32,9 +32,9 @@ class Redactor:
 
     def __init__(self, policy: Policy, personal_types: frozenset[str], custom: bool) -> None:
         """With `custom`, the policy's own patterns and functions apply too."""
-        names = detectors.SECRET_NAMES + detectors.COMMON_SECRET_NAMES + policy.secret_keys
-        secret_name = detectors.name_pattern(names)
-        self._is_secret_name = re.compile(rf"{detectors.NOT_A_CREDENTIAL}{secret_name}s?\Z").search
+        names = secret_names.SECRET_NAMES + secret_names.COMMON_SECRET_NAMES + policy.secret_keys
+        secret_name = secret_names.name_pattern(names)
+        self._is_secret_name = re.compile(rf"{secret_names.NOT_A_CREDENTIAL}{secret_name}s?\Z").search
         self._personal_names = [
             (kind, re.compile(rf"{name}\Z").search)
             for kind, name in _PERSONAL_NAMES.items()
@@ -42,7 +42,7 @@ class Redactor:
         ]
         chosen = [
             *detectors.CREDENTIALS,
-            *detectors.assignments(policy.secret_keys),
+            *secret_names.assignments(policy.secret_keys),
             *(each for each in detectors.PERSONAL if each.type in personal_types),
             *detectors.BLOBS,
         ]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 from urllib.parse import unquote
@@ -103,6 +104,17 @@ class _Local:
             self._at(folder).rmdir()
 
 
+@contextmanager
+def _client_errors() -> Iterator[None]:
+    """Each client has errors of its own, whose messages may quote credentials."""
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception as error:
+        raise StoreError(f"the store's client failed with {type(error).__name__}") from None
+
+
 class _Remote:
     def __init__(self, url: str) -> None:
         import fsspec
@@ -114,9 +126,11 @@ class _Remote:
         self._root = root.rstrip("/")
         self._is_atomic = url.partition("://")[0].lower() in _ATOMIC_PROTOCOLS
 
+    @_client_errors()
     def exists(self) -> bool:
         return bool(self._system.exists(self._root))
 
+    @_client_errors()
     def names(self, folder: str) -> list[str]:
         # Other processes write and erase here too.
         self._system.invalidate_cache()
@@ -126,10 +140,12 @@ class _Remote:
             return []
         return [path.rstrip("/").rpartition("/")[2] for path in paths]
 
+    @_client_errors()
     def read(self, path: str, limit: int) -> bytes:
         with self._system.open(f"{self._root}/{path}", "rb") as file:
             return bytes(file.read(limit))
 
+    @_client_errors()
     def write(self, path: str, data: bytes) -> None:
         target = f"{self._root}/{path}"
         if self._is_atomic:
@@ -140,9 +156,11 @@ class _Remote:
         self._system.pipe_file(temporary, data)
         self._system.mv(temporary, target)
 
+    @_client_errors()
     def modified(self, path: str) -> float:
         return float(self._system.modified(f"{self._root}/{path}").timestamp())
 
+    @_client_errors()
     def remove(self, path: str) -> None:
         with suppress(FileNotFoundError):
             self._system.rm(f"{self._root}/{path}", recursive=True)
