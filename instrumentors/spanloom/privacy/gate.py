@@ -153,6 +153,11 @@ class Gate:
             return name
         return _remembering(self._known_locators, self._locating, name, counts)
 
+    def metric_label(self, field: str, value: Any) -> Any:
+        """Metrics are measured before a record is admitted, and for spans that are not sampled."""
+        is_free = field in ("name", "agent_name", "data_source") or "://" in str(value)
+        return self.locator(value, Counts()) if value and is_free else value
+
     def document_ids(self, documents: list[Any], counts: Counts) -> list[Any]:
         names = [f"{each.get('id', '')} {each.get('version', '')}" for each in documents]
         for position in list(self._locating.suspects(names)):
