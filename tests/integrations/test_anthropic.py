@@ -367,3 +367,16 @@ async def test_runner_closed_early(telemetry, is_async, stream):
     await done(run.close())
     assert telemetry.tree() == RUN[:2]
     assert telemetry.attributes("invoke_agent")["spanloom.ended_early"] == "abandoned"
+
+
+@both_ways
+async def test_beneath_langchain_there_is_one_span(telemetry, stream):
+    langchain_anthropic = pytest.importorskip("langchain_anthropic")
+    telemetry.instrument()
+    model = langchain_anthropic.ChatAnthropic(model=replies.MODEL, api_key="test-key")
+    native = {"tracer_provider": telemetry.provider}
+    vars(model)["_client"] = replies.client(Script(replies.messages()), open_telemetry=native)
+    assert list(model.stream("Weather?")) if stream else model.invoke("Weather?")
+    assert telemetry.tree() == ["chat claude-haiku-4-5"]
+    attributes = telemetry.attributes()
+    assert (attributes["gen_ai.usage.input_tokens"], attributes["gen_ai.usage.output_tokens"]) == (23, 7)

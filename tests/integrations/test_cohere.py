@@ -177,3 +177,18 @@ async def test_tools_in_version_1(telemetry, stream):
     assert content(telemetry, "output.messages") == [asked | {"finish_reason": "tool_call"}]
     assert content(telemetry, "system_instructions") == [{"type": "text", "content": "Be brief."}]
     assert telemetry.attributes()["gen_ai.conversation.id"] == "c-1"
+
+
+async def test_langchain_reranker(telemetry):
+    langchain_cohere = pytest.importorskip("langchain_cohere")
+    from langchain_core.documents import Document
+
+    telemetry.instrument()
+    client = replies.client(Script(replies.rerank((2, 0.9), (0, 0.25))))
+    reranker = langchain_cohere.CohereRerank(client=client, model=replies.RERANK_MODEL, top_n=2)
+    reranker.compress_documents([Document(f"text {name}", id=name) for name in "abc"], "sky?")
+    assert telemetry.tree() == ["rerank rerank-v3.5"]
+    attributes = telemetry.attributes()
+    assert attributes["app.rerank.input_doc_ids"] == ("a", "b", "c")
+    assert attributes["app.rerank.output_doc_ids"] == ("c", "a")
+    assert (attributes["app.rerank.output_scores"], attributes["gen_ai.response.id"]) == ((0.9, 0.25), "rr-1")

@@ -45,6 +45,12 @@ async def read_opening(api, stream):
         await done(anext(stream) if hasattr(stream, "__anext__") else next(stream))
 
 
+async def let_generators_close():
+    """asyncio closes the generators that an SDK leaves behind in tasks of their own."""
+    for _ in range(50):
+        await asyncio.sleep(0)
+
+
 def ending(telemetry):
     span = telemetry.one()
     return span.status.status_code.name, span.attributes.get("spanloom.ended_early")
@@ -158,8 +164,7 @@ async def test_closed_early(telemetry, api, is_async):
     stream = await api.send(api.client(Script(api.reply(True)), is_async), True)
     await read_opening(api, stream)
     await done((getattr(stream, "aclose", None) or stream.close)())
-    for _ in range(50):  # asyncio closes an SDK's inner generators in tasks.
-        await asyncio.sleep(0)
+    await let_generators_close()
     assert (ending(telemetry), said(telemetry)) == (("UNSET", "abandoned"), "Sun")
     assert "gen_ai.usage.output_tokens" not in telemetry.attributes()
 
@@ -214,6 +219,7 @@ async def test_error_event_in_a_stream(telemetry, api, is_async):
     telemetry.instrument(capture_content=True)
     with contextlib.suppress(Exception):  # Some SDKs raise it, and some hand it on.
         await ask(api, api.streamed([*api.opening(), api.error_event]), is_async, True)
+    await let_generators_close()
     assert (ending(telemetry), said(telemetry)) == (("ERROR", None), "Sun")
     assert telemetry.attributes()["error.type"].startswith(
         ("overloaded", "ERROR", "google.genai.errors.Server")
