@@ -373,7 +373,7 @@ async def test_runner_closed_early(telemetry, is_async, stream):
 async def test_beneath_langchain_there_is_one_span(telemetry, stream):
     langchain_anthropic = pytest.importorskip("langchain_anthropic")
     telemetry.instrument()
-    model = langchain_anthropic.ChatAnthropic(model=replies.MODEL, api_key="test-key")
+    model = langchain_anthropic.ChatAnthropic(model=replies.MODEL, max_tokens=50, api_key="test-key")
     native = {"tracer_provider": telemetry.provider}
     vars(model)["_client"] = replies.client(Script(replies.messages()), open_telemetry=native)
     assert list(model.stream("Weather?")) if stream else model.invoke("Weather?")

@@ -234,7 +234,7 @@ async def test_retry_after_429(telemetry, api, is_async, stream, monkeypatch):
     monkeypatch.setattr("cohere.core.http_client.INITIAL_RETRY_DELAY_SECONDS", 0.001)
     telemetry.instrument()
     script = Script(api.replies.refusal(429), api.reply(stream))
-    await api.ask(api.client(script, is_async, retries=1), stream)
+    await api.ask(api.client(script, is_async, retries=3), stream)
     assert telemetry.tree() == [api.span_name, "  attempt 1", "  attempt 2"]
     first, second = telemetry.named("attempt")
     assert (first.attributes["error.type"], second.status.is_ok) == ("429", True)

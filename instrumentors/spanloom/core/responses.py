@@ -9,7 +9,6 @@ from typing import Any
 
 from spanloom.core.failures import ABANDONED
 from spanloom.core.streams import ReplyStream
-from spanloom.diagnostics import contain
 
 
 def observe_response(response: Any, stream: ReplyStream) -> None:
@@ -23,7 +22,7 @@ class _ResponseObserver:
     def __init__(self, response: Any, stream: ReplyStream) -> None:
         self._response = response
         self._stream = stream
-        self._reading = False
+        self._asked_at = 0  # when the read that is under way began
         self._finalizer = weakref.finalize(response, stream.drop)
         vars(response).update({name: getattr(self, name) for name in _SHADOWED})
 
@@ -43,12 +42,13 @@ class _ResponseObserver:
         return self._read_async(self._original("aiter_bytes", *args, **kwargs))
 
     def _read(self, chunks: Any) -> Iterator[bytes]:
+        feed, self._asked_at = self._stream.feed, time_ns()
         try:
-            asked_at = self._ask()
             for chunk in chunks:
-                self._got(chunk, asked_at)
+                feed(chunk, self._asked_at)
+                self._asked_at = 0
                 yield chunk
-                asked_at = self._ask()
+                self._asked_at = time_ns()
         except BaseException as error:
             self._end(error)
             chunks.close()
@@ -56,28 +56,18 @@ class _ResponseObserver:
         self._end()
 
     async def _read_async(self, chunks: Any) -> AsyncIterator[bytes]:
+        feed, self._asked_at = self._stream.feed, time_ns()
         try:
-            asked_at = self._ask()
             async for chunk in chunks:
-                self._got(chunk, asked_at)
+                feed(chunk, self._asked_at)
+                self._asked_at = 0
                 yield chunk
-                asked_at = self._ask()
+                self._asked_at = time_ns()
         except BaseException as error:
             self._end(error)
             await _close_async_generator(chunks)
             raise
         self._end()
-
-    def _ask(self) -> int:
-        self._reading = True
-        return time_ns()
-
-    def _got(self, chunk: bytes, asked_at: int) -> None:
-        self._reading = False
-        try:
-            self._stream.feed(chunk, asked_at)
-        except Exception as error:
-            contain(error)
 
     def close(self) -> Any:
         return self._close("close")
@@ -88,7 +78,7 @@ class _ResponseObserver:
     def _close(self, name: str) -> Any:
         result = self._original(name)
         # httpx closes the response in the middle of the last read, and that read knows how it ended.
-        if not self._reading:
+        if not self._asked_at:
             self._end(early=ABANDONED)
         return result
 

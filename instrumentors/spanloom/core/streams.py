@@ -33,8 +33,8 @@ class ChunkClock:
     def __init__(self) -> None:
         self.first = self.chunks = self.longest_wait = self.total_wait = 0
 
-    def tick(self, asked_at: int) -> None:
-        now = time_ns()
+    def tick(self, asked_at: int, arrived_at: int = 0) -> None:
+        now = arrived_at or time_ns()
         if self.chunks:
             wait = now - asked_at
             self.total_wait += wait
@@ -62,27 +62,39 @@ class ReplyStream:
         self._clock = ChunkClock()
         self._room = _BATCH_BYTES
         self._idle = 0
-        self._last_asked = time_ns()
+        self._last_read = time_ns()
+        self._arrivals: list[tuple[bytes, int, int]] = []
         operation.settle = self._settle
 
     def feed(self, chunk: bytes, asked_at: int) -> None:
-        self._last_asked = asked_at
-        if chunk.startswith(_KEEP_ALIVE_STARTS) and _KEEP_ALIVES.fullmatch(chunk):
-            # It is not the model's word, so the wait for that goes on.
-            self._idle += time_ns() - asked_at
-        else:
-            self._clock.tick(asked_at - self._idle)
-            self._idle = 0
-        self.pending.append(chunk)
+        """Runs between the SDK's own steps, where work costs several times what it does in a batch."""
+        self._arrivals.append((chunk, asked_at, time_ns()))
         self._room -= len(chunk)
         if self._room < 0:
-            guarded(self.digest, False)
+            guarded(self._take_arrivals, False)
             # Waiting longer for one huge event keeps the copying linear.
             self._room = max(_BATCH_BYTES, sum(map(len, self.pending)))
 
+    def _take_arrivals(self, last: bool) -> None:
+        arrivals, self._arrivals = self._arrivals, []
+        for chunk, asked_at, arrived_at in arrivals:
+            if chunk.startswith(_KEEP_ALIVE_STARTS) and _KEEP_ALIVES.fullmatch(chunk):
+                self._idle += (
+                    arrived_at - asked_at
+                )  # It is not the model's word, so the wait for that goes on.
+            else:
+                self._clock.tick(asked_at - self._idle, arrived_at)
+                self._idle = 0
+            self.pending.append(chunk)
+        if arrivals:
+            self._last_read = arrivals[-1][2]
+        self.digest(last)
+
     def drop(self) -> None:
         """End a stream that the collector found, as of its last read and not of the collection."""
-        self.operation.end(early=ABANDONED, end_time=max(self._last_asked, self._clock.first))
+        self.operation.end(
+            early=ABANDONED, end_time=self._arrivals[-1][2] if self._arrivals else self._last_read
+        )
 
     def digest(self, last: bool) -> None:
         """Consume what can be consumed of `pending`."""
@@ -94,9 +106,9 @@ class ReplyStream:
 
     def _settle(self) -> None:
         record = self.operation.record
+        self._take_arrivals(True)
         if isinstance(record, Inference) and record.stream:
             self._clock.write_to(record, self.operation.started)
-        self.digest(True)
         reply, whole = self.reply()
         if reply is not None:
             self.endpoint.read_reply(record, reply, self.operation.wants_content)
