@@ -205,7 +205,7 @@ async def test_cancelled(telemetry):
         await asyncio.Event().wait()
 
     running = asyncio.create_task(lc.graph(wait).ainvoke({"value": ""}))
-    await waiting.wait()
+    await asyncio.wait_for(waiting.wait(), 30)
     running.cancel()
     with pytest.raises(asyncio.CancelledError):
         await running

@@ -201,7 +201,7 @@ async def test_cancelled_chain(telemetry):
     telemetry.instrument()
     script = Script(sse_reply([*replies.chunks(replies.completion())[:2], STALL]))
     task = asyncio.create_task(lc.run(lc.chat_model(script) | StrOutputParser(), "astream", "Weather?"))
-    await script.stalled.wait()
+    await asyncio.wait_for(script.stalled.wait(), 30)
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
