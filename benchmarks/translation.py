@@ -13,7 +13,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from time import perf_counter, process_time_ns
+from time import process_time_ns
 from typing import Any
 
 from openinference.instrumentation._genai_conversion import get_genai_attributes, is_openinference_attribute
@@ -24,8 +24,15 @@ from spanloom_conventions import genai, translate
 TARGET = 2.0
 # The largest file may need this much more memory than one a sixteenth of its size.
 FLAT = 1.1
-_ROUNDS = 15
+_ROUNDS = 31
 _ROUND_NANOSECONDS = 5_000_000
+# The process reports its own peak: `ru_maxrss` would start from that of the benchmark, which spawned it.
+_MEASURED = """
+import re, time
+from spanloom.cli import main
+assert main() == 0
+print(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1], time.process_time())
+"""
 
 Spans = list[dict[str, Any]]
 
@@ -60,22 +67,19 @@ def _is_converted_by_both(span: dict[str, Any]) -> bool:
     return genai.OPERATION not in span and genai.OPERATION in get_genai_attributes(span)
 
 
-def peak_memory(sample: bytes, megabytes: int) -> int:
+def peak_memory(sample: bytes, megabytes: int) -> float:
     with tempfile.TemporaryDirectory() as directory:
         path = Path(directory, "traces.jsonl")
         with path.open("wb") as file:
             while file.tell() < megabytes * 2**20:
                 file.write(sample)
-        command = [sys.executable, "-m", "spanloom", "convert", str(path), "--to", "genai", "-o", os.devnull]
-        start = perf_counter()
-        process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = status
-    if status:
-        raise SystemExit("spanloom convert failed")
-    elapsed = perf_counter() - start
-    print(f"| {megabytes:,} | {usage.ru_maxrss / 1024:.0f} | {usage.ru_utime:.0f} | {elapsed:.0f} |")
-    return usage.ru_maxrss
+        arguments = ["convert", str(path), "--to", "genai", "-o", os.devnull]
+        result = subprocess.run(
+            [sys.executable, "-c", _MEASURED, *arguments], capture_output=True, check=True
+        )
+    kilobytes, seconds = map(float, result.stdout.split())
+    print(f"| {megabytes:,} | {kilobytes / 1024:.0f} | {seconds:.0f} |")
+    return kilobytes
 
 
 def main() -> int:
@@ -97,7 +101,7 @@ def main() -> int:
     is_met = compare("those that both convert", list(filter(_is_converted_by_both, every))) >= TARGET
     compare("all", every)
     if arguments.megabytes:
-        print("\n| File, MB | Peak memory, MB | CPU, s | Time, s |\n|--:|--:|--:|--:|")
+        print("\n| File, MB | Peak memory, MB | CPU, s |\n|--:|--:|--:|")
         sample = b"".join(path.read_bytes() for path in files.values())
         small, large = (
             peak_memory(sample, size) for size in (arguments.megabytes // 16 or 1, arguments.megabytes)

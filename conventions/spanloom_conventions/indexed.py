@@ -16,17 +16,13 @@ def split(key: str) -> tuple[str, int, str] | None:
     return (match[1], int(match[2]), match[3]) if match else None
 
 
-def in_order(entries: dict[int, Attributes]) -> list[Attributes]:
-    return [entries[index] for index in sorted(entries)]
-
-
 def sublist(members: Attributes, name: str) -> list[Attributes]:
     """The entries of the list `name` among one entry's members."""
     entries: dict[int, Attributes] = {}
     for key, value in members.items():
         if (place := split(key)) and place[0] == name:
             entries.setdefault(place[1], {})[place[2]] = value
-    return in_order(entries)
+    return [entries[index] for index in sorted(entries)] if entries else []
 
 
 def nest(members: Attributes, name: str, entries: list[Attributes]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 from itertools import takewhile
 from typing import Any
 
@@ -12,7 +13,7 @@ from openinference.semconv.trace import SpanAttributes as Span
 
 from spanloom_conventions import legacy, messages, neutral, openinference, provider_shapes, records
 from spanloom_conventions import openinference_gathering as gathering
-from spanloom_conventions.indexed import in_order, text_at
+from spanloom_conventions.indexed import text_at
 from spanloom_conventions.messages import Message
 from spanloom_conventions.records import Record
 from spanloom_conventions.rows import MALFORMED, Attributes, Flat, Groups, Row, decode_any
@@ -57,7 +58,11 @@ def complete(record: Record, attributes: Attributes, groups: Groups, origins: Ma
 
 
 def _provider(attributes: Attributes) -> str | None:
-    host, api = text_at(attributes, Span.LLM_PROVIDER), text_at(attributes, Span.LLM_SYSTEM)
+    return _provider_of(text_at(attributes, Span.LLM_PROVIDER), text_at(attributes, Span.LLM_SYSTEM))
+
+
+@lru_cache(maxsize=64)
+def _provider_of(host: str | None, api: str | None) -> str | None:
     if host is None:
         return api and legacy.provider_name(api)
     return _BY_HOST_AND_API.get((host, api or "")) or _BY_HOST.get(host) or legacy.provider_name(host)
@@ -89,7 +94,7 @@ def _dialogue(
 ) -> None:
     sent = groups.get(Span.LLM_INPUT_MESSAGES)
     if sent and record.system_instructions is None and not isinstance(origins.get("input_messages"), Flat):
-        _instructions(record, in_order(sent))
+        _instructions(record, list(sent.values()))
     if record.input_messages is None and (prompts := _texts(attributes, groups, Span.LLM_PROMPTS)):
         record.input_messages = [messages.message("user", [messages.text(text)]) for text in prompts]
         record.operation = vars(record).get("operation", "text_completion")
@@ -112,11 +117,9 @@ def _instructions(record: records.Inference, entries: list[Attributes]) -> None:
 
 
 def _texts(attributes: Attributes, groups: Groups, key: str) -> list[str]:
-    if key not in attributes and key not in groups:
-        return []
     if key in groups:
         member = PromptAttributes.PROMPT_TEXT if key == Span.LLM_PROMPTS else ChoiceAttributes.COMPLETION_TEXT
-        given = [members.get(member) for members in in_order(groups[key])]
+        given = [members.get(member) for members in groups[key].values()]
     else:
         given = attributes.get(key, [])
     return [text for text in given if isinstance(text, str)] if isinstance(given, list | tuple) else []

@@ -10,7 +10,6 @@ from openinference.semconv.trace import SpanAttributes as Span
 
 from spanloom_conventions import dialects, legacy, neutral, openinference_reading, records
 from spanloom_conventions.field_types import Check, check_for
-from spanloom_conventions.indexed import in_order
 from spanloom_conventions.legacy_events import read_events
 from spanloom_conventions.records import Record
 from spanloom_conventions.rows import (
@@ -139,7 +138,7 @@ def _read_rows(
             if type(row) is Key:
                 value = checks[field]((row.codec.decode or same)(value)) if key in attributes else None
             elif type(row) is Flat:
-                value = (row.gather or same)(in_order(groups[key]))
+                value = (row.gather or same)(list(groups[key].values()))
             else:
                 value = groups[key][-1]
         except MALFORMED:

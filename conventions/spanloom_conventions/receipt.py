@@ -55,8 +55,10 @@ def receipt_of(attributes: Mapping[str, Any]) -> Receipt | None:
 def is_equal(one: Any, other: Any) -> bool:
     """JSON is compared once parsed, and a tuple equals a list."""
     if isinstance(one, str) and isinstance(other, str):
+        if one == other:
+            return True
         may_be = one[:1] == other[:1] and one.count(":") == other.count(":")  # quicker than parsing
-        return one == other or (may_be and parsed(one) == parsed(other))
+        return may_be and bool(parsed(one) == parsed(other))
     if type(one) is type(other) and one == other:
         return True
     if isinstance(one, _COMPOUND) and isinstance(other, _COMPOUND):
@@ -94,7 +96,7 @@ def attach(attributes: Attributes, receipt: Receipt, leftovers: Attributes) -> N
     """Texts from flattened lists share one attribute, so that a long chat does not gain hundreds."""
     packed = {}
     for key, value in leftovers.items():
-        if PLACES[key].position >= 0 and isinstance(value, str) and encodable(key + value) == key + value:
+        if isinstance(value, str) and PLACES[key].position >= 0 and _is_encodable(key + value):
             packed[key] = value
         else:
             attributes[_PREFIX + key] = value
@@ -104,6 +106,10 @@ def attach(attributes: Attributes, receipt: Receipt, leftovers: Attributes) -> N
         attributes[RECEIPT] = _encode(receipt).decode()
     except UnicodeEncodeError:
         attributes[RECEIPT] = dumps(nested_data(msgspec.to_builtins(receipt)))
+
+
+def _is_encodable(text: str) -> bool:
+    return text.isascii() or encodable(text) == text
 
 
 def leftovers_of(attributes: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -14,7 +14,7 @@ from spanloom_conventions.records import Record
 from spanloom_conventions.values import dumps, plain
 
 Attributes = dict[str, Any]
-# By list and index: the members of an entry.
+# By list and index, in order: the members of an entry.
 Groups = dict[str, dict[int, Attributes]]
 # What reading a value of the wrong shape can raise.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)

@@ -133,14 +133,16 @@ def to_genai(source: Attributes, reading: Reading, note: Receipt) -> Attributes 
     for name, rows in recipe.lists.items():
         entries = groups.get(name, {})
         is_exact = len(rows) == 1 and type(fields[rows[0].field]) is Exact
-        if not (is_exact and max(entries, default=-1) + 1 == len(entries)):
+        if not (is_exact and len(entries) - 1 == next(reversed(entries), -1)):
             leftovers.update(_list_leftovers(name, entries, rows, record, note))
     receipt.attach(result, note, leftovers)
     return result
 
 
 def _written(recipe: _Recipe, record: Record, fields: dict[str, Any]) -> Attributes:
-    result = {row.key: row.compute(record) for row in recipe.derived}
+    result = {}
+    for row in recipe.derived:
+        result[row.key] = row.compute(record)
     for key, field in recipe.direct:
         result[key] = fields[field]
     for field, key, codec in recipe.encoded:
@@ -153,7 +155,9 @@ def _written(recipe: _Recipe, record: Record, fields: dict[str, Any]) -> Attribu
 
 
 def _leftovers(recipe: _Recipe, source: Attributes, reading: Reading, fields: dict[str, Any]) -> Attributes:
-    back = {row.key: row.compute(reading.record) for row in recipe.computed}
+    back = {}
+    for derived in recipe.computed:
+        back[derived.key] = derived.compute(reading.record)
     for key, field in recipe.copied:
         if fields[field] is not source[key]:
             back[key] = fields[field]

@@ -137,7 +137,8 @@ def _sort_keys(keys: tuple[str, ...]) -> tuple[int, _Layout, tuple[str, ...]]:
             layout.setdefault(group, {}).setdefault(position, []).append((member, key))
     if not families & SURELY_OPENINFERENCE:
         families &= GENAI
-    return families & FAMILIES["both"], layout, tuple(outline)
+    ordered = {group: dict(sorted(places.items())) for group, places in layout.items()}
+    return families & FAMILIES["both"], ordered, tuple(outline)
 
 
 _sorted_keys = lru_cache(maxsize=256)(_sort_keys)
