@@ -25,7 +25,7 @@ def samples(language):
 def test_python_sample_runs_quietly(code, tmp_path):
     (tmp_path / "sample.py").write_text(code)
     is_test = re.search(r"^def test_", code, re.M)
-    command = [sys.executable, *(["-m", "pytest", "-q"] if is_test else []), "sample.py"]
+    command = [sys.executable, *(["-m", "pytest", "-q", "-p", "no:asyncio"] if is_test else []), "sample.py"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
 

@@ -5,6 +5,7 @@ import sys
 import pytest
 from opentelemetry.trace import Link, Status, StatusCode
 
+import spanloom
 from spanloom.testing import Capture, assert_no_leaks
 from tests.support import openai_replies as replies
 from tests.support.http import Script
@@ -81,3 +82,11 @@ def test_turn(spanloom_capture):
     options = ["--disable-plugin-autoload", "-p", "spanloom.testing.plugin", "--strict-markers"]
     result = subprocess.run([sys.executable, "-m", "pytest", *options], cwd=tmp_path, capture_output=True)
     assert b"2 passed" in result.stdout, result.stdout.decode()
+
+
+@pytest.mark.parametrize("version", ["1.41", "0.1"])
+def test_names_leave_no_secret_in_spans_or_metrics(version):
+    source = spanloom.retrieval("postgres://app:pw123@db/docs", documents=[])
+    with Capture(genai_version=version) as capture, spanloom.turn(EMAIL), source, spanloom.tool(API_KEY):
+        pass
+    capture.assert_no_leaks("pw123")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
+from weakref import ref
 
 from opentelemetry import metrics
 from opentelemetry.metrics import _internal as global_metrics
@@ -22,17 +22,20 @@ from spanloom_conventions.writer import Writer
 
 if TYPE_CHECKING:
     from spanloom.core.operation import Operation
+    from spanloom.privacy.gate import Gate
 
 OTHER = "_OTHER"
 MAX_LABEL_VALUES = 200
 _MAX_LABEL_LENGTH = 100
 
 _Recorder = tuple[table.Instrument, Callable[..., None], Attributes]
-_alive: WeakSet[Metrics] = WeakSet()
+# Internal errors are counted once, by whichever was set up last.
+_latest: list[ref[Metrics]] = []
 
 
 class Metrics:
-    def __init__(self, settings: Settings, provider: metrics.MeterProvider | None) -> None:
+    def __init__(self, settings: Settings, provider: metrics.MeterProvider | None, gate: Gate) -> None:
+        self._gate = gate
         self._provider = provider
         self._version = settings.genai_version
         self._configured_tools = settings.sections.get("tools", {})
@@ -42,7 +45,7 @@ class Metrics:
         self._label_fields: dict[type, tuple[tuple[str, ...], Callable[[Record], Any]]] = {}
         self._instruments: dict[str, Callable[..., None]] = {}
         self._recorders = lru_cache(maxsize=1024)(self._build_recorders)
-        _alive.add(self)
+        _latest[:] = [ref(self)]
 
     def enabled(self) -> bool:
         # `get_meter_provider` reads the environment on each call until a provider is set.
@@ -100,6 +103,7 @@ class Metrics:
         """Caps the series that one label can open, whatever the application puts in it."""
         if not isinstance(value, str):
             return value
+        value = self._gate.metric_label(field, value)
         seen = self._label_values.setdefault(field, set())
         if value not in seen:
             if len(seen) >= MAX_LABEL_VALUES or len(value) > _MAX_LABEL_LENGTH:
@@ -137,8 +141,8 @@ def _count_own_call(operation: Operation[Any], field: str) -> None:
 
 
 def _count_internal_error(error: BaseException) -> None:
-    if (first := next((each for each in _alive if each.enabled()), None)) is not None:
-        first._count(table.INTERNAL_ERRORS, Record(error_type=type_name(type(error))))
+    if _latest and (latest := _latest[0]()) is not None:
+        latest._count(table.INTERNAL_ERRORS, Record(error_type=type_name(type(error))))
 
 
 diagnostics.listeners.append(_count_internal_error)

@@ -47,7 +47,7 @@ class Tracing:
         self.settings = settings
         self.providers = providers
         self.gate = gate_for(settings)
-        self.metrics = Metrics(settings, providers.meter_provider)
+        self.metrics = Metrics(settings, providers.meter_provider, self.gate)
         self.events = Events(name, settings, providers.logger_provider)
         self._enricher = Enricher(settings)
         self._content_in_events_only = settings.capture_content == "EVENT_ONLY" and not settings.content_store
