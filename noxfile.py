@@ -1,6 +1,15 @@
 """Development tasks. `python3 dev.py` lists them."""
 
+import sys
+from importlib import import_module
+from pathlib import Path
+
 import nox
+
+# The sessions that need real servers, other versions or much time.
+sys.path.insert(0, str(Path(__file__).parent))
+for path in sorted(Path(__file__).with_name("acceptance").glob("sessions_*.py")):
+    import_module(f"acceptance.{path.stem}")
 
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_venv = "yes"

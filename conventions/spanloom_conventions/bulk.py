@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
+from itertools import accumulate
 from typing import Any, NamedTuple
 
-from spanloom_conventions.limits import Cuts, Limits, measure
+from spanloom_conventions.limits import Cuts, Limits, latest, measure
 from spanloom_conventions.records import Record
 from spanloom_conventions.rows import Attributes, Flat, Key
-from spanloom_conventions.values import encodable
+from spanloom_conventions.values import dumps, encodable
 
 _SHORTEST_TEXT = 32
 # Below this many characters a text says too little, so whole items are dropped first.
 _USEFUL_TEXT = 256
+# If this many messages fit whole, older ones are dropped and none is cut.
+_USEFUL_CONVERSATION = 20
+_ENTRY_OVERHEAD = 80
+_MARGIN = 0.97
 
 
 class BulkField(NamedTuple):
@@ -70,10 +76,24 @@ def _shrink(result: _Written, record: Record, size: int, limits: Limits) -> _Wri
     field, value = result.field, vars(record)[result.field.name]
     length = min(size, limits.value_length or size)
     items = 8192
+    kept, is_conversation = value, field.name == "input_messages"
+    if field.has_schema:
+        sizes = [len(dumps(entry)) + 1 for entry in value]
+        # A field can be written more than once, and a character can take several bytes.
+        room = int(sum(sizes) * min(size / result.size, length / (result.longest or 1)) * _MARGIN)
+        if is_conversation and (count := _latest_that_fit(sizes, room)) >= _USEFUL_CONVERSATION:
+            kept = latest(value, count)
+            result = _write(field, kept, record, result.room, Cuts())
+            result.cuts.items += len(value) - count
+            if _fits(result, size, limits):
+                return result
+        else:
+            length = min(length, max(_even_cap(sizes, room) - _ENTRY_OVERHEAD, _USEFUL_TEXT))
     while True:
         cuts = Cuts()
         if field.has_schema:
-            shortened = cuts.entries(value, length, items, keep_latest=field.name == "input_messages")
+            cuts.items = len(value) - len(kept)
+            shortened = cuts.entries(kept, length, items, keep_latest=is_conversation)
         else:
             shortened = cuts.value(value, length, items)
         result = _write(field, shortened, record, result.room, cuts)
@@ -96,6 +116,20 @@ def _shrink(result: _Written, record: Record, size: int, limits: Limits) -> _Wri
             cuts = Cuts()
             cuts.attributes = len(result.attributes)
             return _Written(field, 0, {}, cuts, 0, 0)
+
+
+def _latest_that_fit(sizes: list[int], room: int) -> int:
+    """How many messages fit whole: the first, and the end of the conversation."""
+    return bisect_right(list(accumulate(sizes[:1] + sizes[:0:-1])), room)
+
+
+def _even_cap(sizes: list[int], room: int) -> int:
+    """The size to which the largest entries must be cut for all to fit."""
+    for position, size in enumerate(sorted(sizes)):
+        if size > (share := room // (len(sizes) - position)):
+            return share
+        room -= size
+    return max(sizes, default=0)
 
 
 def _recount(field: BulkField, whole: Any, attributes: Attributes) -> None:

@@ -64,7 +64,13 @@ class Metered(Record):
 
 class ModelCall(Metered):
     subject = "request_model"
-    opening = ("operation", "provider", "request_model", "server_address", "server_port")
+    opening: ClassVar[tuple[str, ...]] = (
+        "operation",
+        "provider",
+        "request_model",
+        "server_address",
+        "server_port",
+    )
 
     provider: str | None = None  # as GenAI names it
     request_model: str | None = None

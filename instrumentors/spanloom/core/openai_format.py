@@ -4,13 +4,24 @@ from __future__ import annotations
 
 from typing import Any
 
-from spanloom.core.wire import NUMBER, Json, copy_members, count, obj, objs, string
+from spanloom.core.wire import (
+    NUMBER,
+    Json,
+    Members,
+    copy_members,
+    count,
+    joined_text,
+    note_error,
+    obj,
+    objs,
+    string,
+)
 from spanloom_conventions import messages
 from spanloom_conventions.messages import Part, ToolDefinition
 from spanloom_conventions.records import Inference
 
 # An allow-list, because a request can also carry credentials.
-_PARAMETERS: dict[str, tuple[str, tuple[type, ...]]] = {
+_PARAMETERS: Members = {
     "temperature": ("temperature", NUMBER),
     "top_p": ("top_p", NUMBER),
     "top_k": ("top_k", (int,)),
@@ -24,18 +35,30 @@ _PARAMETERS: dict[str, tuple[str, tuple[type, ...]]] = {
     "previous_response_id": ("previous_response_id", (str,)),
     "service_tier": ("request_service_tier", (str,)),
 }
-_REPLY: dict[str, tuple[str, tuple[type, ...]]] = {
+_REPLY: Members = {
     "id": ("response_id", (str,)),
     "model": ("response_model", (str,)),
     "service_tier": ("response_service_tier", (str,)),
     "system_fingerprint": ("system_fingerprint", (str,)),
 }
-_USAGE: dict[str, tuple[str, tuple[type, ...]]] = {
+_USAGE: Members = {
     "prompt_tokens": ("input_tokens", (int,)),
     "input_tokens": ("input_tokens", (int,)),
     "completion_tokens": ("output_tokens", (int,)),
     "output_tokens": ("output_tokens", (int,)),
     "cost": ("billed_usd", NUMBER),  # OpenRouter's and LiteLLM's
+}
+_INPUT_BREAKDOWNS = (
+    ("cached_tokens", "cache_read_tokens"),
+    ("cache_write_tokens", "cache_write_tokens"),
+    ("audio_tokens", "audio_input_tokens"),
+)
+_OUTPUT_BREAKDOWNS = (("reasoning_tokens", "reasoning_tokens"), ("audio_tokens", "audio_output_tokens"))
+_BREAKDOWNS = {
+    "prompt_tokens_details": _INPUT_BREAKDOWNS,
+    "input_tokens_details": _INPUT_BREAKDOWNS,
+    "completion_tokens_details": _OUTPUT_BREAKDOWNS,
+    "output_tokens_details": _OUTPUT_BREAKDOWNS,
 }
 _OUTPUT_TYPES = {"text": "text", "json_object": "json", "json_schema": "json"}
 
@@ -56,28 +79,16 @@ def read_envelope(record: Any, reply: Json) -> None:
         _read_usage(record, obj(usage))
     if error := reply.get("error"):
         details = obj(error)
-        record.error_type = record.error_type or str(details.get("code") or details.get("type") or "_OTHER")
-        record.error_message = record.error_message or string(details.get("message") or error)
+        note_error(record, details.get("code") or details.get("type"), details.get("message") or error)
 
 
 def _read_usage(record: Any, usage: Json) -> None:
     copy_members(record, usage, _USAGE)
-    if details := usage.get("prompt_tokens_details") or usage.get("input_tokens_details"):
-        details = obj(details)
-        record.cache_read_tokens = count(details.get("cached_tokens"))
-        record.cache_write_tokens = count(details.get("cache_write_tokens"))
-        record.audio_input_tokens = count(details.get("audio_tokens"))
-    if details := usage.get("completion_tokens_details") or usage.get("output_tokens_details"):
-        details = obj(details)
-        record.reasoning_tokens = count(details.get("reasoning_tokens"))
-        record.audio_output_tokens = count(details.get("audio_tokens"))
-
-
-def note_tool_calls(record: Inference, calls: list[tuple[Any, Any]]) -> None:
-    """`calls` holds each one's id and name."""
-    if calls:
-        record.tool_call_ids = [string(call_id) for call_id, _ in calls]
-        record.tool_calls_requested = [string(name) or "" for _, name in calls]
+    for group, breakdowns in _BREAKDOWNS.items():
+        if type(details := usage.get(group)) is dict:
+            for member, field in breakdowns:
+                if amount := details.get(member):
+                    setattr(record, field, count(amount))
 
 
 def content_parts(content: Any) -> list[Part]:
@@ -110,10 +121,7 @@ def _part(part: Json) -> Part:
 
 
 def tool_output(content: Any) -> Any:
-    if isinstance(content, str):
-        return content
-    parts = content_parts(content)
-    return "".join(part["content"] for part in parts) if all(p["type"] == "text" for p in parts) else parts
+    return content if isinstance(content, str) else joined_text(content_parts(content))
 
 
 def tool_definitions(tools: Any, default_kind: str = "function") -> list[ToolDefinition] | None:

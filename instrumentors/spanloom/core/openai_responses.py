@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from spanloom.core import openai_format as shared
-from spanloom.core.wire import Endpoint, Json, obj, objs, string
+from spanloom.core.wire import Endpoint, Json, note_tool_calls, obj, objs, string
 from spanloom_conventions import messages
 from spanloom_conventions.messages import Message, Part
 from spanloom_conventions.records import Inference
@@ -19,12 +19,15 @@ _FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 def _read_request(record: Inference, body: Json, content: bool) -> None:
     shared.read_parameters(record, body)
-    record.reasoning_level = string(obj(body.get("reasoning")).get("effort"))
-    record.output_type = shared.output_type(obj(body.get("text")).get("format"))
-    conversation = body.get("conversation")
-    record.conversation_id = string(conversation) or string(obj(conversation).get("id"))
-    prompt = obj(body.get("prompt"))
-    record.prompt_name, record.prompt_version = string(prompt.get("id")), string(prompt.get("version"))
+    if reasoning := body.get("reasoning"):
+        record.reasoning_level = string(obj(reasoning).get("effort"))
+    if text := body.get("text"):
+        record.output_type = shared.output_type(obj(text).get("format"))
+    if conversation := body.get("conversation"):
+        record.conversation_id = string(conversation) or string(obj(conversation).get("id"))
+    if prompt := body.get("prompt"):
+        record.prompt_name = string(obj(prompt).get("id"))
+        record.prompt_version = string(obj(prompt).get("version"))
     if not content:
         return
     record.system_instructions = shared.content_parts(body.get("instructions")) or None
@@ -79,7 +82,7 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
     shared.read_envelope(record, reply)
     items = objs(reply.get("output"))
     calls = [(item.get("call_id"), item.get("name")) for item in items if item.get("type") in _CLIENT_CALLS]
-    shared.note_tool_calls(record, calls)
+    note_tool_calls(record, calls)
     status = reply.get("status")
     if status == "queued" or not (items or status):
         return

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from spanloom.core import openai_format as shared
-from spanloom.core.wire import Endpoint, Json, obj, objs, string, strings
+from spanloom.core.wire import Endpoint, Json, note_tool_calls, obj, objs, string, strings
 from spanloom.integrations.openai.chat_stream import ChatAssembler
 from spanloom_conventions import messages
 from spanloom_conventions.messages import Message, Part
@@ -80,7 +80,7 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
         record.finish_reasons = reasons
     if outputs:
         record.output_messages = outputs
-    shared.note_tool_calls(record, calls)
+    note_tool_calls(record, calls)
 
 
 CHAT = Endpoint(lambda: Inference(api_type="chat_completions"), _read_request, _read_reply, ChatAssembler)

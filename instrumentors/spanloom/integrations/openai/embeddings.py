@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import msgspec
 
-from spanloom.core.wire import Endpoint, Json, count, obj, string, strings
+from spanloom.core.wire import Endpoint, Json, count, dimensions, obj, string, strings
 from spanloom_conventions.records import Embeddings
 
-_FLOAT_BYTES = 4
+_FIRST_VECTOR = re.compile(rb'"embedding"\s*:\s*(["\[])')
+_HEAD_BYTES = 512
 
 
 class _Vector(msgspec.Struct):
@@ -27,15 +29,21 @@ _decode_reply = msgspec.json.Decoder(_Reply).decode
 
 def _decode(body: bytes) -> Json:
     """Skips the vectors, which are nearly all of the reply."""
-    reply = _decode_reply(body)
+    reply = _decode_first_only(body) or _decode_reply(body)
     first = bytes(reply.data[0].embedding) if reply.data and reply.data[0] else b""
-    return {"model": reply.model, "usage": reply.usage, "dimensions": _dimensions(first)}
+    return {"model": reply.model, "usage": reply.usage, "dimensions": dimensions(first)}
 
 
-def _dimensions(vector: bytes) -> int:
-    if vector.startswith(b'"'):
-        return (len(vector.strip(b'"=')) - vector.count(b"\\")) * 3 // 4 // _FLOAT_BYTES
-    return vector.count(b",") + 1 if vector.startswith(b"[") and vector != b"[]" else 0
+def _decode_first_only(body: bytes) -> _Reply | None:
+    """Cuts out all between the first vector and the end of the last list. None if that took too much."""
+    if (opening := _FIRST_VECTOR.search(body, 0, _HEAD_BYTES)) is None:
+        return None
+    end = body.find(b'"' if opening[1] == b'"' else b"]", opening.end())
+    try:
+        reply = _decode_reply(body[: end + 1] + b"}" + body[body.rfind(b"]") :])
+    except msgspec.DecodeError:
+        return None
+    return reply if reply.model and reply.usage else None
 
 
 def _read_request(record: Embeddings, body: Json, content: bool) -> None:
