@@ -50,7 +50,7 @@ class CohereInstrumentor(_Instrumentor):
 
 class LangChainInstrumentor(_Instrumentor):
     name = "langchain"
-    library = Library("langchain_core", "langchain-core", ">=0.3,<2")
+    library = Library("langchain_core", "langchain-core", ">=0.3.60,<2")
 
 
 class LlamaIndexInstrumentor(_Instrumentor):

@@ -1,6 +1,7 @@
 """What is particular to OpenAI. The contract tests cover how calls and streams end."""
 
 import json
+from itertools import permutations
 
 import openai
 import pydantic
@@ -19,6 +20,31 @@ def content(telemetry, key):
 
 def text(value):
     return {"type": "text", "content": value}
+
+
+@pytest.mark.parametrize("order", list(permutations(["data", "model", "usage", "warnings"])))
+def test_embeddings_reply_in_any_order(telemetry, order):
+    telemetry.instrument()
+    members = {
+        "data": [{"embedding": [0.5, 0.25], "index": index} for index in range(3)],
+        "model": "served",
+        "usage": {"prompt_tokens": 9},
+        "warnings": ["a]"],
+    }
+    script = Script(json_reply({name: members[name] for name in order}))
+    replies.client(script).embeddings.create(model="m", input=["a", "b", "c"])
+    keys = ("gen_ai.response.model", "gen_ai.usage.input_tokens", "gen_ai.embeddings.dimension.count")
+    assert [telemetry.attributes()[key] for key in keys] == ["served", 9, 2]
+
+
+async def test_very_long_conversation_keeps_its_start_and_its_end_whole(telemetry):
+    telemetry.instrument(capture_content=True)
+    history = [{"role": "user", "content": f"{number} " + "word " * 200} for number in range(600)]
+    await ask(Script(replies.chat()), messages=history)
+    kept = [message["parts"][0]["content"] for message in content(telemetry, "input.messages")]
+    assert len(kept) > 150
+    assert kept == [message["content"] for message in history[:1] + history[1 - len(kept) :]]
+    assert telemetry.attributes()["spanloom.truncated.items"] == 600 - len(kept)
 
 
 async def test_parameters_come_from_an_allow_list(telemetry):

@@ -33,10 +33,12 @@ _CLIENT, _INTERNAL = SpanKind.CLIENT, SpanKind.INTERNAL
 
 
 def gate_for(settings: Settings) -> Gate:
+    # A store switches capture on, but not against the application's word.
+    is_refused = settings.capture_content == NO_CONTENT and settings.sources["capture_content"] != "default"
     return Gate(
         capture=settings.capture_content != NO_CONTENT,
         policy=settings.sections.get("privacy"),
-        content_store=settings.content_store,
+        content_store=None if is_refused else settings.content_store,
         hash_key=settings.hash_key,
     )
 

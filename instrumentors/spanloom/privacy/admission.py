@@ -235,8 +235,7 @@ class Admission:
                 cache.clear()
             if len(key[1]) <= _MAX_CACHED_BYTES:
                 cache[key] = known
-        for kind, count in known[1].items():
-            self.counts[kind] += count
+        self.counts.add(known[1])
         clean: list[Any] = known[0]
         return clean
 

@@ -10,6 +10,7 @@ import msgspec
 
 from spanloom.privacy import detectors, secret_names
 from spanloom.privacy.detectors import SECRET
+from spanloom.privacy.history import History
 from spanloom.privacy.policy import Policy
 from spanloom.privacy.scanner import MAX_CANDIDATES, Scanner
 from spanloom.privacy.treatments import Counts
@@ -17,6 +18,7 @@ from spanloom_conventions.values import dumps, parsed, plain
 
 _encode_lines = msgspec.json.Encoder().encode_lines
 MAX_NODES = 100_000
+_WORTH_REMEMBERING = 8192  # bytes in a list
 _SHORTEST_CARD = 10**12
 # In a JSON schema a secret's name describes a parameter, and only these members can hold its value.
 _SCHEMA_VALUES = frozenset(("default", "const", "enum", "example", "examples"))
@@ -50,12 +52,16 @@ class Redactor:
         self._scanner = Scanner(chosen, policy.patterns if custom else {}, hints)
         self._functions: Sequence[Callable[[str], str]] = policy.redactors if custom else ()
         self._sees_all_text = custom and bool(policy.patterns or policy.redactors)
+        self._history = History()
 
     def suspects(self, items: Sequence[Any]) -> Iterable[int]:
         """The positions of the items that may hold a secret, found in one pass over them all."""
         if not self._sees_all_text:
             try:
-                return self._scanner.suspect_lines(_encode_lines(items))
+                data = _encode_lines(items)
+                if len(data) < _WORTH_REMEMBERING:
+                    return self._scanner.suspect_lines(data)
+                return self._history.suspect_lines(data, self._scanner)
             except (TypeError, ValueError, RecursionError):
                 pass  # Such as half a surrogate pair. Each item is then looked at by itself.
         return range(len(items))
@@ -64,8 +70,23 @@ class Redactor:
         return bool(self._is_secret_name(name[-80:])) and not name.lower().endswith("tokens")
 
     def text(self, text: str, counts: Counts) -> str:
+        # A user's function may answer differently the next time.
+        if self._functions:
+            return self._redact(text, counts)
+        if (known := self._history.recall(text, counts)) is not None:
+            return known
         if not self._sees_all_text and not self._scanner.is_suspect(text.encode("utf-8", "replace")):
             return text
+        own = Counts()
+        own.candidates = counts.candidates
+        clean = self._redact(text, own)
+        counts.add(own)
+        counts.candidates = own.candidates
+        if own.candidates < MAX_CANDIDATES:
+            self._history.remember(text, clean, own)
+        return clean
+
+    def _redact(self, text: str, counts: Counts) -> str:
         # JSON is redacted as data, so that it is still JSON afterwards.
         if counts.candidates < MAX_CANDIDATES and (data := parsed(text)) is not text:
             data = plain(data, MAX_NODES)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import re2
@@ -30,23 +30,43 @@ class Finding(NamedTuple):
     type: str
 
 
-@lru_cache(maxsize=256)
-def compile_pattern(pattern: str, bytewise: bool = False) -> Any:
+def _options(bytewise: bool) -> Any:
     options = re2.Options()
     options.log_errors = False
     options.never_capture = True
     options.max_mem = 32 << 20
     if bytewise:
         options.encoding = re2.Options.Encoding.LATIN1
+    return options
+
+
+@lru_cache(maxsize=256)
+def compile_pattern(pattern: str, bytewise: bool = False) -> Any:
     try:
-        return re2.compile(pattern.encode(), options)
+        return re2.compile(pattern.encode(), _options(bytewise))
     except re2.error as error:
         raise ValueError(error.args[0].decode("utf-8", "replace")) from None
+
+
+@lru_cache(maxsize=16)
+def _compile_set(patterns: tuple[str, ...]) -> Any:
+    """Tells which of the patterns match at the start of a text."""
+    compiled = re2.Set.MatchSet(_options(bytewise=True))
+    for pattern in patterns:
+        compiled.Add(pattern.encode())
+    compiled.Compile()
+    return compiled
+
+
+@lru_cache(maxsize=256)
+def _matcher(pattern: str) -> Any:
+    return re.compile(pattern.encode()).match
 
 
 def _forget_patterns() -> None:
     # RE2 runs without the GIL, so another thread may have held a pattern's lock at the fork.
     compile_pattern.cache_clear()
+    _compile_set.cache_clear()
     re2.purge()
 
 
@@ -59,12 +79,9 @@ class Scanner:
         """`hints` matches JSON whose structure, and not its text, may give a secret away."""
         self._detectors = tuple(chosen)
         self._patterns = patterns
-        self._heads = "|".join(dict.fromkeys(each.head for each in self._detectors))
+        self._each_head = tuple(each.head for each in self._detectors)
+        self._heads = "|".join(dict.fromkeys(self._each_head))
         self._suspicious = "|".join((self._heads, _ESCAPE, hints))
-
-    @cached_property
-    def _matchers(self) -> list[tuple[Any, Detector]]:
-        return [(re.compile(each.pattern.encode()).match, each) for each in self._detectors]
 
     def is_suspect(self, data: bytes) -> bool:
         """False means that no detector can match, whether `data` is text or JSON."""
@@ -119,8 +136,11 @@ class Scanner:
         return findings
 
     def _confirm(self, data: bytes, position: int) -> Iterator[Finding]:
-        for match_at, detector in self._matchers:
-            if match := match_at(data, position):
+        found = _compile_set(self._each_head).Match(memoryview(data)[position:])
+        # None can only mean that RE2 ran out of memory, so every detector is tried.
+        for index in sorted(found or range(len(self._detectors))):
+            detector = self._detectors[index]
+            if match := _matcher(detector.pattern)(data, position):
                 start, end = match.span("secret" if "secret" in match.re.groupindex else 0)
                 if length := detector.measure(data[start:end]):
                     first = _start_of_email(data, start) if detector.type == "EMAIL" else start

@@ -23,6 +23,10 @@ class Counts(dict[str, int]):
     def __missing__(self, kind: str) -> int:
         return 0
 
+    def add(self, other: Counts) -> None:
+        for kind, count in other.items():
+            self[kind] += count
+
 
 class Treatment(IntEnum):
     """In order of strictness, so that `max` combines two."""

@@ -56,6 +56,8 @@ class ChatAssembler:
 
     def add(self, events: list[Any]) -> None:
         for event in events:
+            if self._add_plain_text(event):
+                continue
             if usage := event.get("usage"):
                 self._envelope["usage"] = usage
             if "error" in event:
@@ -65,6 +67,20 @@ class ChatAssembler:
         # Azure's first chunk has an empty id and model.
         for event in (*events[:2], *events[-1:]):
             self._envelope.update({name: event[name] for name in _ENVELOPE if event.get(name)})
+
+    def _add_plain_text(self, event: Any) -> bool:
+        """Nearly every chunk is a piece of a known choice's text, and nothing else."""
+        try:
+            (choice,) = event["choices"]
+            ((name, text),) = choice["delta"].items()
+            pieces = self._choices[choice["index"]].texts[name]
+        except (LookupError, TypeError, ValueError, AttributeError):
+            return False
+        if type(text) is not str or choice.get("finish_reason") or event.get("usage") or "error" in event:
+            return False
+        if self._content:
+            pieces.append(text)
+        return True
 
     def _add_choice(self, fragment: Json) -> None:
         index = fragment.get("index")

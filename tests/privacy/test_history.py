@@ -1,0 +1,33 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from spanloom.privacy.gate import Gate
+from spanloom.privacy.treatments import Counts, Treatment
+from tests.api.test_turn import ask
+from tests.support import openai_replies as replies
+
+FILLER = "Revenue rose 4.2% to 1,200,000 by 2026-09-30. " * 40
+SECRETS = ["", "", "ops@example.com", "4111 1111 1111 1111", '{"password": "hunter2"}', "4111 1111 1111 1112"]
+MESSAGE = st.builds("{1} {0}{2}".format, st.just(FILLER), st.sampled_from(SECRETS), st.integers(0, 3))
+SEASONED = Gate(capture=True).redactor(Treatment.REDACT)
+
+
+def redacted(redactor, messages):
+    counts = Counts()
+    return redactor.value(messages, counts), dict(counts)
+
+
+@given(st.lists(MESSAGE, min_size=5, max_size=12))
+def test_what_was_seen_before_changes_no_result(messages):
+    fresh = Gate(capture=True).redactor(Treatment.REDACT)
+    one_by_one = [fresh.text(message, Counts()) for message in messages]
+    first = redacted(Gate(capture=True).redactor(Treatment.REDACT), messages)
+    assert redacted(SEASONED, messages) == first
+    assert first[0] == one_by_one
+    assert "ops@" not in repr(vars(SEASONED._history))
+
+
+def test_stated_no_content_beats_a_content_store(telemetry, tmp_path):
+    telemetry.instrument(capture_content=False, content_store=tmp_path / "store")
+    ask(replies.chat())
+    assert not [key for key in telemetry.attributes() if "messages" in key]
