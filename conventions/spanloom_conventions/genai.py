@@ -59,13 +59,21 @@ def table(version: str, nested: bool = False) -> Table:
             *keys(request_model="gen_ai.request.model", response_model="gen_ai.response.model"),
             response_id,
         ],
-        records.Dialogue: keys(
-            structured,
-            input_messages="gen_ai.input.messages",
-            output_messages="gen_ai.output.messages",
-            system_instructions="gen_ai.system_instructions",
-            tool_definitions="gen_ai.tool.definitions",
-        ),
+        records.Dialogue: [
+            *keys(
+                cache_read_tokens="gen_ai.usage.cache_read.input_tokens",
+                cache_write_tokens=versioned(
+                    "gen_ai.usage.cache_creation.input_tokens", "gen_ai.usage.cache_write.input_tokens"
+                ),
+            ),
+            *keys(
+                structured,
+                input_messages="gen_ai.input.messages",
+                output_messages="gen_ai.output.messages",
+                system_instructions="gen_ai.system_instructions",
+                tool_definitions="gen_ai.tool.definitions",
+            ),
+        ],
         records.Templated: [
             *keys(prompt_name="gen_ai.prompt.name", prompt_version="gen_ai.prompt.version"),
             Key("prompt_variables", "gen_ai.prompt.variables", structured),
@@ -86,10 +94,6 @@ def table(version: str, nested: bool = False) -> Table:
             output_type="gen_ai.output.type",
             finish_reasons="gen_ai.response.finish_reasons",
             time_to_first_chunk="gen_ai.response.time_to_first_chunk",
-            cache_read_tokens="gen_ai.usage.cache_read.input_tokens",
-            cache_write_tokens=versioned(
-                "gen_ai.usage.cache_creation.input_tokens", "gen_ai.usage.cache_write.input_tokens"
-            ),
             reasoning_tokens="gen_ai.usage.reasoning.output_tokens",
             audio_input_tokens="gen_ai.usage.audio.input_tokens",
             audio_output_tokens="gen_ai.usage.audio.output_tokens",

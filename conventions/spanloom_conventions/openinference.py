@@ -151,6 +151,10 @@ TABLE: Table = {
         ),
         Derived(Span.LLM_TOKEN_COUNT_TOTAL, total_tokens),
     ],
+    records.Dialogue: keys(
+        cache_read_tokens=Span.LLM_TOKEN_COUNT_PROMPT_DETAILS_CACHE_READ,
+        cache_write_tokens=Span.LLM_TOKEN_COUNT_PROMPT_DETAILS_CACHE_WRITE,
+    ),
     records.Templated: [
         *keys(
             prompt_name=Span.PROMPT_ID,
@@ -166,8 +170,6 @@ TABLE: Table = {
         *keys(
             request_model=Span.LLM_REQUEST_MODEL_NAME,
             response_model=Span.LLM_RESPONSE_MODEL_NAME,
-            cache_read_tokens=Span.LLM_TOKEN_COUNT_PROMPT_DETAILS_CACHE_READ,
-            cache_write_tokens=Span.LLM_TOKEN_COUNT_PROMPT_DETAILS_CACHE_WRITE,
             reasoning_tokens=Span.LLM_TOKEN_COUNT_COMPLETION_DETAILS_REASONING,
             audio_input_tokens=Span.LLM_TOKEN_COUNT_PROMPT_DETAILS_AUDIO,
             audio_output_tokens=Span.LLM_TOKEN_COUNT_COMPLETION_DETAILS_AUDIO,
@@ -198,6 +200,7 @@ TABLE: Table = {
     records.Retrieval: [
         Key("query", Span.INPUT_VALUE),
         Flat("documents", Span.RETRIEVAL_DOCUMENTS, lists.flatten_document, gathering.documents),
+        Key("documents", Span.OUTPUT_VALUE, view(lists.documents_as_output)),
     ],
     records.Rerank: [
         *keys(

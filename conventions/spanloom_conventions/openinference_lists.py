@@ -105,6 +105,18 @@ def flatten_document(document: Document) -> list[Attributes]:
     return [flat]
 
 
+def documents_as_output(documents: list[Document]) -> str | None:
+    """MLflow finds documents only in a span's output, in this shape. Without text there is no output."""
+    if not any("content" in document for document in documents):
+        return None
+    return dumps([_page(document) for document in documents])
+
+
+def _page(document: Document) -> dict[str, object]:
+    labels = {member: value for member, value in document.items() if member in ("id", "score", "version")}
+    return {"page_content": document.get("content", ""), "metadata": labels}
+
+
 def tool_schema(tool: ToolDefinition) -> object:
     """Functions are given in OpenAI's shape, which OpenInference backends can replay."""
     function = {name: value for name, value in tool.items() if name != "type"}

@@ -33,6 +33,7 @@ _REPEATS = (
     (Span.INPUT_VALUE, "texts"),
     (Span.OUTPUT_VALUE, "output_messages"),
     (Span.OUTPUT_VALUE, "texts"),
+    (Span.OUTPUT_VALUE, "documents"),
 )
 
 

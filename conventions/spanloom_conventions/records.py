@@ -83,6 +83,8 @@ class ModelCall(Metered):
 
 
 class Dialogue(Metered):
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
     input_messages: list[Message] | None = content()
     output_messages: list[Message] | None = content()
     system_instructions: list[Part] | None = content()
@@ -118,8 +120,6 @@ class Inference(ModelCall, Dialogue, Templated):
     finish_reasons: Sequence[str] | None = None
     response_service_tier: str | None = None
     system_fingerprint: str | None = None
-    cache_read_tokens: int | None = None
-    cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
     audio_input_tokens: int | None = None
     audio_output_tokens: int | None = None

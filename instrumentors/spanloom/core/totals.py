@@ -44,6 +44,9 @@ class Totals:
             self.cost_partial = True
         if isinstance(record, Inference):
             self._count("llm_calls", 1)
+            # MLflow takes a trace's usage from its root alone.
+            self._count("cache_read_tokens", record.cache_read_tokens or None)
+            self._count("cache_write_tokens", record.cache_write_tokens or None)
             is_answer = not record.tool_calls_requested and operation.enclosing(Tool) is None
             if is_answer and record.time_to_first_chunk is not None and not self.first_token_stated:
                 self.first_token = operation.started + int(record.time_to_first_chunk * 1e9)
