@@ -18,7 +18,7 @@ class _Instrumentor(Instrumentor):
         """Each `attach` is called by every instrumentor, so it counts its users. It returns its undo."""
         sampling = settings.sections.get("sampling")
         stages = {
-            "spanloom.export.exits:attach": True,
+            "spanloom.export.delivery:attach": True,
             "spanloom.export.foreign:attach": settings.translate or "privacy" in settings.sections,
             "spanloom.export.tail:attach": sampling is not None and sampling.keep_share is not None,
         }
@@ -50,7 +50,7 @@ class CohereInstrumentor(_Instrumentor):
 
 class LangChainInstrumentor(_Instrumentor):
     name = "langchain"
-    library = Library("langchain_core", "langchain-core", ">=0.3.60,<2")
+    library = Library("langchain_core", "langchain-core", ">=0.3.33,<2")
 
 
 class LlamaIndexInstrumentor(_Instrumentor):
@@ -60,7 +60,7 @@ class LlamaIndexInstrumentor(_Instrumentor):
 
 class SQLAlchemyInstrumentor(_Instrumentor):
     name = "sqlalchemy"
-    library = Library("sqlalchemy", "sqlalchemy", ">=2.0,<2.2")
+    library = Library("sqlalchemy", "sqlalchemy", ">=2.0.28,<2.2")
 
 
 class OpenAIAgentsInstrumentor(_Instrumentor):

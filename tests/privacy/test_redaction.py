@@ -123,7 +123,7 @@ def test_every_head_is_bounded():
 
 def test_the_limit_on_candidates_is_for_a_whole_value(monkeypatch):
     monkeypatch.setattr(scanner, "MAX_CANDIDATES", 2)
-    assert redacted([f"a{EMAIL}", f"b{EMAIL}", f"to c{EMAIL}", "plain"]) == [
+    assert redacted([EMAIL, EMAIL, f"to {EMAIL}", "plain"]) == [
         "<EMAIL>",
         "<EMAIL>",
         "to <WITHHELD>",

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context as otel_context
 from opentelemetry.context import Context, get_current
+from opentelemetry.context.contextvars_context import ContextVarsRuntimeContext
 from opentelemetry.trace import INVALID_SPAN, set_span_in_context
 
 if TYPE_CHECKING:
@@ -17,9 +19,22 @@ OPERATION_KEY = "spanloom.operation"
 SUPPRESSION_KEYS = ("suppress_instrumentation", otel_context._SUPPRESS_INSTRUMENTATION_KEY)
 
 
+def _fastest_access() -> tuple[Callable[[], Any], Callable[[Context], Any], Callable[[Any], None]]:
+    """OpenTelemetry's functions are two calls deep above a ContextVar, which tells on every chunk."""
+    token = otel_context.attach(get_current())
+    otel_context.detach(token)
+    if type(getattr(otel_context, "_RUNTIME_CONTEXT", None)) is ContextVarsRuntimeContext:
+        return token.var.get, token.var.set, token.var.reset
+    return get_current, otel_context.attach, otel_context.detach
+
+
+# `leave` raises where `detach` logs, so it is only for the frame that called `enter`.
+current, enter, leave = _fastest_access()
+
+
 def current_operation(context: Context | None = None) -> Operation[Any] | None:
     """The innermost operation, unless the application has since moved to another trace."""
-    values: dict[str, Any] = get_current() if context is None else context
+    values: dict[str, Any] = current() if context is None else context
     operation: Operation[Any] | None = values.get(OPERATION_KEY)
     if operation is None:
         return None

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from opentelemetry.context import Context, get_current
+from opentelemetry.context import Context
 
+from spanloom.core.context import current
 from spanloom.core.failures import type_name
 from spanloom.core.operation import Operation
 from spanloom.core.responses import observe_response
@@ -124,13 +125,13 @@ class Call(Watch):
 
 def current_call(*, even_if_over: bool = False) -> Call | None:
     """The traced request that a client is in the middle of."""
-    call: Any = get_current().get(_CALL_KEY)
+    call: Any = current().get(_CALL_KEY)
     return call if call is not None and (call.is_open or even_if_over) else None
 
 
 def apart_from_current_call() -> Watch | None:
     """For a request that is not traced, so that its reply is not taken for that of one round it."""
-    return None if current_call() is None else Watch(Context({**get_current(), _CALL_KEY: None}))
+    return None if current_call() is None else Watch(Context({**current(), _CALL_KEY: None}))
 
 
 def failure_type(response: Any, error: BaseException | None) -> str:

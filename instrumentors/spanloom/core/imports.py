@@ -16,7 +16,7 @@ def when_imported(name: str, hook: Callable[[ModuleType], None]) -> None:
     if type(spec) in (ModuleSpec, _AnnouncingSpec) and getattr(spec, "_initializing", False):
         # wrapt would call back at once, with a module that is only half there.
         vars(spec).setdefault("_spanloom_hooks", []).append(hook)
-        spec.__class__ = _AnnouncingSpec  # type: ignore[assignment]
+        spec.__class__ = _AnnouncingSpec
     else:
         wrapt.register_post_import_hook(hook, name)
 

@@ -79,9 +79,8 @@ class ReplyStream:
         arrivals, self._arrivals = self._arrivals, []
         for chunk, asked_at, arrived_at in arrivals:
             if chunk.startswith(_KEEP_ALIVE_STARTS) and _KEEP_ALIVES.fullmatch(chunk):
-                self._idle += (
-                    arrived_at - asked_at
-                )  # It is not the model's word, so the wait for that goes on.
+                # It is not the model's word, so the wait for that goes on.
+                self._idle += arrived_at - asked_at
             else:
                 self._clock.tick(asked_at - self._idle, arrived_at)
                 self._idle = 0

@@ -7,11 +7,11 @@ from time import time_ns
 from typing import Any, TypeVar
 
 from opentelemetry import trace
-from opentelemetry.context import Context, get_current
+from opentelemetry.context import Context
 from opentelemetry.trace import Link, SpanKind, Status, StatusCode
 
 from spanloom.core import guests
-from spanloom.core.context import current_operation, is_suppressed
+from spanloom.core.context import current, current_operation, is_suppressed
 from spanloom.core.enrichment import Enricher
 from spanloom.core.events import Events
 from spanloom.core.metrics import Metrics
@@ -85,7 +85,7 @@ class Tracing:
         in this span. With `explicit`, the record's conversation, tenant and user beat inherited ones.
         """
         try:
-            context = get_current() if parent is None else parent
+            context = current() if parent is None else parent
             outer = None
             if context:
                 if is_suppressed(context):
@@ -123,7 +123,7 @@ class Tracing:
 
     def request(self, record: R) -> Operation[R] | None:
         """As `start`, for a provider's client: it fills in a framework's span for the same call, if any."""
-        context = get_current()
+        context = current()
         if context:
             host = current_operation(context)
             if host is not None and host.hosts and not is_suppressed(context):
@@ -133,7 +133,7 @@ class Tracing:
     def emit_statement(self, name: str, attributes: Attributes, started: int) -> bool:
         """The short way for SQL that succeeded, and so has no content. False if it needs an operation."""
         ended = time_ns()
-        context = get_current()
+        context = current()
         if not self._has_provider or self.metrics.enabled():
             return False
         outer = None

@@ -5,12 +5,14 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from functools import partial
 from time import time_ns
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from opentelemetry.context import Context, attach, detach, get_current
+from opentelemetry.context import Context, detach
 
+from spanloom.core.context import current, enter, leave
 from spanloom.diagnostics import contain, guarded
 
 if TYPE_CHECKING:
@@ -104,7 +106,7 @@ def _call(begin: Begin, wrapped: Any, instance: Any, args: Args, kwargs: Kwargs)
         watch = None
     if watch is None:
         return wrapped(*args, **kwargs)
-    token = None if watch.context is None else attach(watch.context)
+    token = None if watch.context is None else enter(watch.context)
     try:
         result = wrapped(*args, **kwargs)
     except BaseException as error:
@@ -112,7 +114,7 @@ def _call(begin: Begin, wrapped: Any, instance: Any, args: Args, kwargs: Kwargs)
         raise
     finally:
         if token is not None:
-            detach(token)
+            leave(token)
     return follow(watch, result)
 
 
@@ -173,7 +175,7 @@ async def _await(source: _Source, begin: Callable[[], Watch | None]) -> Any:
 
 async def _step_async(watch: Watch, step: Awaitable[Any], normal_endings: tuple[type, ...]) -> Any:
     watch.asked_at = time_ns()
-    token = None if watch.context is None else attach(watch.context)
+    token = None if watch.context is None else enter(watch.context)
     try:
         return await step
     except BaseException as error:
@@ -185,49 +187,50 @@ async def _step_async(watch: Watch, step: Awaitable[Any], normal_endings: tuple[
     finally:
         if token is not None:
             # A generator resumes in the context that it paused in, which may hold a span of its own.
-            watch.context = get_current()
-            detach(token)
-
-
-def _step(watch: Watch, method: Callable[..., Any], *args: Any) -> Any:
-    watch.asked_at = time_ns()
-    token = None if watch.context is None else attach(watch.context)
-    try:
-        return method(*args)
-    except StopIteration:
-        raise
-    except BaseException as error:
-        guarded(watch.raised, error)
-        raise
-    finally:
-        if token is not None:
-            watch.context = get_current()
+            watch.context = current()
             detach(token)
 
 
 def _iterate(source: Generator[Any, Any, Any], begin: Callable[[], Watch | None]) -> Generator[Any, Any, Any]:
+    """Runs for each chunk of each layer of a stream, so it makes no call that it can avoid."""
     watch = begin()
     if watch is None:
         return (yield from source)
     resume: Callable[[Any], Any] = source.send
     value: Any = None
     while True:
+        watch.asked_at = time_ns()
+        token = None if watch.context is None else enter(watch.context)
         try:
-            item = _step(watch, resume, value)
+            item = resume(value)
         except StopIteration as stop:
-            guarded(watch.returned, stop.value)
-            return stop.value
+            result = stop.value
+            break
+        except BaseException as error:
+            guarded(watch.raised, error)
+            raise
         finally:
             value = None
-        guarded(watch.yielded, item)
+            if token is not None:
+                watch.context = current()
+                leave(token)
+        try:
+            watch.yielded(item)
+        except Exception as failure:
+            contain(failure)
         try:
             resume, value = source.send, (yield item)
         except GeneratorExit as error:
-            _step(watch, source.close)
-            guarded(watch.raised, error)
-            raise
+            resume, value = partial(_close, source), error
         except BaseException as error:
             resume, value = source.throw, error
+    guarded(watch.returned, result)
+    return result
+
+
+def _close(source: Generator[Any, Any, Any], error: GeneratorExit) -> NoReturn:
+    source.close()
+    raise error
 
 
 async def _iterate_async(

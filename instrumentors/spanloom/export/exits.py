@@ -6,16 +6,15 @@ uvicorn raises SIGTERM again once it has shut down, and a forked `multiprocessin
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+import threading
 from typing import Any
 
 from spanloom.core.patcher import Patcher
 from spanloom.core.providers import Providers
-from spanloom.core.settings import Settings
 from spanloom.core.watch import Args, Kwargs, Watch
-from spanloom.diagnostics import guarded
+from spanloom.diagnostics import guarded, warn_once
 
-_FLUSH_MILLISECONDS = 10_000
+_FLUSH_SECONDS = 5
 _GLOBAL_PROVIDERS = (
     ("opentelemetry.trace", "get_tracer_provider"),
     ("opentelemetry.metrics", "get_meter_provider"),
@@ -23,36 +22,38 @@ _GLOBAL_PROVIDERS = (
     ("opentelemetry.logs._internal", "get_logger_provider"),
 )
 
-_users: list[Providers] = []
-_patchers: list[Patcher] = []
 
+def install(patcher: Patcher, in_use: list[Providers]) -> None:
+    flush = _Flush(in_use)
 
-def attach(settings: Settings, providers: Providers) -> Callable[[], None]:
-    if not _users:
-        patcher = Patcher()
-        _patchers.append(patcher)
-        patcher.watch("uvicorn.server:Server.shutdown", _on_server_shutdown, optional=True)
-        patcher.watch(
-            "multiprocessing.process:BaseProcess._bootstrap", lambda *_: _Flush(None), optional=True
-        )
-    _users.append(providers)
+    def on_server_shutdown(server: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+        # With no signal the process goes on, and its event loop must not wait for an export.
+        return flush if getattr(server, "_captured_signals", None) else None
 
-    def detach() -> None:
-        _users.remove(providers)
-        if not _users:
-            _patchers.pop().undo()
-
-    return detach
-
-
-def _on_server_shutdown(server: Any, args: Args, kwargs: Kwargs) -> Watch | None:
-    # With no signal the process goes on, and its event loop must not wait for an export.
-    return _Flush(None) if getattr(server, "_captured_signals", None) else None
+    patcher.watch("uvicorn.server:Server.shutdown", on_server_shutdown, optional=True)
+    patcher.watch("multiprocessing.process:BaseProcess._bootstrap", lambda *_: flush, optional=True)
 
 
 class _Flush(Watch):
+    def __init__(self, in_use: list[Providers]) -> None:
+        super().__init__(None)
+        self._in_use = in_use
+
     def returned(self, result: Any) -> None:
-        providers: list[Any] = [provider for user in _users for provider in user]
+        # The SDK ignores a flush's timeout, and would wait for a dead backend once for each batch.
+        flusher = threading.Thread(target=guarded, args=[self._flush], name="spanloom-exit", daemon=True)
+        flusher.start()
+        flusher.join(_FLUSH_SECONDS)
+        if flusher.is_alive():
+            warn_once(f"the export was still busy {_FLUSH_SECONDS} s after the work ended; spans may be lost")
+        if (store := sys.modules.get("spanloom.privacy.store.writing")) is not None:
+            store.flush()
+
+    def raised(self, error: BaseException) -> None:
+        self.returned(None)
+
+    def _flush(self) -> None:
+        providers: list[Any] = [provider for user in self._in_use for provider in user]
         providers += [
             getattr(sys.modules[module], name)()
             for module, name in _GLOBAL_PROVIDERS
@@ -60,9 +61,4 @@ class _Flush(Watch):
         ]
         for provider in {id(each): each for each in providers}.values():
             if hasattr(provider, "force_flush"):
-                guarded(provider.force_flush, _FLUSH_MILLISECONDS)
-        if (store := sys.modules.get("spanloom.privacy.store.writing")) is not None:
-            store.flush()
-
-    def raised(self, error: BaseException) -> None:
-        self.returned(None)
+                guarded(provider.force_flush, _FLUSH_SECONDS * 1000)

@@ -12,7 +12,7 @@ from spanloom.privacy import detectors, secret_names
 from spanloom.privacy.detectors import SECRET
 from spanloom.privacy.history import History
 from spanloom.privacy.policy import Policy
-from spanloom.privacy.scanner import MAX_CANDIDATES, Scanner
+from spanloom.privacy.scanner import MAX_CANDIDATES, WITHHELD, Scanner
 from spanloom.privacy.treatments import Counts
 from spanloom_conventions.values import dumps, parsed, plain
 
@@ -80,9 +80,9 @@ class Redactor:
         own = Counts()
         own.candidates = counts.candidates
         clean = self._redact(text, own)
+        own.candidates -= counts.candidates
         counts.add(own)
-        counts.candidates = own.candidates
-        if own.candidates < MAX_CANDIDATES:
+        if counts.candidates < MAX_CANDIDATES and WITHHELD not in own:
             self._history.remember(text, clean, own)
         return clean
 

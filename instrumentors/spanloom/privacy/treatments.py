@@ -24,6 +24,7 @@ class Counts(dict[str, int]):
         return 0
 
     def add(self, other: Counts) -> None:
+        self.candidates += other.candidates
         for kind, count in other.items():
             self[kind] += count
 
