@@ -63,3 +63,25 @@ def test_hung_backend_blocks_no_call_and_holds_one_queue(tmp_path):
     assert held == [QUEUE + 1] * 2  # The queue, and the span on its way.
     assert process.returncode == 0
     assert len({span.span_id for span in decode(bodies)}) >= QUEUE
+
+
+FORKED = """
+import multiprocessing, spanloom
+from spanloom.export import exits
+
+exits._FLUSH_SECONDS = 0.2
+child = multiprocessing.get_context("fork").Process(target=spanloom.turn("assistant")(print))
+child.start()
+child.join(60)
+child.kill()
+raise SystemExit(child.exitcode != 0)
+"""
+
+
+def test_forked_child_does_not_wait_for_a_hung_backend(tmp_path):
+    with FailingBackend(None, "hung") as backend:
+        environment = environment_for(backend.url, backend.url) | {"OTEL_EXPORTER_OTLP_TIMEOUT": "3600"}
+        command = [LAUNCHER, sys.executable, "-c", FORKED]
+        result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0
+    assert "the export was still busy" in result.stderr
