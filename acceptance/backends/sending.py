@@ -12,6 +12,7 @@ from tests.support.servers import environment_for
 CONVENTIONS = ("genai", "openinference", "both")
 REFERENCE_TURN = EXAMPLES / "langchain_agent.py"
 REVIEWED_TURN = Path(__file__).with_name("reviewed_turn.py")
+CACHED_TURN = Path(__file__).with_name("cached_turn.py")
 
 
 class Usage(NamedTuple):
@@ -25,6 +26,7 @@ def send(script, url, convention, **variables):
         environment = environment_for(model.base_url, url) | {
             "OPENAI_API_BASE": model.base_url,
             "LANGSMITH_TRACING": "false",
+            "PYTHONPATH": str(EXAMPLES.parent),
             "OTEL_PYTHON_SPANLOOM_CONVENTION": convention,
             "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "SPAN_ONLY",
         }

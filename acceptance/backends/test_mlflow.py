@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pytest
 
-from acceptance.backends.sending import CONVENTIONS, REFERENCE_TURN, REVIEWED_TURN, send
+from acceptance.backends.sending import CACHED_TURN, CONVENTIONS, REFERENCE_TURN, REVIEWED_TURN, send
 from acceptance.backends.serving import fetch_json, free_port, program, running
 from examples import company
 from examples.scripted_server import ANSWER, PLAN, REWRITTEN_QUERY
@@ -147,6 +147,11 @@ def test_tokens_and_cost_are_counted_once(sent):
 
 def test_also_when_the_root_arrives_in_a_later_request(url, convention):
     assert_counted_once(*ingest(url, REFERENCE_TURN, convention, OTEL_BSP_MAX_EXPORT_BATCH_SIZE="1"))
+
+
+def test_cached_tokens_reach_the_total(url, convention):
+    _, traces = ingest(url, CACHED_TURN, convention)
+    assert traces["invoke_agent"].total("tokenUsage")["cache_read_input_tokens"] == 8
 
 
 def test_a_guardrail_and_a_score(url, convention):
