@@ -23,7 +23,7 @@ DEFAULT_FILE = "spanloom-traces.jsonl"
 
 
 def main() -> int:
-    names = sorted(path.stem for path in EXAMPLES.glob("*_agent.py"))
+    names = sorted(path.stem for path in EXAMPLES.glob("*_agent*.py") if "server" not in path.stem)
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("example", nargs="?", default="langchain_agent", help=f"one of {', '.join(names)}")
     options, passed_on = parser.parse_known_args()
@@ -36,6 +36,8 @@ def main() -> int:
     environment = {"OTEL_SERVICE_NAME": script.stem, **os.environ}
     if not LAUNCHER.exists():
         parser.error(f"Spanloom is not installed for {sys.executable}; see the README")
+    if (config := script.with_suffix(".toml")).exists():
+        environment.setdefault("OTEL_PYTHON_SPANLOOM_CONFIG", str(config))
     with contextlib.ExitStack() as stack:
         if not os.environ.get("OPENAI_BASE_URL"):
             server = stack.enter_context(scripted_server(pause=0.005))
