@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from contextvars import Token
 from functools import cached_property
 from types import TracebackType
-from typing import Any, ClassVar, Generic, TypeVar, cast
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
-from opentelemetry.context import attach, detach
+from opentelemetry.context import Context, attach, get_current
 
+from spanloom.api import leaving
 from spanloom.api.handles import Handle
 from spanloom.core import active
 from spanloom.core.context import current_operation
@@ -65,6 +65,14 @@ class Function:
         return True
 
 
+class _Entry(NamedTuple):
+    """One `with` statement. It has a token if the operation is the block's own."""
+
+    current: Operation[Any] | None
+    token: Any
+    before: Context
+
+
 class Block(Generic[H]):
     """Subclasses say which record to start, and what a function's arguments and result mean."""
 
@@ -76,7 +84,7 @@ class Block(Generic[H]):
         self.handle.check(facts)
         self._name = None if name is None else str(name)
         self._facts = facts
-        self._entered: list[tuple[Operation[Any] | None, Any]] = []
+        self._entered: list[_Entry] = []
 
     def start(self, tracing: Tracing, name: str | None, function: Function | None) -> Operation[Any] | None:
         raise NotImplementedError
@@ -97,6 +105,7 @@ class Block(Generic[H]):
     def _open(self, function: Function | None) -> tuple[Operation[Any] | None, bool]:
         """The operation, and whether it is this block's own to end."""
         name = self._name or (function.name if function else None)
+        leaving.drop_stranded()
         operation = self.already_open(name)
         is_own = operation is None
         if is_own:
@@ -107,14 +116,19 @@ class Block(Generic[H]):
 
     def __enter__(self) -> H:
         operation, is_own = guarded(self._open, None) or (None, False)
-        own = operation if is_own else None
-        self._entered.append((own, None if own is None else attach(own.context())))
+        before = get_current()
+        token = attach(operation.context()) if is_own and operation is not None else None
+        self._entered.append(_Entry(current_operation(), token, before))
         return cast(H, self.handle(operation))
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        operation, token = self._entered.pop()
-        if operation is not None:
-            _restore(token)
+        # Tasks and threads may share one block, and leave it in any order.
+        current, entries = current_operation(), self._entered[::-1]
+        entry = next((each for each in entries if each.current is current), entries[0])
+        self._entered.remove(entry)
+        operation, token, before = entry
+        if operation is not None and token is not None:
+            guarded(leaving.leave, operation, token, before, error)
             guarded(self.finish, operation, error)
 
     async def __aenter__(self) -> H:
@@ -137,7 +151,14 @@ class Block(Generic[H]):
                 return None
             return _CallWatch(self, operation, function, (instance, args, kwargs))
 
-        return watching(begin, target)
+        wrapper = watching(begin, target)
+        vars(wrapper)["block"] = self
+        return wrapper
+
+    @classmethod
+    def traces(cls, function: Any) -> bool:
+        """Whether the function's outermost wrapper is a block of this kind."""
+        return isinstance(getattr(getattr(function, "_self_wrapper", None), "block", None), cls)
 
 
 class _CallWatch(Watch):
@@ -182,13 +203,3 @@ class _CallWatch(Watch):
 
 
 _MAX_ITEMS = 100_000
-
-
-def _restore(token: Any) -> None:
-    if not isinstance(token, Token):
-        detach(token)
-        return
-    try:
-        token.var.reset(token)
-    except ValueError:
-        pass  # A generator that holds the block was finished elsewhere, where there is nothing to restore.

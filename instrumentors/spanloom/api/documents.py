@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from spanloom_conventions.messages import Document, document
@@ -17,10 +17,21 @@ _COLLECTIONS = ("documents", "results", "matches", "points", "hits")
 def member(item: Any, names: tuple[str, ...]) -> Any:
     """The first of these keys or attributes that the item has."""
     for name in names:
-        value = item.get(name) if isinstance(item, Mapping) else getattr(item, name, None)
+        value = item.get(name) if isinstance(item, Mapping) else _attribute(item, name)
         if value is not None and not callable(value):
             return value
     return None
+
+
+def _attribute(item: Any, name: str) -> Any:
+    stored = getattr(item, "__dict__", {})
+    is_orm_row = "_sa_instance_state" in stored or type(stored.get("_state")).__name__ == "ModelState"
+    if name in stored or is_orm_row:
+        return stored.get(name)  # SQLAlchemy and Django would query for a deferred or expired column.
+    try:
+        return getattr(item, name, None)
+    except Exception:
+        return None  # It is the application's own property, which it may never have read.
 
 
 def read_documents(items: Any, content: bool) -> list[Document] | None:
@@ -33,11 +44,13 @@ def read_documents(items: Any, content: bool) -> list[Document] | None:
 def read_document(item: Any, content: bool) -> Document:
     score = None
     if type(item) in (tuple, list) and len(item) == 2:
+        if isinstance(item[0], Integral) and isinstance(item[1], str):  # a row of id and text
+            return document(item[0], content=item[1] if content else None)
         item, score = reversed(item) if _is_number(item[0]) and not _is_number(item[1]) else item
     if isinstance(item, str):
         # A bare string may be the text itself, so it is never taken for an id.
         return document(None, score, content=item if content else None)
-    if type(item) is int:
+    if isinstance(item, Integral):
         return document(item, score)
     metadata = member(item, ("metadata",))
     text = member(item, _TEXTS) if content else None

@@ -26,6 +26,11 @@ _PASSED = ("allowed", "passed", "ok", "safe", "valid", "is_valid")
 _FLAGGED = ("blocked", "flagged", "tripwire_triggered")
 
 
+def _scalar(value: Any) -> Any:
+    """A classifier's `score > limit` is NumPy's bool, and a decision is often an enum."""
+    return plain(value, max_nodes=1)
+
+
 class guardrail(Block[handles.GuardrailHandle]):
     """A check of input, output or an action.
 
@@ -46,8 +51,9 @@ class guardrail(Block[handles.GuardrailHandle]):
 
     def read_result(self, operation: Operation[Any], result: Any) -> Mapping[str, object]:
         score, reason = member(result, ("score",)), member(result, ("reason",))
-        if type(result) is tuple and len(result) == 2 and isinstance(result[1], str):
-            result, reason = result
+        if type(result) is tuple and len(result) == 2:
+            result, detail = result
+            score = reason = None if isinstance(detail, bool) else detail
         return {
             "decision": self._decision(result),
             "score": score if isinstance(score, Real) else None,
@@ -55,13 +61,13 @@ class guardrail(Block[handles.GuardrailHandle]):
         }
 
     def _decision(self, result: Any) -> str | None:
-        if isinstance(result, bool):
-            return BLOCK if result == self._detects else ALLOW
-        if isinstance(passed := member(result, _PASSED), bool):
+        if isinstance(verdict := _scalar(result), bool):
+            return BLOCK if verdict == self._detects else ALLOW
+        if isinstance(passed := _scalar(member(result, _PASSED)), bool):
             return ALLOW if passed else BLOCK
-        if isinstance(flagged := member(result, _FLAGGED), bool):
+        if isinstance(flagged := _scalar(member(result, _FLAGGED)), bool):
             return BLOCK if flagged else ALLOW
-        word = plain(member(result, ("decision",)) or result, max_nodes=1)
+        word = _scalar(member(result, ("decision",))) or verdict
         return _DECISIONS.get(word.lower()) if isinstance(word, str) else None
 
     def finish(self, operation: Operation[Any], error: BaseException | None) -> None:

@@ -21,6 +21,7 @@ from spanloom_conventions import records
 from spanloom_conventions.values import plain
 
 _SIZE_ARGUMENTS = ("top_k", "top_n", "k", "n_results", "limit")
+_FILTER_ARGUMENTS = ("filters", "filter", "where")
 
 
 def _text(value: object) -> str | None:
@@ -63,7 +64,7 @@ class turn(Block[handles.TurnHandle]):
     ) -> None:
         super().__init__(name, facts)
         self._session, self._user, self._tenant = session, user, tenant
-        self._metadata, self._tags = metadata, tags
+        self._metadata, self._tags = metadata, [tags] if isinstance(tags, str) else tags
         self._continue_from, self._follows = continue_from, follows
 
     def start(self, tracing: Tracing, name: str | None, function: Function | None) -> Operation[Any] | None:
@@ -124,6 +125,9 @@ class tool(Block[handles.ToolHandle]):
                 record.description = function.description
         return operation
 
+    def read_arguments(self, arguments: dict[str, Any]) -> Mapping[str, object]:
+        return {"input": arguments}
+
 
 class retrieval(Block[handles.RetrievalHandle]):
     """A search of one data source."""
@@ -137,8 +141,7 @@ class retrieval(Block[handles.RetrievalHandle]):
         return tracing.start(records.Retrieval(data_source=name))
 
     def read_arguments(self, arguments: dict[str, Any]) -> Mapping[str, object]:
-        filters = arguments.get("filters") or arguments.get("filter") or arguments.get("where")
-        keys = filters if isinstance(filters, Mapping) else None
+        keys = _first({name: arguments.get(name) for name in _FILTER_ARGUMENTS}, Mapping) or None
         return {"query": _query(arguments), "top_k": _size(arguments), "filters": keys}
 
     def read_result(self, operation: Operation[Any], result: Any) -> Mapping[str, object]:
