@@ -88,8 +88,14 @@ def _trace_function(patcher: Patcher, make: Callable[[], Block[Any]], owner: Any
     function = inspect.getattr_static(owner, name) if is_namespace else getattr(owner, name)
     if isinstance(function, type) or not (callable(function) or isinstance(function, classmethod)):
         return False
+    if not is_namespace and name in getattr(owner, "__dict__", ()):
+        traced = vars(owner)[name] = patcher.wrapped(function, make().wrapper_for(function))
+        patcher.on_undo(partial(_put_back, vars(owner), name, traced, function))
+        return True
     if not is_namespace:
-        owner, function = type(owner), inspect.getattr_static(type(owner), name)
+        owner, function = type(owner), inspect.getattr_static(type(owner), name, None)
+        if function is None or inspect.isdatadescriptor(function):
+            return False
     patcher.wrap_attribute(owner, name, make().wrapper_for(function))
     if isinstance(owner, ModuleType):
         _repoint_tables(patcher, owner, function, vars(owner)[name])
