@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from threading import RLock
 from typing import Any
 
-from opentelemetry import trace
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
-from opentelemetry.sdk.trace.export import SpanExporter
 
 from spanloom.core.providers import Providers
 from spanloom.core.settings import Settings
 from spanloom.diagnostics import guarded
 from spanloom.export import pipeline
-
-# Where the SDK's processors keep an exporter, which need not subclass `SpanExporter`.
-_EXPORTER_NAMES = ("span_exporter", "_exporter")
-_BATCHER_NAME = "_batch_processor"
-_MAX_DEPTH = 6
 
 
 def attach(settings: Settings, providers: Providers) -> Callable[[], None] | None:
@@ -28,8 +21,7 @@ def attach(settings: Settings, providers: Providers) -> Callable[[], None] | Non
         return None
 
     def make(downstream: SpanProcessor) -> pipeline.Stage:
-        provider: Any = providers.tracer_provider or trace.get_tracer_provider()
-        return _Wrapping(downstream, provider._active_span_processor, settings)
+        return _Wrapping(downstream, pipeline.composite_of(providers), settings)
 
     return pipeline.insert(providers, pipeline.Place.TRANSLATION, make)
 
@@ -74,19 +66,8 @@ class _Wrapping(pipeline.Stage):
     def _wrap_all(self) -> None:
         from spanloom.export.translating import CoveringExporter
 
-        for holder, name in _exporter_places(self._processors, _MAX_DEPTH):
+        for holder, name in pipeline.exporter_places(self._processors):
             exporter = vars(holder)[name]
             if not isinstance(exporter, CoveringExporter):
                 wrapper = vars(holder)[name] = CoveringExporter(exporter, self._settings)
                 self._wrapped.append((holder, name, wrapper))
-
-
-def _exporter_places(holder: Any, depth: int) -> Iterator[tuple[Any, str]]:
-    """Each object and attribute that holds an exporter, also in processors that wrap other processors."""
-    for name, value in list(getattr(holder, "__dict__", {}).items()) if depth else ():
-        if isinstance(value, SpanExporter) or (name in _EXPORTER_NAMES and hasattr(value, "export")):
-            yield holder, name
-            continue
-        for inner in value if isinstance(value, list | tuple) else (value,):
-            if isinstance(inner, SpanProcessor) or name in (_BATCHER_NAME, "_span_processors"):
-                yield from _exporter_places(inner, depth - 1)

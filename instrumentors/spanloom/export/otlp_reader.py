@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import gzip
+import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -23,6 +24,7 @@ STANDARD_INPUT = "-"
 _GZIP_FIRST_BYTE = b"\x1f"
 _CONTINUES_DOCUMENT = (b" ", b"\t", b"\r", b"\n", b"}", b"]", b'"')
 _TOO_DEEP = f"a value is nested more than {MAX_NESTING} deep"
+_STRING_OR_NON_FINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)', re.DOTALL)
 _decoder = msgspec.json.Decoder(Request)
 
 
@@ -37,10 +39,20 @@ class Entry(Generic[T]):
     offset: int | None = None  # of `data` in the file, if it can be read from there again
 
 
+def _decoded(decode: Callable[[bytes], T], data: bytes) -> T:
+    """Python's `json` writes NaN and Infinity bare, where OTLP has them in quotes."""
+    try:
+        return decode(data)
+    except msgspec.DecodeError:
+        if b"NaN" not in data and b"Infinity" not in data:
+            raise
+    return decode(_STRING_OR_NON_FINITE.sub(lambda found: b'"%s"' % found[1] if found[1] else found[0], data))
+
+
 def parse_typed(data: bytes) -> Request:
     """Raises ValueError, which names the fault."""
     try:
-        request = _decoder.decode(data)
+        request = _decoded(_decoder.decode, data)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     except UnicodeDecodeError:
@@ -64,7 +76,7 @@ def parse_request(data: bytes) -> Json:
     """The request as dicts, with unknown members kept. Ids become lower-case hex and enums numbers."""
     typed = parse_typed(data)
     try:
-        request: Json = msgspec.json.decode(data)
+        request: Json = _decoded(msgspec.json.decode, data)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     except msgspec.DecodeError as error:

@@ -6,7 +6,7 @@ object's methods are shadowed on the instance.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import Any
 from weakref import WeakValueDictionary
@@ -14,12 +14,17 @@ from weakref import WeakValueDictionary
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
+from opentelemetry.sdk.trace.export import SpanExporter
 
 from spanloom.core.patcher import Patcher
 from spanloom.core.providers import Providers
 from spanloom.diagnostics import guarded, warn_once
 
 _METHODS = ("on_start", "on_end", "force_flush", "shutdown")
+# Where the SDK's processors keep an exporter, which need not subclass `SpanExporter`.
+_EXPORTER_NAMES = ("span_exporter", "_exporter")
+_BATCHER_NAME = "_batch_processor"
+_MAX_DEPTH = 6
 
 
 class Place(IntEnum):
@@ -88,6 +93,22 @@ def insert(providers: Providers, place: Place, make: Callable[[SpanProcessor], S
         # Unlike the public function, this one cannot have been imported by name already.
         patcher.wrap("opentelemetry.trace:_set_tracer_provider", join_once_set)
     return patcher.undo
+
+
+def composite_of(providers: Providers) -> Any:
+    provider: Any = providers.tracer_provider or trace.get_tracer_provider()
+    return provider._active_span_processor
+
+
+def exporter_places(holder: Any, depth: int = _MAX_DEPTH) -> Iterator[tuple[Any, str]]:
+    """Each object and attribute that holds an exporter, also in processors that wrap other processors."""
+    for name, value in list(getattr(holder, "__dict__", {}).items()) if depth else ():
+        if isinstance(value, SpanExporter) or (name in _EXPORTER_NAMES and hasattr(value, "export")):
+            yield holder, name
+            continue
+        for inner in value if isinstance(value, list | tuple) else (value,):
+            if isinstance(inner, SpanProcessor) or name in (_BATCHER_NAME, "_span_processors"):
+                yield from exporter_places(inner, depth - 1)
 
 
 class _Exit(SpanProcessor):

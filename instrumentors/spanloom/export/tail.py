@@ -85,6 +85,9 @@ class TailSampler(pipeline.Stage):
                 return
         except Exception as error:
             contain(error)
+        self._export(span)
+
+    def _export(self, span: ReadableSpan) -> None:
         self.downstream.on_end(span)
 
     def release(self) -> None:
@@ -110,7 +113,35 @@ class TailSampler(pipeline.Stage):
                 finally:
                     self._changing = False
         for span in due:
-            guarded(self.downstream.on_end, span)
+            guarded(self._export, span)
+
+
+class _ProviderSampler(TailSampler):
+    """Samples for the processors that export. The others may pair starts with ends, so they get every end."""
+
+    def __init__(self, downstream: SpanProcessor, providers: Providers, **limits: Any) -> None:
+        super().__init__(downstream, **limits)
+        self._composite = pipeline.composite_of(providers)
+        self._split: tuple[object, list[SpanProcessor], list[SpanProcessor]] = (), [], []
+
+    def _processors(self) -> tuple[list[SpanProcessor], list[SpanProcessor]]:
+        """Those that are sampled, and the others. If none is seen to export, all are sampled."""
+        # The SDK replaces this tuple whenever a processor is added.
+        current = getattr(self._composite, "_span_processors", ())
+        if current is not self._split[0]:
+            sampled = [each for each in current if any(pipeline.exporter_places(each))]
+            self._split = current, sampled, [each for each in current if sampled and each not in sampled]
+        return self._split[1:]
+
+    def on_end(self, span: ReadableSpan) -> None:
+        for processor in self._processors()[1]:
+            processor.on_end(span)
+        super().on_end(span)
+
+    def _export(self, span: ReadableSpan) -> None:
+        sampled, others = self._processors()
+        for processor in sampled if others else (self.downstream,):
+            processor.on_end(span)
 
 
 def _response_id(attributes: Any) -> str | None:
@@ -124,7 +155,8 @@ def attach(settings: Settings, providers: Providers) -> Callable[[], None]:
     """Sample in front of the provider's processors, as `[sampling]` says. Returns the undo."""
     sampling = settings.sections["sampling"]
     make = partial(
-        TailSampler,
+        _ProviderSampler,
+        providers=providers,
         keep_share=sampling.keep_share,
         hold_seconds=sampling.hold_seconds,
         max_spans=sampling.max_spans,
