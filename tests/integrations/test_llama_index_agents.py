@@ -61,6 +61,7 @@ async def test_tool(telemetry, is_async):
         "gen_ai.tool.call.arguments": '{"city":"Oslo"}',
         "gen_ai.tool.call.result": "Sun in Oslo.",
         "app.tool.status": "ok",
+        "spanloom.arguments_hash": ANY,
     }
 
 

@@ -80,6 +80,7 @@ async def test_one_span_on_each_side(telemetry, connect):
         "gen_ai.tool.type": "extension",
         "mcp.method.name": "tools/call",
         "app.tool.status": "ok",
+        "spanloom.arguments_hash": ANY,
     }
     assert without_native_keys(client) == expected | ({} if IS_V1 else {"mcp.protocol.version": ANY})
     assert without_native_keys(server) == expected | {"mcp.protocol.version": ANY}

@@ -106,6 +106,7 @@ async def test_turn(telemetry, run):
         "gen_ai.agent.name": "triage",
         "gen_ai.conversation.id": "c1",
         "app.tool.status": "ok",
+        "spanloom.arguments_hash": ANY,
     }
     for chat in telemetry.named("chat"):
         assert chat.attributes["server.address"] == "llm.test"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sized
 from typing import Any
 
+from spanloom.core.delegates import start_model_call
 from spanloom.core.hosts import origin_of
 from spanloom.core.operation import Operation
 from spanloom.core.streams import ChunkClock
@@ -72,7 +73,7 @@ def begin_inference(
         return prompts.using(None)  # A StructuredLLM only passes the call to the model that it holds.
     name = model_name(llm) or _declared_name(llm)
     record = Inference(operation=kind, request_model=name, **_origin(llm))
-    operation = tracing.start(record, hosts=True)
+    operation = start_model_call(tracing, record)
     if operation is None:
         return None
     operation.owner = llm

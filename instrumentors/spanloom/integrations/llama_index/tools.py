@@ -51,7 +51,8 @@ def begin(tracing: Tracing, tool: Any, args: Args, kwargs: Kwargs) -> Watch | No
     record.call_id = record.call_id or only_id
     if operation.wants_content:
         record.description = about.description
-        record.input = guarded(_arguments, tool, args, kwargs)
+    if operation.recording:
+        guarded(lambda: operation.take_arguments(_arguments(tool, args, kwargs)))
     return OperationWatch(operation, _read_output)
 
 
@@ -83,8 +84,7 @@ def record_unserved(tracing: Tracing, request: Request, output: Any, parent: Con
         return
     record = Tool(name=request.name, tool_type="function", call_id=request.call_id)
     if (operation := tracing.start(record, parent)) is not None:
-        if operation.wants_content:
-            record.input = content.snapshot(request.arguments)
+        guarded(operation.take_arguments, request.arguments)
         guarded(_read_output, operation, output)
         record.error_type = "tool_not_found"
         operation.end()

@@ -8,6 +8,7 @@ from spanloom.core.failures import PAUSED
 from spanloom.core.operation import Operation
 from spanloom.core.watch import OperationWatch
 from spanloom.core.wire import Json, obj, objs, string
+from spanloom.diagnostics import guarded
 from spanloom_conventions import messages
 from spanloom_conventions.records import Tool
 from spanloom_conventions.values import plain
@@ -19,8 +20,7 @@ TOOL_ERROR = "tool_error"
 class CallWatch(OperationWatch):
     def __init__(self, operation: Operation[Tool], arguments: Any) -> None:
         super().__init__(operation, read_result)
-        if operation.wants_content and arguments is not None:
-            operation.record.input = plain(arguments)
+        guarded(operation.take_arguments, {} if arguments is None else arguments)
 
     def raised(self, error: BaseException) -> None:
         self.operation.record.error_type = self.operation.record.error_type or error_code(error)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from opentelemetry import propagate, trace
+from opentelemetry import baggage, propagate, trace
 from opentelemetry.context import Context, get_current
 from opentelemetry.trace import Link, SpanKind
 
@@ -19,12 +19,20 @@ from spanloom.integrations.mcp.calls import TOOLS_CALL, CallWatch
 from spanloom_conventions.records import Tool
 
 _SESSION_HEADER = "mcp-session-id"
+_CONVERSATION_BAGGAGE = ("gen_ai.conversation.id", "session.id")
+_MAX_ID_LENGTH = 256
 
 
 def callers_context(meta: Json) -> Context:
     """The current context, continued from the caller's if `_meta` carries one."""
     carrier = {key: value for key, value in meta.items() if isinstance(value, str)}
     return propagate.extract(carrier, get_current())
+
+
+def _conversation_id(context: Context) -> str | None:
+    """Only the calling application can choose to send it, since a server may be a stranger's."""
+    sent = (string(baggage.get_baggage(name, context)) for name in _CONVERSATION_BAGGAGE)
+    return next((each for each in sent if each and len(each) <= _MAX_ID_LENGTH), None)
 
 
 def begin_serving(
@@ -35,6 +43,8 @@ def begin_serving(
     record.mcp_protocol_version = string(protocol_version)
     record.mcp_session_id = getattr(http_request, "headers", {}).get(_SESSION_HEADER)
     context = callers_context(meta)
+    if conversation := _conversation_id(context):
+        record.conversation_id = conversation
     parent, transport = (trace.get_current_span(each).get_span_context() for each in (context, None))
     links = [Link(transport)] if transport.is_valid and transport.span_id != parent.span_id else []
     span_name = f"{TOOLS_CALL} {name!s:.128}" if name else TOOLS_CALL

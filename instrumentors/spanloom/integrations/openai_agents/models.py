@@ -23,6 +23,8 @@ _PLACEHOLDER_ID = "__fake_id__"
 # The prefixes of LiteLLM's and any-llm's model names, where the conventions spell them differently.
 _PROVIDERS = {
     "azure": "azure.ai.openai",
+    "azure_ai": "azure.ai.inference",
+    "ollama_chat": "ollama",
     "bedrock": "aws.bedrock",
     "gemini": "gcp.gemini",
     "vertex_ai": "gcp.vertex_ai",

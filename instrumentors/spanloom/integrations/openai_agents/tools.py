@@ -12,8 +12,9 @@ from spanloom.core.patcher import Patcher
 from spanloom.core.tracing import Tracing
 from spanloom.core.watch import Args, Kwargs, OperationWatch, Watch
 from spanloom.core.wire import obj, string
+from spanloom.diagnostics import guarded
 from spanloom_conventions.records import Tool
-from spanloom_conventions.values import parsed, plain
+from spanloom_conventions.values import plain
 
 _EXECUTION = "agents.run_internal.tool_execution"
 _ACTIONS = "agents.run_internal.tool_actions"
@@ -54,9 +55,10 @@ def _start(tracing: Tracing, name: Any, call: Any, description: Any = None) -> O
         name=string(name), tool_type="function", call_id=string(members.get("call_id")), declared=True
     )
     operation = tracing.start(record)
-    if operation is not None and operation.wants_content:
-        record.description = string(description)
-        record.input = plain(parsed(next(filter(None, map(members.get, _ARGUMENT_MEMBERS)), None)))
+    if operation is not None:
+        guarded(operation.take_arguments, next(filter(None, map(members.get, _ARGUMENT_MEMBERS)), {}))
+        if operation.wants_content:
+            record.description = string(description)
     return operation
 
 

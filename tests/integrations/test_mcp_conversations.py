@@ -1,0 +1,32 @@
+import pytest
+from opentelemetry import baggage, context
+
+import spanloom
+from spanloom.core.providers import Providers
+from spanloom.core.settings import resolve
+from spanloom.core.tracing import Tracing
+from spanloom.integrations.mcp import server
+from tests.integrations.test_mcp import connect as connect
+
+
+@pytest.mark.parametrize(
+    ("sent", "recorded"),
+    [("gen_ai.conversation.id=c1", "c1"), ("session.id=c1", "c1"), ("session.id=" + "c" * 300, None)],
+    ids=["genai", "openinference", "too long"],
+)
+def test_server_reads_it_from_baggage(telemetry, sent, recorded):
+    tracing = Tracing("server", resolve(), Providers(telemetry.provider, None, None))
+    server.begin_serving(tracing, {"name": "weather"}, {"baggage": sent}, None, None).operation.end()
+    assert telemetry.attributes().get("gen_ai.conversation.id") == recorded
+
+
+async def test_it_is_sent_only_by_the_application(telemetry, connect):
+    telemetry.instrument()
+    async with connect() as session:
+        with spanloom.turn("t", session="wombat7731"):
+            assert "wombat7731" not in (await session.call_tool("echo_meta", {})).content[0].text
+        telemetry.clear()
+        token = context.attach(baggage.set_baggage("session.id", "c1"))
+        await session.call_tool("weather", {"city": "Oslo"})
+        context.detach(token)
+    assert telemetry.attributes("tools/call")["gen_ai.conversation.id"] == "c1"
