@@ -9,6 +9,8 @@ from opentelemetry import context
 from sqlalchemy import orm
 
 import spanloom
+from spanloom.core import active
+from spanloom_conventions.records import Agent
 from tests.support.modes import collect_garbage
 
 REMOTE = f"00-{'1' * 32}-{'2' * 16}-01"
@@ -136,3 +138,20 @@ def test_reading_orm_documents_runs_no_query(telemetry):
     engine.dispose()
     assert telemetry.tree() == ["retrieval kb", "  SELECT page"]
     assert json.loads(telemetry.attributes("retrieval")["gen_ai.retrieval.documents"]) == [{"id": "1"}]
+
+
+def test_the_order_of_arguments_does_not_change_their_hash(telemetry):
+    telemetry.instrument()
+    function = spanloom.tool("f")(lambda **given: None)
+    function(a=1, b=2)
+    function(b=2, a=1)
+    assert len({span.attributes["spanloom.arguments_hash"] for span in telemetry.spans}) == 1
+
+
+@pytest.mark.parametrize(("endings", "outcome"), [(["paused"], "paused"), (["paused", None], "success")])
+def test_a_turn_is_paused_if_its_last_agent_is(telemetry, endings, outcome):
+    telemetry.instrument()
+    with spanloom.turn("t"):
+        for ending in endings:
+            active.tracing().start(Agent(name="inner")).end(early=ending)
+    assert telemetry.attributes("invoke_agent t")["app.outcome"] == outcome

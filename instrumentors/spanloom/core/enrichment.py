@@ -119,7 +119,7 @@ class Enricher:
         if totals is not None:
             reasons.extend(totals.reasons)
         if is_run and record.outcome is None:
-            record.outcome = outcome(record, set(reasons))
+            record.outcome = outcome(record, set(reasons), totals is not None and totals.paused)
         if end_time - operation.started > self._sampling.slow_seconds * 1e9:
             reasons.append("slow")
         cost = totals.counts.get("cost_usd") if totals is not None else getattr(record, "cost_usd", None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 
+from spanloom.core.failures import PAUSED
 from spanloom_conventions.records import Embeddings, Guardrail, Inference, ModelCall, Run, Tool
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ class Totals:
         self.counts: dict[str, Any] = {}
         self.reasons: set[str] = set()
         self.cost_partial = False
+        self.paused = False  # the last agent or workflow directly beneath the root is waiting for a person
         self.first_token: int | None = None  # nanoseconds since the epoch
         self.first_token_stated = False
 
@@ -30,6 +32,8 @@ class Totals:
                 self._add_model_call(operation, record)
             elif isinstance(record, Tool) and not operation.is_echo:
                 self._count("tool_calls", 1)
+            elif isinstance(record, Run) and operation.parent is operation.root:
+                self.paused = record.ended_early == PAUSED
             self.reasons.update(incidents(record))
 
     def _count(self, name: str, amount: float | None) -> None:
@@ -89,11 +93,11 @@ def incidents(record: Any) -> list[str]:
     return reasons
 
 
-def outcome(record: Run, reasons: set[str]) -> str:
+def outcome(record: Run, reasons: set[str], paused: bool) -> str:
     if record.step_limit_hit:
         return "step_limit"
     if "guardrail_block" in reasons:
         return "blocked"
     if record.error_type:
         return "error"
-    return record.ended_early or "success"
+    return record.ended_early or (PAUSED if paused else "success")

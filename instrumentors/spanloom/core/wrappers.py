@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import operator
 import sys
+from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
 
@@ -35,13 +37,21 @@ class Wrapped(_FunctionWrapper):  # type: ignore[misc]
     __bound_function_wrapper__ = _Bound
 
     def __copy__(self) -> Any:
-        return self
+        return self._copied(copy.copy)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        return self
+        return self._copied(lambda wrapped: copy.deepcopy(wrapped, memo))
+
+    def _copied(self, copier: Callable[[Any], Any]) -> Any:
+        """A function is its own copy, but a callable object or a bound method has state."""
+        wrapped = self.__wrapped__
+        if isinstance(wrapped, staticmethod | classmethod) or (other := copier(wrapped)) is wrapped:
+            return self
+        return Wrapped(other, self._self_wrapper, self._self_enabled)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         name = getattr(self, "__qualname__", "")
-        if getattr(sys.modules.get(self.__module__), name, None) is self:
-            return name
-        return copy.copy, (self.__wrapped__,)
+        found = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else (operator.getitem, ((self.__wrapped__,), 0))
