@@ -244,8 +244,8 @@ async def test_vanished_result_task_still_gives_a_whole_trace(telemetry, monkeyp
         def __init__(self, handler):
             self.result = handler
 
-    run = Workflow.run
-    monkeypatch.setattr(Workflow, "run", lambda self: Opaque(run(self)))
+    run = vars(Workflow)["run"]
+    monkeypatch.setattr(Workflow, "run", lambda self: Opaque(run.__get__(self, Workflow)()))
     telemetry.instrument()
     for _ in range(2):
         handler = Writer().run()

@@ -4,8 +4,11 @@ import json
 import weakref
 from unittest.mock import ANY
 
-import agents
 import pytest
+
+pytest.importorskip("agents")
+
+import agents
 from agents import Agent, GuardrailFunctionOutput, RunConfig, Runner, function_tool
 from agents.testing.model import ModelStep, ScriptedModel, assistant_message, function_call
 from opentelemetry import context

@@ -1,8 +1,10 @@
 from examples import company
 from examples.scripted_server import ANSWER
 from tests.support import reference
+from tests.support.releases import needs
 
 
+@needs("openai-agents", "mcp>=2")
 def test_agent_and_mcp_server_give_one_trace_under_zero_code_launch():
     run = reference.launch("openai_agents_mcp")
     assert (run.process.returncode, run.process.stdout.strip(), run.process.stderr) == (0, ANSWER, "")
