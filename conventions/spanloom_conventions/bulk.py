@@ -17,6 +17,7 @@ _USEFUL_TEXT = 256
 # If this many messages fit whole, older ones are dropped and none is cut.
 _USEFUL_CONVERSATION = 20
 _ENTRY_OVERHEAD = 80
+_MANY_ENTRIES = 200  # so many rarely fit
 _MARGIN = 0.97
 
 
@@ -41,6 +42,8 @@ class _Written(NamedTuple):
 def write_bulk(fields: list[BulkField], record: Record, room: int, limits: Limits, cuts: Cuts) -> Attributes:
     """Small fields take what they need, and large ones share the rest evenly."""
     values = vars(record)
+    if limits.value_length is None and (whole := _write_whole(fields, values, limits.content_bytes)):
+        return whole
     room -= sum(len(field.keys) + (field.spill is not None) for field in fields)
     lists_left = sum(field.flat is not None for field in fields)
     if lists_left > 1:
@@ -66,6 +69,18 @@ def write_bulk(fields: list[BulkField], record: Record, room: int, limits: Limit
         cuts.add(result.cuts)
         attributes.update(result.attributes)
     return attributes
+
+
+def _write_whole(fields: list[BulkField], values: dict[str, Any], size: int) -> Attributes | None:
+    """The usual case, which needs no bookkeeping: no list is spread over keys, and everything fits."""
+    attributes: Attributes = {}
+    for field in fields:
+        if field.flat is not None or (field.has_schema and len(values[field.name]) > _MANY_ENTRIES):
+            return None
+    for field in fields:
+        for row in field.keys:
+            _put(attributes, row.key, row.codec.encode(values[field.name]))
+    return attributes if measure(attributes)[0] <= size else None
 
 
 def _fits(result: _Written, size: int, limits: Limits) -> bool:

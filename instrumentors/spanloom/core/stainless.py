@@ -83,7 +83,7 @@ def body_of(options: Any) -> Any:
 
 def _note_response(client: Any, args: Args, kwargs: Kwargs) -> None:
     # Middleware is shown failed responses too. The SDK raises for those, or tries again.
-    if (call := current_call()) is not None and kwargs["response"].is_success:
+    if (call := current_call()) is not None and kwargs["response"].status_code < 300:
         call.received(kwargs["response"])
 
 

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from spanloom.core.operation import Operation
 
 BLOCK = "block"
+# A record with none of these gives no reason to keep its trace.
+INCIDENT_FIELDS = frozenset(("keep_reasons", "error_type", "fallback_used", "decision", "step_limit_hit"))
 
 
 class Totals:
@@ -34,7 +36,8 @@ class Totals:
                 self._count("tool_calls", 1)
             elif isinstance(record, Run) and operation.parent is operation.root:
                 self.paused = record.ended_early == PAUSED
-            self.reasons.update(incidents(record))
+            if not INCIDENT_FIELDS.isdisjoint(vars(record)):
+                self.reasons.update(incidents(record))
 
     def _count(self, name: str, amount: float | None) -> None:
         if amount is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from spanloom.diagnostics import contain
@@ -23,6 +24,9 @@ _PART_METADATA = frozenset(("type", "id", "modality", "size"))
 _PART_LABELS = frozenset(("name", "mime_type"))
 _FETCHED = frozenset((Tier.RETRIEVED_CONTENT, Tier.SQL_RESULTS))
 _NO_RULES = ToolRules()
+# Lists that hold only JSON data as they come.
+_PLAIN_FIELDS = frozenset(("input_messages", "output_messages", "system_instructions", "stop_sequences"))
+_FEW_ENTRIES = 8
 _MAX_NODES = 100_000
 _MAX_CACHED_BYTES = 256 * 1024
 
@@ -44,7 +48,10 @@ class Admission:
         fields = vars(record)
         if isinstance(record, records.Tool):
             self._seen.tool_ran(record.call_id, record.name, record.result_tiers)
-        for name in [name for name in fields if name in record.content_fields or name in DOCUMENT_FIELDS]:
+        names = list(filter(_admitted_fields(type(record)).__contains__, fields))
+        if self._is_uniform and self._is_plainly_clean(names, fields):
+            return
+        for name in names:
             if (value := fields.pop(name)) is None:
                 continue
             try:
@@ -55,6 +62,15 @@ class Admission:
                 value = without_content(value) if name in DOCUMENT_FIELDS else None
             if value is not None:
                 fields[name] = value
+
+    def _is_plainly_clean(self, names: list[str], fields: dict[str, Any]) -> bool:
+        """Most small records hold no secret, and one scan of all their text can tell."""
+        treatment = self._treatments.user_content
+        if treatment > REDACT or self._gate.hiding.switches or self._seen.quotes:
+            return False
+        values = [fields[name] for name in names]
+        is_small = _PLAIN_FIELDS.issuperset(names) and sum(map(len, filter(None, values))) <= _FEW_ENTRIES
+        return is_small and self._gate.redactor(treatment).is_clean(values)
 
     def field(self, name: str, value: Any) -> Any:
         """What may leave of one field, or None."""
@@ -77,6 +93,8 @@ class Admission:
             return [self._part(part, name, treatment) for part in value]
         if name == "tool_definitions":
             return self._definitions(value, treatment)
+        if name == "texts" and treatment is not HASH and not self._seen.quotes:
+            return self._gate.redactor(treatment).value(value, self.counts)
         if treatment is HASH and name in ("texts", "stop_sequences"):
             return [self._gate.digest(text) for text in value]
         if treatment is HASH and name == "prompt_variables":
@@ -227,17 +245,22 @@ class Admission:
             ]
         # An application sends the same tools with every call.
         key = (treatment, dumps(definitions))
-        cache = self._gate.clean_definitions
-        if (known := cache.get(key)) is None:
+        known_definitions = self._gate.clean_definitions
+        if (known := known_definitions.get(key)) is None:
             counts = Counts()
             known = self._gate.redactor(treatment).value(_data(definitions), counts, True), counts
-            if len(cache) >= 32:
-                cache.clear()
+            if len(known_definitions) >= 32:
+                known_definitions.clear()
             if len(key[1]) <= _MAX_CACHED_BYTES:
-                cache[key] = known
+                known_definitions[key] = known
         self.counts.add(known[1])
         clean: list[Any] = known[0]
         return clean
+
+
+@cache
+def _admitted_fields(kind: Any) -> frozenset[str]:
+    return frozenset((*kind.content_fields, *DOCUMENT_FIELDS))
 
 
 def without_content(documents: list[Any]) -> list[Any]:

@@ -18,7 +18,7 @@ from spanloom_conventions.values import dumps, parsed, plain
 
 _encode_lines = msgspec.json.Encoder().encode_lines
 MAX_NODES = 100_000
-_WORTH_REMEMBERING = 8192  # bytes in a list
+_WORTH_REMEMBERING = 16_384  # bytes in a list
 _SHORTEST_CARD = 10**12
 # In a JSON schema a secret's name describes a parameter, and only these members can hold its value.
 _SCHEMA_VALUES = frozenset(("default", "const", "enum", "example", "examples"))
@@ -65,6 +65,13 @@ class Redactor:
             except (TypeError, ValueError, RecursionError):
                 pass  # Such as half a surrogate pair. Each item is then looked at by itself.
         return range(len(items))
+
+    def is_clean(self, data: Any) -> bool:
+        """True only if JSON data certainly holds nothing to remove."""
+        try:
+            return not (self._sees_all_text or self._scanner.is_suspect(_encode_lines((data,))))
+        except (TypeError, ValueError, RecursionError):
+            return False
 
     def names_a_secret(self, name: str) -> bool:
         return bool(self._is_secret_name(name[-80:])) and not name.lower().endswith("tokens")
