@@ -312,6 +312,7 @@ async def test_tool_runner(telemetry, is_async, stream):
         "gen_ai.tool.call.id": "t1",
         "gen_ai.agent.name": "tool_runner",
         "app.tool.status": "ok",
+        "spanloom.arguments_hash": ANY,
     }
     totals = telemetry.attributes("invoke_agent")
     assert (totals["gen_ai.usage.input_tokens"], totals["app.llm_calls"], totals["app.tool_calls"]) == (

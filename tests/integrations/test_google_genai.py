@@ -270,6 +270,7 @@ async def test_automatic_function_calling(telemetry, is_async, stream, send):
             "gen_ai.tool.call.result": result,
             "gen_ai.agent.name": "automatic_function_calling",
             "app.tool.status": "ok",
+            "spanloom.arguments_hash": ANY,
         }
         for call_id, city, result in [("t0", "Oslo", "Rain"), ("t1", "Rome", "Sun")]
     ]

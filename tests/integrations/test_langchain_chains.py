@@ -9,6 +9,7 @@ import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
+from unittest.mock import ANY
 
 import pytest
 from langchain_core.messages import ToolMessage
@@ -250,6 +251,7 @@ async def test_tool(telemetry, is_async):
         "gen_ai.tool.call.result": "2.5",
         "app.tool.args_valid": True,
         "app.tool.status": "ok",
+        "spanloom.arguments_hash": ANY,
     }
 
 

@@ -18,7 +18,7 @@ from spanloom.core.operation import Operation
 from spanloom.core.tracing import Tracing
 from spanloom.core.watch import Args, Kwargs, Watch, Wrapper, watching
 from spanloom.core.wrappers import Wrapped
-from spanloom.diagnostics import guarded
+from spanloom.diagnostics import guarded, warn_once
 
 H = TypeVar("H", bound=Handle)
 F = TypeVar("F", bound=Callable[..., Any])
@@ -140,6 +140,11 @@ class Block(Generic[H]):
         self.__exit__(kind, error, trace)
 
     def __call__(self, function: F) -> F:
+        target: object = function
+        if not callable(target) and not isinstance(target, classmethod):
+            kind = type(target).__name__
+            warn_once(f"a {kind} cannot be decorated; put Spanloom's decorator directly on its function")
+            return function
         return cast(F, Wrapped(function, self.wrapper_for(function)))
 
     def wrapper_for(self, target: Any) -> Wrapper:

@@ -21,7 +21,6 @@ from spanloom.diagnostics import guarded
 from spanloom.integrations.anthropic import blocks
 from spanloom_conventions import messages
 from spanloom_conventions.records import Agent, Tool
-from spanloom_conventions.values import plain
 
 _RUNNER = "anthropic.lib.tools._beta_runner"
 _FUNCTIONS = "anthropic.lib.tools._beta_functions"
@@ -91,9 +90,10 @@ class Runners:
     ) -> Operation[Tool] | None:
         record = Tool(name=name, call_id=call_id, tool_type="function", declared=tool is not None)
         operation = self._tracing.start(record, None if run is None else run.context())
-        if operation is not None and operation.wants_content:
-            record.input = plain(arguments)
-            record.description = string(getattr(tool, "description", None))
+        if operation is not None:
+            guarded(operation.take_arguments, arguments)
+            if operation.wants_content:
+                record.description = string(getattr(tool, "description", None))
         return operation
 
 

@@ -135,8 +135,9 @@ def _begin_tool(tracing: Tracing, name: str, arguments: Json, description: str |
     operation = tracing.start(record)
     if operation is None:
         return None
+    guarded(operation.take_arguments, arguments)
     if operation.wants_content:
-        record.input, record.description = plain(arguments), string(description)
+        record.description = string(description)
     return _Function(operation, _read_result)
 
 

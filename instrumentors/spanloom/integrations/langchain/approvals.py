@@ -7,11 +7,12 @@ from typing import Any
 
 from opentelemetry.context import Context, get_current
 
+from spanloom.core.frameworks import argument
 from spanloom.core.patcher import Patcher
 from spanloom.core.tracing import Tracing
 from spanloom.core.watch import Args, Kwargs, Watch
 from spanloom.integrations.langchain import pauses
-from spanloom.integrations.langchain.objects import argument, first_argument, is_a
+from spanloom.integrations.langchain.objects import first_argument, is_a
 from spanloom.integrations.langchain.tools import record_unrun
 
 _REVIEW_KEY = "spanloom.langchain.review"

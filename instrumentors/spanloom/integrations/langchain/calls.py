@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from opentelemetry.context import Context, get_current
 
 from spanloom.core.context import current_operation
+from spanloom.core.delegates import start_model_call
 from spanloom.core.operation import Operation
 from spanloom.core.patcher import Patcher
 from spanloom.core.tracing import Tracing
@@ -78,7 +79,7 @@ def start(tracing: Tracing, record: R, instance: object, *, hosts: bool = False)
         return again  # type: ignore[no-any-return]
     if FALLBACK_KEY in context and context[FALLBACK_KEY].claim(instance):
         record.fallback_used = True
-    return tracing.start(record, context, hosts=hosts)
+    return start_model_call(tracing, record, context) if hosts else tracing.start(record, context)
 
 
 class _Failure(NamedTuple):

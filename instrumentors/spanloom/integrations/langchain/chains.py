@@ -8,6 +8,7 @@ from functools import partial, reduce
 from operator import add
 from typing import Any
 
+from spanloom.core.frameworks import argument
 from spanloom.core.operation import Operation
 from spanloom.core.patcher import Patcher
 from spanloom.core.tracing import Tracing
@@ -15,7 +16,6 @@ from spanloom.core.watch import Args, Begin, Kwargs, Watch, follow, watching
 from spanloom.diagnostics import guarded
 from spanloom.integrations.langchain import calls, content, prompts, retries
 from spanloom.integrations.langchain.objects import (
-    argument,
     conversation_id,
     fields_of,
     given_name,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from spanloom.core.delegates import start_model_call
 from spanloom.core.patcher import Patcher
 from spanloom.core.tracing import Tracing
 from spanloom.core.watch import Args, Kwargs, Watch
@@ -28,7 +29,7 @@ def _begin(tracing: Tracing, model: Any, args: Args, kwargs: Kwargs) -> Watch | 
         return None
     kind: type = type(model)
     record = Embeddings(provider=objects.provider_of_class(kind), request_model=objects.model_name(model))
-    operation = tracing.start(record, hosts=True)
+    operation = start_model_call(tracing, record)
     if operation is None:
         return None
     if operation.observed and (texts := strings(objects.first_argument(args, kwargs))):

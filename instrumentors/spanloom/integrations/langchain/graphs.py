@@ -9,6 +9,7 @@ from typing import Any
 from opentelemetry.context import get_current
 
 from spanloom.core import failures
+from spanloom.core.frameworks import argument
 from spanloom.core.operation import Operation
 from spanloom.core.patcher import Patcher
 from spanloom.core.tracing import Tracing
@@ -17,7 +18,7 @@ from spanloom.core.wire import obj
 from spanloom.diagnostics import guarded
 from spanloom.integrations.langchain import calls, content, objects, pauses
 from spanloom.integrations.langchain.chains import Chain
-from spanloom.integrations.langchain.objects import argument, fields_of, is_a
+from spanloom.integrations.langchain.objects import fields_of, is_a
 from spanloom_conventions.records import Agent, Run, Step, Workflow
 
 _GRAPH_KEY = "spanloom.langchain.graph"

@@ -8,6 +8,7 @@ from time import time_ns
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from spanloom.core.frameworks import argument, provider_named
 from spanloom.core.operation import Operation
 from spanloom.core.patcher import Patcher
 from spanloom.core.streams import ChunkClock
@@ -16,7 +17,7 @@ from spanloom.core.watch import Args, Kwargs, Watch
 from spanloom.core.wire import NUMBER, copy_members, obj, string, strings
 from spanloom.diagnostics import guarded
 from spanloom.integrations.langchain import calls, content, objects, prompts
-from spanloom.integrations.langchain.objects import argument, is_a
+from spanloom.integrations.langchain.objects import is_a
 from spanloom.integrations.langchain.replies import Reply, read_replies
 from spanloom_conventions.records import Inference
 
@@ -139,7 +140,7 @@ def _provider(model: Any) -> str | None:
             name = string(model._get_ls_params().get("ls_provider"))
         except Exception:
             name = None  # The application's own model may need arguments here.
-        _providers[kind] = objects.provider_named(name)
+        _providers[kind] = name and provider_named(name)
     return _providers[kind]
 
 

@@ -7,49 +7,20 @@ from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
+from spanloom.core.frameworks import Framework, provider_named
 from spanloom.core.watch import Args, Kwargs
 from spanloom.core.wire import string
 
 _MODEL_FIELDS = ("model_name", "model", "model_id", "deployment_name")
 _CONVERSATION_KEYS = ("thread_id", "session_id", "conversation_id")
 _NEUTRAL_PACKAGES = ("langchain_core", "langchain_classic", "langchain_community")
-_PROVIDERS = {
-    "azure": "azure.ai.openai",
-    "azure_ai": "azure.ai.inference",
-    "aws": "aws.bedrock",
-    "bedrock": "aws.bedrock",
-    "amazon_bedrock": "aws.bedrock",
-    "google_vertexai": "gcp.vertex_ai",
-    "google_genai": "gcp.gemini",
-    "mistralai": "mistral",
-    "xai": "x_ai",
-    "ibm": "ibm.watsonx.ai",
-}
-
-
-def argument(args: Args, kwargs: Kwargs, position: int, name: str) -> Any:
-    return args[position] if len(args) > position else kwargs.get(name)
+_LANGCHAIN = Framework("langchain", "langgraph", *_NEUTRAL_PACKAGES)
+lineage, is_a, is_framework = _LANGCHAIN.lineage, _LANGCHAIN.is_a, _LANGCHAIN.defines
 
 
 def first_argument(args: Args, kwargs: Kwargs) -> Any:
     """For methods whose overrides name it as they like."""
     return args[0] if args else next(iter(kwargs.values()), None)
-
-
-@lru_cache(maxsize=512)
-def lineage(kind: type) -> frozenset[str]:
-    """The names of LangChain's and LangGraph's classes among this class and its bases."""
-    return frozenset(cls.__name__ for cls in kind.__mro__ if is_framework(cls))
-
-
-def is_a(value: object, class_name: str) -> bool:
-    kind: type = type(value)
-    return class_name in lineage(kind)
-
-
-def is_framework(definition: object) -> bool:
-    package = str(getattr(definition, "__module__", "")).partition(".")[0]
-    return package in ("langchain", "langgraph", *_NEUTRAL_PACKAGES)
 
 
 def fields_of(value: object) -> dict[str, Any]:
@@ -72,10 +43,6 @@ def first_identifier(source: Mapping[str, Any], names: Iterable[str]) -> str | N
 
 def model_name(model: object) -> str | None:
     return first_string(fields_of(model), _MODEL_FIELDS)
-
-
-def provider_named(name: str | None) -> str | None:
-    return _PROVIDERS.get(name or "", name)
 
 
 @lru_cache(maxsize=256)

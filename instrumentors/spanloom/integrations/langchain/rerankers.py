@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from spanloom.core import cross_encoder
+from spanloom.core.frameworks import argument
 from spanloom.core.operation import Operation
 from spanloom.core.patcher import Patcher
 from spanloom.core.tracing import Tracing
@@ -14,7 +15,7 @@ from spanloom.core.watch import Args, Kwargs, Watch
 from spanloom.core.wire import NUMBER, copy_members, obj, string
 from spanloom.diagnostics import guarded
 from spanloom.integrations.langchain import calls, documents, objects
-from spanloom.integrations.langchain.objects import argument, fields_of
+from spanloom.integrations.langchain.objects import fields_of
 from spanloom_conventions.records import Rerank
 
 _SETTINGS = {

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import Any
 
+from spanloom.core.frameworks import argument
 from spanloom.core.operation import Operation
 from spanloom.core.patcher import Patcher
 from spanloom.core.tracing import Tracing
@@ -15,7 +16,7 @@ from spanloom.core.wire import obj, string
 from spanloom.diagnostics import guarded
 from spanloom.integrations.langchain import calls, documents, objects
 from spanloom.integrations.langchain.chains import Chains
-from spanloom.integrations.langchain.objects import argument, fields_of, first_string
+from spanloom.integrations.langchain.objects import fields_of, first_string
 from spanloom_conventions.records import Retrieval
 
 _SEARCHES = (

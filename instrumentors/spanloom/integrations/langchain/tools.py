@@ -6,13 +6,14 @@ from functools import partial
 from typing import Any
 
 from spanloom.core import failures
+from spanloom.core.frameworks import argument
 from spanloom.core.patcher import Patcher
 from spanloom.core.tracing import Tracing
 from spanloom.core.watch import Args, Kwargs, Watch
 from spanloom.core.wire import obj, string
 from spanloom.diagnostics import guarded
 from spanloom.integrations.langchain import calls, content, pauses
-from spanloom.integrations.langchain.objects import argument, conversation_id, first_argument, is_a
+from spanloom.integrations.langchain.objects import conversation_id, first_argument, is_a
 from spanloom_conventions.records import Tool
 from spanloom_conventions.values import plain
 
@@ -25,14 +26,15 @@ class _ToolRun(calls.Call[Tool]):
 
     def read_arguments(self, arguments: Any) -> None:
         tool: Any = self.instance
-        self.operation.record.description = string(tool.description)
+        if self.operation.wants_content:
+            self.operation.record.description = string(tool.description)
         if isinstance(arguments, dict):
             # LangGraph adds its state, store and runtime to what the model wrote.
             if hasattr(tool, "_filter_injected_args"):
                 arguments = tool._filter_injected_args(arguments)
             elif declared := getattr(tool.tool_call_schema, "model_fields", None):
                 arguments = {name: value for name, value in arguments.items() if name in declared}
-        self.operation.record.input = content.snapshot(arguments)
+        self.operation.take_arguments(content.snapshot(arguments))
 
     def read(self, result: Any) -> None:
         operation, record = self.operation, self.operation.record
@@ -72,7 +74,7 @@ def _run(tracing: Tracing, tool: Any, args: Args, kwargs: Kwargs) -> Watch | Non
         return None
     run = _ToolRun(operation, tool)
     guarded(pauses.note_resumed, operation)
-    if operation.wants_content:
+    if operation.recording:
         guarded(run.read_arguments, argument(args, kwargs, 0, "tool_input"))
     return run
 
@@ -94,8 +96,7 @@ def record_unrun(tracing: Tracing, call: Any, error: BaseException | None = None
     if (operation := tracing.start(record)) is None:
         return
     try:
-        if operation.wants_content:
-            record.input = content.snapshot(call.get("args"))
+        operation.take_arguments(call.get("args"))
         if error is None:
             pauses.note_resumed(operation)
         else:

@@ -101,7 +101,7 @@ def snapshot(value: Any) -> Any:
 
 
 def _stand_in(value: Any) -> Any:
-    classes = lineage(type(value))  # type: ignore[arg-type]
+    classes = lineage(type(value))
     if not classes:
         return value
     if "Event" in classes:

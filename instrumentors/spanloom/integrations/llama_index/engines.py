@@ -8,12 +8,13 @@ from typing import Any
 from opentelemetry.context import Context, get_current
 
 from spanloom.core.context import current_operation
+from spanloom.core.frameworks import argument
 from spanloom.core.operation import Operation
 from spanloom.core.tracing import Tracing
 from spanloom.core.watch import Args, Kwargs, Watch, follow
 from spanloom.diagnostics import guarded
 from spanloom.integrations.llama_index import content
-from spanloom.integrations.llama_index.shared import argument, carried, is_a, query_text, setting
+from spanloom.integrations.llama_index.shared import carried, is_a, query_text, setting
 from spanloom_conventions import messages
 from spanloom_conventions.records import Agent, Record, Run, Step, Workflow
 

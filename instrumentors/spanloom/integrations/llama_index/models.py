@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sized
 from typing import Any
 
 from spanloom.core.delegates import start_model_call
+from spanloom.core.frameworks import argument, provider_named
 from spanloom.core.hosts import origin_of
 from spanloom.core.operation import Operation
 from spanloom.core.streams import ChunkClock
@@ -14,23 +15,10 @@ from spanloom.core.watch import Args, Kwargs, OperationWatch, Watch
 from spanloom.core.wire import NUMBER, copy_members, obj, strings
 from spanloom.diagnostics import guarded
 from spanloom.integrations.llama_index import content, prompts, replies
-from spanloom.integrations.llama_index.shared import argument, is_reentry, setting
+from spanloom.integrations.llama_index.shared import is_reentry, setting
 from spanloom_conventions.records import Embeddings, Inference
 
 _PACKAGES = ("llama_index.llms.", "llama_index.embeddings.", "llama_index.multi_modal_llms.")
-# By package, where GenAI has another name for the provider.
-_PROVIDERS = {
-    "azure_openai": "azure.ai.openai",
-    "azure_inference": "azure.ai.inference",
-    "bedrock": "aws.bedrock",
-    "bedrock_converse": "aws.bedrock",
-    "gemini": "gcp.gemini",
-    "google_genai": "gcp.gemini",
-    "vertex": "gcp.vertex_ai",
-    "ibm": "ibm.watsonx.ai",
-    "mistralai": "mistral",
-    "openai_like": "openai",
-}
 _PARAMETERS = {
     "temperature": ("temperature", NUMBER),
     "top_p": ("top_p", NUMBER),
@@ -48,7 +36,7 @@ def _origin(model: Any) -> Mapping[str, Any]:
         return {}
     package = module.split(".")[2]
     url = setting(model, str, "azure_endpoint", "api_base", "base_url") or ""
-    return origin_of(url, _PROVIDERS.get(package, package))
+    return origin_of(url, provider_named(package))
 
 
 def model_name(component: Any) -> str | None:
@@ -143,7 +131,7 @@ def begin_embeddings(tracing: Tracing, model: Any, args: Args, kwargs: Kwargs) -
     if is_reentry(model) or (is_batch and not given):
         return None
     record = Embeddings(request_model=model_name(model), **_origin(model))
-    operation = tracing.start(record, hosts=True)
+    operation = start_model_call(tracing, record)
     if operation is None:
         return None
     operation.owner = model

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 from spanloom.core.context import current_operation
 from spanloom.core.fingerprints import fingerprint
+from spanloom.core.frameworks import argument
 from spanloom.core.operation import Operation
 from spanloom.core.tracing import Tracing
 from spanloom.core.watch import Args, Kwargs, Watch
 from spanloom.integrations.llama_index import content
-from spanloom.integrations.llama_index.shared import argument, carried, carrying
+from spanloom.integrations.llama_index.shared import carried, carrying
 from spanloom_conventions.records import Inference
 
 _KEY = "spanloom.llama_index.prompt"

@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from spanloom.core.frameworks import argument
 from spanloom.core.operation import Operation
 from spanloom.core.tracing import Tracing
 from spanloom.core.watch import Args, Kwargs, OperationWatch, Watch
 from spanloom.diagnostics import guarded
 from spanloom.integrations.llama_index.models import model_name
-from spanloom.integrations.llama_index.shared import argument, is_reentry, query_text, setting
+from spanloom.integrations.llama_index.shared import is_reentry, query_text, setting
 from spanloom_conventions import messages
 from spanloom_conventions.messages import Document
 from spanloom_conventions.records import Rerank, Retrieval

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Any
 
 from opentelemetry.context import Context, get_current
 
 from spanloom.core.context import current_operation
-from spanloom.core.watch import Args, Kwargs, Watch
+from spanloom.core.frameworks import Framework
+from spanloom.core.watch import Watch
 
-_PACKAGES = ("llama_index.", "workflows.")
-
-
-def argument(args: Args, kwargs: Kwargs, position: int, *names: str) -> Any:
-    if position < len(args):
-        return args[position]
-    return next((kwargs[name] for name in names if kwargs.get(name) is not None), None)
+_LLAMA_INDEX = Framework("llama_index", "workflows")
+lineage, is_a = _LLAMA_INDEX.lineage, _LLAMA_INDEX.is_a
 
 
 def setting(component: Any, kind: type | tuple[type, ...], *names: str) -> Any:
@@ -27,17 +22,6 @@ def setting(component: Any, kind: type | tuple[type, ...], *names: str) -> Any:
         if isinstance(value, kind) and value != "":
             return value
     return None
-
-
-def is_a(value: Any, class_name: str) -> bool:
-    """By name, because classes move between releases, and some exist only in a few."""
-    return class_name in lineage(type(value))  # type: ignore[arg-type]
-
-
-@lru_cache(maxsize=512)
-def lineage(kind: type) -> frozenset[str]:
-    """The names of LlamaIndex's own classes among this class and its bases."""
-    return frozenset(base.__name__ for base in kind.__mro__ if base.__module__.startswith(_PACKAGES))
 
 
 def is_reentry(component: Any) -> bool:

@@ -7,13 +7,14 @@ from typing import Any
 from opentelemetry.context import Context
 
 from spanloom.core import call_ids, failures
+from spanloom.core.frameworks import argument
 from spanloom.core.operation import Operation
 from spanloom.core.tracing import Tracing
 from spanloom.core.watch import Args, Kwargs, OperationWatch, Watch
 from spanloom.core.wire import string
 from spanloom.diagnostics import guarded
 from spanloom.integrations.llama_index import content
-from spanloom.integrations.llama_index.shared import argument, carried, carrying, is_a, is_reentry
+from spanloom.integrations.llama_index.shared import carried, carrying, is_a, is_reentry
 from spanloom_conventions.records import Tool
 
 REQUEST_KEY = "spanloom.llama_index.tool_request"

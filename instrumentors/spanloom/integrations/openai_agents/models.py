@@ -8,6 +8,7 @@ from typing import Any
 
 from spanloom.core.context import current_operation
 from spanloom.core.failures import ABANDONED
+from spanloom.core.frameworks import provider_named
 from spanloom.core.openai_responses import RESPONSES
 from spanloom.core.operation import Operation
 from spanloom.core.patcher import Patcher
@@ -20,16 +21,6 @@ from spanloom_conventions.records import Inference
 _PARAMETERS = ("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs")
 _SETTINGS = ("temperature", "top_p", "frequency_penalty", "presence_penalty", "max_tokens", "reasoning")
 _PLACEHOLDER_ID = "__fake_id__"
-# The prefixes of LiteLLM's and any-llm's model names, where the conventions spell them differently.
-_PROVIDERS = {
-    "azure": "azure.ai.openai",
-    "azure_ai": "azure.ai.inference",
-    "ollama_chat": "ollama",
-    "bedrock": "aws.bedrock",
-    "gemini": "gcp.gemini",
-    "vertex_ai": "gcp.vertex_ai",
-    "xai": "x_ai",
-}
 
 
 def install(patcher: Patcher, tracing: Tracing) -> None:
@@ -63,7 +54,7 @@ def _identify(model: Any) -> tuple[str | None, str | None]:
         return "openai", name
     if name and "/" in name and any(home.startswith("agents.extensions.models.") for home in homes):
         prefix, _, name = name.partition("/")
-        return _PROVIDERS.get(prefix, prefix), name
+        return provider_named(prefix), name
     return None, name
 
 

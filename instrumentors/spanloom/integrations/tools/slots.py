@@ -8,6 +8,8 @@ from functools import partial
 from types import MemberDescriptorType, ModuleType
 from typing import Any
 
+from spanloom.core.wrappers import Wrapped
+
 # Where an entry that describes a tool keeps its function.
 _FUNCTION_MEMBERS = ("function", "func", "fn", "handler", "callable", "callback")
 _TABLE_WORDS = ("tool", "func", "handler", "registry")
@@ -88,8 +90,13 @@ def _table_slots(table: Any) -> Iterator[_Slot]:
         elif inner is not None:
             assign: Any = type(entry).__setitem__ if isinstance(entry, dict) else object.__setattr__
             yield name, members[inner], partial(assign, entry, inner)
-        elif _is_tool(entry):
+        elif _is_tool(entry) and not _is_traced_by_its_class(entry):
             yield name, entry, put
+
+
+def _is_traced_by_its_class(entry: Any) -> bool:
+    """As a framework's tool is."""
+    return type(inspect.getattr_static(type(entry), "__call__", None)) is Wrapped
 
 
 def _members(entry: Any) -> dict[str, Any]:
