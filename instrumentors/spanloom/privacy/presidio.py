@@ -85,7 +85,7 @@ def _engine(settings: Presidio) -> Any:
         from presidio_analyzer import AnalyzerEngine
         from presidio_analyzer.nlp_engine import SpacyNlpEngine
     except ImportError:
-        return "the policy asks for Presidio, which is not installed; install spanloom[presidio]"
+        return "the policy asks for Presidio, but presidio-analyzer is not installed"
     language = SpacyNlpEngine(models=[{"lang_code": settings.language, "model_name": settings.model}])
     try:
         # Presidio's own `load` would download a missing model.
