@@ -17,8 +17,12 @@ from benchmarks.interleave import Effort, measure
 from benchmarks.results import Block, Cell, Check, Estimate, Report, Row, added_cpu
 from benchmarks.workers import Worker, WorkerError
 from benchmarks.workloads.text import Conversation, Prose
+from tests.support.releases import needs
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark forks and reads /proc")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="the benchmark forks and reads /proc"),
+    needs("openai>=3", "langchain>=1", "mcp>=2"),
+]
 
 LEAST = Effort(sittings=1, seconds=0, least_rounds=2)
 

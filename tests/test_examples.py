@@ -4,7 +4,10 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from examples import company
 from examples.scripted_server import ANSWER, scripted_server
 from tests.support import reference
+from tests.support.releases import needs
 from tests.support.servers import environment_for, serving
+
+pytestmark = needs("openai>=1.92")  # For chat.completions.stream.
 
 
 def test_bare_loop_gets_the_whole_tree_with_no_edit(monkeypatch):

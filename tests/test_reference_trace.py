@@ -5,7 +5,9 @@ import pytest
 
 from examples import company
 from tests.support import reference
+from tests.support.releases import needs
 
+pytestmark = needs("langchain>=1")  # For create_agent.
 CONVERSATION_KEYS = {"genai": "gen_ai.conversation.id", "openinference": "session.id"}
 
 

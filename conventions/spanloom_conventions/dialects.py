@@ -52,7 +52,9 @@ def reference_keys(kind: type[Record], rows_of_kind: Sequence[Row]) -> dict[str,
     return {field: key + neutral.REF_SUFFIX for field, key in found.items()}
 
 
-def rows(kind: type[Record], convention: str, genai_version: str, nested: bool = False) -> tuple[Row, ...]:
+def rows(
+    kind: type[Record], convention: str, genai_version: str, nested: bool | None = None
+) -> tuple[Row, ...]:
     """Every exported field has a row here, so both conventions carry the same facts."""
     tables: list[Table] = []
     if convention != "openinference":

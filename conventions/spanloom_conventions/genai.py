@@ -32,13 +32,13 @@ def _operation(value: Any) -> dict[str, Any]:
     return {"operation": value}
 
 
-def table(version: str, nested: bool = False) -> Table:
-    """Version 0.1 has nested values where 1.41 has JSON strings. Events are `nested` in both."""
+def table(version: str, nested: bool | None = None) -> Table:
+    """Version 0.1 has nested values where 1.41 has JSON strings. `nested` overrules that, as events do."""
 
     def versioned(in_1_41: Any, in_0_1: Any) -> Any:
         return in_1_41 if version == "1.41" else in_0_1
 
-    nested = nested or version == "0.1"
+    nested = version == "0.1" if nested is None else nested
     structured = NESTED if nested else JSON
     any_value = TEXT_OR_NESTED if nested else TEXT_OR_JSON
     searched = [

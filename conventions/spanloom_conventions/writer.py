@@ -101,7 +101,7 @@ class Writer:
         genai_version: str = "1.41",
         limits: Limits = DEFAULT_LIMITS,
         *,
-        nested: bool = False,
+        nested: bool | None = None,
     ) -> None:
         dialects.check(convention, genai_version)
         self.limits = limits

@@ -30,7 +30,7 @@ class _Instrumentor(Instrumentor):
 
 class OpenAIInstrumentor(_Instrumentor):
     name = "openai"
-    library = Library("openai", "openai", ">=1.66,<4")
+    library = Library("openai", "openai", ">=1.66.3,<4")
 
 
 class AnthropicInstrumentor(_Instrumentor):
@@ -50,7 +50,7 @@ class CohereInstrumentor(_Instrumentor):
 
 class LangChainInstrumentor(_Instrumentor):
     name = "langchain"
-    library = Library("langchain_core", "langchain-core", ">=0.3.33,<2")
+    library = Library("langchain_core", "langchain-core", ">=0.3.60,<2")
 
 
 class LlamaIndexInstrumentor(_Instrumentor):

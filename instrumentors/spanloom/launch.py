@@ -1,8 +1,9 @@
-"""Runs once under zero-code launch, after every instrumentor, and warns of suites that double the spans."""
+"""Runs once under zero-code launch, after every instrumentor. It warns of suites that double the spans."""
 
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -37,6 +38,18 @@ class Rival(NamedTuple):
 
 def after_instrumentors() -> None:
     guarded(_warn_of_clashes)
+    guarded(_reach_spawned_children)
+
+
+def _reach_spawned_children() -> None:
+    """Older launchers leave PYTHONPATH for good, so `uvicorn --workers` would record nothing."""
+    launcher = sys.modules.get("opentelemetry.instrumentation.auto_instrumentation")
+    # The releases that have this function put the folder back themselves.
+    if launcher is None or hasattr(launcher, "_initialize"):
+        return
+    folder, paths = launcher.__path__[0], os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    if folder in sys.path and folder not in paths:
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, *paths]))
 
 
 def _warn_of_clashes() -> None:

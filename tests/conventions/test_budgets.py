@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 
+from spanloom.core.providers import TAKES_ANY_VALUE
 from spanloom_conventions import genai, messages, read, records
 from spanloom_conventions.limits import UNLIMITED, Limits
 from spanloom_conventions.writer import Writer
@@ -56,7 +57,8 @@ limit_sets = st.builds(
 @settings(max_examples=50)
 @given(large_record(), st.sampled_from(DIALECTS), limit_sets)
 def test_the_sdk_has_nothing_left_to_cut(record, dialect, limits):
-    attributes = Writer(*dialect, limits).write(record)
+    nested = None if TAKES_ANY_VALUE else False
+    attributes = Writer(*dialect, limits, nested=nested).write(record)
     sdk_limits = SpanLimits(
         max_span_attributes=limits.attributes, max_span_attribute_length=limits.value_length
     )
@@ -69,7 +71,7 @@ def test_the_sdk_has_nothing_left_to_cut(record, dialect, limits):
     for key, value in attributes.items():
         if isinstance(value, str) and (key in JSON_KEYS or key.endswith(JSON_ENDINGS)):
             json.loads(value)
-    if attributes != Writer(*dialect, UNLIMITED).write(record):
+    if attributes != Writer(*dialect, UNLIMITED, nested=nested).write(record):
         assert any(key.startswith("spanloom.truncated.") for key in attributes)
 
 

@@ -13,6 +13,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import Link, SpanKind, Status, StatusCode
 
 import spanloom
+from spanloom.core.providers import TAKES_ANY_VALUE
 from spanloom.export import translating
 from spanloom.export.otlp_json import decode_attributes
 from spanloom.export.otlp_reader import read_requests, spans_of
@@ -21,6 +22,7 @@ from spanloom_conventions import read
 from tests.conventions import samples
 from tests.support import openai_replies as replies
 from tests.support.http import Script
+from tests.support.releases import needs
 
 ROOT = Path(__file__).parents[2]
 MARKER = "zebra-marker"
@@ -90,6 +92,8 @@ def test_legacy_events_become_messages(telemetry):
 @pytest.mark.parametrize("to", ["genai", "openinference", "both"])
 @pytest.mark.parametrize("name", samples.ALL)
 def test_hidden_content_is_in_no_key_event_status_or_leftover(telemetry, to, name):
+    if name == "genai 0.1" and not TAKES_ANY_VALUE:
+        pytest.skip("this SDK refuses the sample's nested values")
     exporter = backend(telemetry.provider, to)
     attributes = {
         key: value.replace("Revenue?", MARKER).replace("Plan is", MARKER) if isinstance(value, str) else value
@@ -215,6 +219,7 @@ def test_a_policy_alone_cleans_if_it_says_so_and_never_translates(telemetry, is_
     assert ("llm.input_messages.1.message.content" in telemetry.attributes()) is not is_covered
 
 
+@needs("anthropic>=2", "mcp>=2")
 def test_native_spans_under_zero_code_launch(tmp_path):
     variables = {
         "OTEL_PYTHON_SPANLOOM_FILE": str(tmp_path / "spans.jsonl"),

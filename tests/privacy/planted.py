@@ -3,7 +3,6 @@
 import contextlib
 import json
 
-import agents
 import mcp
 import pytest
 import sqlalchemy
@@ -235,6 +234,7 @@ async def llama_index_agent(plant):
 
 @scenario
 async def openai_agents(plant):
+    agents = pytest.importorskip("agents")
     agents.set_trace_processors([])  # The default processor uploads to OpenAI.
     replies = (
         openai_replies.responses(output=[function_call(plant)]),

@@ -7,9 +7,11 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from spanloom.core.providers import TAKES_ANY_VALUE
 from spanloom.core.settings import Settings
 from spanloom.version import __version__
 from spanloom_conventions import genai
+from spanloom_conventions.values import dumps
 from spanloom_conventions.writer import Writer
 
 if TYPE_CHECKING:
@@ -23,6 +25,16 @@ if TYPE_CHECKING:
 def _logs_api() -> Any:
     """The API lost its underscore in 1.46, and the old name now warns."""
     return import_module("opentelemetry.logs" if find_spec("opentelemetry.logs") else "opentelemetry._logs")
+
+
+def _unmixed(value: Any) -> Any:
+    """A copy in which each list of mixed types, such as [1, 2.5], is JSON text."""
+    if isinstance(value, dict):
+        return {key: _unmixed(item) for key, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    items = [_unmixed(item) for item in value]
+    return items if len({type(item) for item in items if item is not None}) < 2 else dumps(value)
 
 
 class Events:
@@ -51,7 +63,7 @@ class Events:
                 timestamp=time,
                 context=context,
                 severity_number=logs.SeverityNumber[severity],
-                attributes=attributes,
+                attributes=attributes if TAKES_ANY_VALUE else _unmixed(attributes),
                 event_name=name,
             )
         )

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from opentelemetry.util import types
+
 if TYPE_CHECKING:
     from opentelemetry._logs import LoggerProvider
     from opentelemetry.metrics import MeterProvider
     from opentelemetry.trace import TracerProvider
 
     from spanloom_conventions.limits import Limits
+
+# Before 1.45, OpenTelemetry drops a span's nested attributes, and an event's lists of mixed types.
+TAKES_ANY_VALUE = types.AttributeValue is types.AnyValue
 
 
 class Providers(NamedTuple):

@@ -16,7 +16,7 @@ from spanloom.core.enrichment import Enricher
 from spanloom.core.events import Events
 from spanloom.core.metrics import Metrics
 from spanloom.core.operation import Operation
-from spanloom.core.providers import Providers, span_limits
+from spanloom.core.providers import TAKES_ANY_VALUE, Providers, span_limits
 from spanloom.core.scope import AMBIENT_KEYS, EMPTY_SCOPE, SHARED_FIELDS
 from spanloom.core.settings import NO_CONTENT, Settings
 from spanloom.diagnostics import contain
@@ -64,7 +64,8 @@ class Tracing:
         settings = self.settings
         schema = None if settings.convention == "openinference" else genai.SCHEMA_URLS[settings.genai_version]
         self._tracer = provider.get_tracer(self.name, __version__, schema)
-        self.writer = Writer(settings.convention, settings.genai_version, span_limits(self._tracer))
+        limits, nested = span_limits(self._tracer), None if TAKES_ANY_VALUE else False
+        self.writer = Writer(settings.convention, settings.genai_version, limits, nested=nested)
         self._has_provider = not isinstance(provider, trace.ProxyTracerProvider)
 
     def start(
