@@ -1,8 +1,11 @@
 import json
 from unittest.mock import create_autospec
 
-import agents
 import pytest
+
+pytest.importorskip("agents")
+
+import agents
 from agents.testing.model import ScriptedModel, assistant_message
 
 from tests.support import openai_replies as replies
