@@ -118,7 +118,8 @@ class Patcher:
                 method = inspect.getattr_static(cls, name, None)
                 is_concrete = callable(method) and not getattr(method, "__isabstractmethod__", False)
                 if is_concrete and not any(map(self.is_ours, _chain(method, overrides=False))):
-                    self.watch_attribute(cls, name, begin)
+                    wrapper = watching(begin, method) if name in vars(cls) else _inheriting(cls, name, begin)
+                    self.wrap_attribute(cls, name, wrapper)
 
         previous = vars(base).get("__init_subclass__")
 
@@ -159,6 +160,22 @@ class Patcher:
                 _restore(owner, name, link.__wrapped__, was_own or self.is_ours(link.__wrapped__))
             elif issubclass(type(above), wrapt.FunctionWrapper):
                 above.__wrapped__ = link.__wrapped__
+
+
+def _inheriting(cls: type, name: str, begin: Begin) -> Wrapper:
+    """Watches a mixin's method from `cls`, without hiding a mock of it or an override later in the MRO."""
+    first = inspect.getattr_static(cls, name)
+    usual = watching(begin, first)
+
+    def wrapper(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+        bases = type(instance).__mro__
+        later = bases[bases.index(cls) + 1 :] if cls in bases else ()
+        method = next((vars(base)[name] for base in later if name in vars(base)), first)
+        if method is first:
+            return usual(wrapped, instance, args, kwargs)
+        return watching(begin, method)(getattr(super(cls, instance), name), instance, args, kwargs)
+
+    return wrapper
 
 
 def _restore(owner: Any, name: str, original: Any, was_own: bool) -> None:

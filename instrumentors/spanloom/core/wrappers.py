@@ -7,6 +7,7 @@ import operator
 import sys
 from collections.abc import Callable
 from pkgutil import resolve_name
+from types import MethodType
 from typing import Any
 
 import wrapt
@@ -16,6 +17,10 @@ _BoundFunctionWrapper: Any = wrapt.BoundFunctionWrapper
 
 
 class _Bound(_BoundFunctionWrapper):  # type: ignore[misc]
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        # `weakref.WeakMethod` rebuilds a method by calling its type with the function and the object.
+        return MethodType(*args) if len(args) == 2 and not kwargs else _BoundFunctionWrapper.__new__(cls)
+
     def __copy__(self) -> Any:
         return self
 

@@ -48,7 +48,9 @@ class Admission:
         fields = vars(record)
         if isinstance(record, records.Tool):
             self._seen.tool_ran(record.call_id, record.name, record.result_tiers)
-        names = list(filter(_admitted_fields(type(record)).__contains__, fields))
+        kind: Any = type(record)
+        admitted = _admitted_fields(kind)
+        names = [name for name in fields if name in admitted]
         if self._is_uniform and self._is_plainly_clean(names, fields):
             return
         for name in names:

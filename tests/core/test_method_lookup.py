@@ -1,0 +1,55 @@
+import weakref
+from unittest import mock
+
+import pytest
+
+import spanloom
+from spanloom.core.patcher import Patcher
+
+
+def test_a_traced_method_can_be_held_weakly():
+    class Desk:
+        @spanloom.step()
+        def answer(self):
+            return self
+
+    desk = Desk()
+    assert weakref.WeakMethod(desk.answer)()() is desk
+
+
+@pytest.fixture
+def family():
+    class Base:
+        pass
+
+    class Mixin:
+        def run(self):
+            return "mixin"
+
+    class Model(Mixin, Base):
+        pass
+
+    patcher, calls = Patcher(), []
+    patcher.watch_subclasses(Base, {"run": lambda instance, args, kwargs: calls.append(instance)})
+    yield Mixin, Model, calls
+    patcher.undo()
+
+
+def test_a_mock_of_a_mixins_method_is_called(family):
+    mixin, model, calls = family
+    with mock.patch.object(mixin, "run", return_value="mock"):
+        assert model().run() == "mock"
+    assert (model().run(), model.run(model()), len(calls)) == ("mixin", "mixin", 3)
+
+
+def test_an_override_later_in_the_order_is_called(family):
+    mixin, model, calls = family
+
+    class Override(mixin):
+        def run(self):
+            return "override"
+
+    class Both(model, Override):
+        pass
+
+    assert (Both().run(), len(calls)) == ("override", 1)
