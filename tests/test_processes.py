@@ -110,7 +110,9 @@ def test_stream_still_open_at_exit(backend, tmp_path):
         ASK + "held = OpenAI().chat.completions.create(model='open', messages=[{}], stream=True); next(held)"
     )
     result = run(tmp_path, environment, code)
-    assert (result.returncode, result.stderr, arrived()) == (0, "", once("open"))
+    assert (result.stderr, arrived()) == ("", once("open"))
+    # Python 3.13.0 can crash in `datetime` as httpx closes the stream at shutdown, also with no tracing.
+    assert result.returncode in (0, -signal.SIGSEGV if sys.version_info[:3] == (3, 13, 0) else 0)
 
 
 OWN_PROVIDER = """
