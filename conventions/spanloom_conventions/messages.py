@@ -91,6 +91,11 @@ def message(role: str, parts: list[Part], name: str | None = None, reason: str |
     return result
 
 
+def said(role: str, content: str) -> Message:
+    """A message that is one text, as most of a long history is."""
+    return {"role": role, "parts": [{"type": "text", "content": content}]}
+
+
 def text(content: str) -> Part:
     return {"type": "text", "content": content}
 

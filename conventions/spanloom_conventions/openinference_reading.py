@@ -96,10 +96,10 @@ def _dialogue(
     if sent and record.system_instructions is None and not isinstance(origins.get("input_messages"), Flat):
         _instructions(record, list(sent.values()))
     if record.input_messages is None and (prompts := _texts(attributes, groups, Span.LLM_PROMPTS)):
-        record.input_messages = [messages.message("user", [messages.text(text)]) for text in prompts]
+        record.input_messages = [messages.said("user", text) for text in prompts]
         record.operation = vars(record).get("operation", "text_completion")
     if record.output_messages is None and (choices := _texts(attributes, groups, Span.LLM_CHOICES)):
-        record.output_messages = [messages.message("assistant", [messages.text(text)]) for text in choices]
+        record.output_messages = [messages.said("assistant", text) for text in choices]
     if record.finish_reasons is None and (reason := text_at(attributes, Span.LLM_FINISH_REASON)):
         record.finish_reasons = [messages.finish_reason(reason)]
     origin = origins.get("output_messages")

@@ -172,7 +172,7 @@ def _complete_from_span(reading: Reading, span: SpanData) -> None:
         record.error_type = raised[-1] if raised and isinstance(raised[-1], str) else "_OTHER"
     if isinstance(record, records.Run):
         if isinstance(record.input, str) and record.input:
-            record.input_messages = [messages.message("user", [messages.text(record.input)])]
+            record.input_messages = [messages.said("user", record.input)]
             del record.input
         if isinstance(record.output, str) and record.output:
             record.output_messages = [

@@ -54,7 +54,7 @@ def _begin_loop(tracing: Tracing, owner: Any, args: Args, kwargs: Kwargs) -> Wat
         return None
     question = string(args[0] if args else kwargs.get("message", kwargs.get("contents")))
     if operation.wants_content and question:
-        operation.record.input_messages = [messages.message("user", [messages.text(question)])]
+        operation.record.input_messages = [messages.said("user", question)]
     return _Loop(operation)
 
 

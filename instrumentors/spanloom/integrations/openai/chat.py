@@ -23,15 +23,15 @@ def _read_request(record: Inference, body: Json, content: bool) -> None:
     record.stop_sequences = strings(body.get("stop"))
     record.tool_definitions = shared.tool_definitions(body.get("tools") or body.get("functions"))
     if prompts := strings(body.get("prompt")):
-        record.input_messages = [messages.message("user", [messages.text(prompt)]) for prompt in prompts]
+        record.input_messages = [messages.said("user", prompt) for prompt in prompts]
     else:
         record.input_messages = [_message(item, "user") for item in objs(body.get("messages"))] or None
 
 
 def _message(item: Json, default_role: str, reason: str | None = None) -> Message:
     role, content = item.get("role"), item.get("content")
-    if len(item) == 2 and type(content) is str and type(role) is str and content:
-        return messages.message(role, [messages.text(content)], None, reason)
+    if len(item) == 2 and reason is None and type(content) is str and type(role) is str and content:
+        return messages.said(role, content)
     role = string(role) or default_role
     if role in ("tool", "function"):
         parts = [messages.tool_result(string(item.get("tool_call_id")), shared.tool_output(content))]
