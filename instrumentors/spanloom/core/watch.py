@@ -83,7 +83,7 @@ def watching(begin: Begin, function: Any) -> Wrapper:
     elif inspect.isgeneratorfunction(function):
         drive = _iterate
     else:
-        return lambda wrapped, instance, args, kwargs: _call(begin, wrapped, instance, args, kwargs)
+        return partial(_call, begin)
 
     def wrapper(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
         try:
