@@ -45,10 +45,10 @@ class Estimate(NamedTuple):
         return Estimate(ratio, math.hypot(self.noise, ratio * other.noise) / other.value)
 
     def against(self, limit: float) -> str:
-        if self.value < -2 * self.noise and self.noise:
+        if self.noise and self.value < -self.noise:
             return "unreliable"  # Tracing does not make a call cheaper.
         if abs(self.value - limit) < self.noise:
-            return "within noise"
+            return "undecided"
         return "met" if self.value <= limit else "missed"
 
 

@@ -81,7 +81,7 @@ def _hidden_by_trimming(row: Row, cell: Cell) -> str | None:
 
 
 def _check(check: Check) -> list[str]:
-    verdict = check.found.against(check.limit) if check.found else "within noise"
+    verdict = check.found.against(check.limit) if check.found else "undecided"
     found = f"{_estimate(check.found, 2)} {check.unit}".strip()
     return [check.title, found, f"≤ {check.limit} {check.unit}".strip(), verdict]
 

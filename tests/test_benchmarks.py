@@ -117,7 +117,7 @@ def test_the_ratio_counts_only_suites_that_recorded_the_operation():
     assert row_of().ratio.value == 0.25
     assert row_of(shortfall="no retrieval span").ratio is None
     verdicts = [row_of(ours=ours).ratio.against(0.5) for ours in (100, 199, 300)]
-    assert verdicts == ["met", "within noise", "missed"]
+    assert verdicts == ["met", "undecided", "missed"]
 
 
 def test_the_cost_of_a_chunk_is_compared_across_stream_lengths():

@@ -5,21 +5,21 @@ Text is recognised by its length and Python's keyed 64-bit hash, so no secret is
 
 from __future__ import annotations
 
+from collections import OrderedDict
+
 from spanloom.privacy.scanner import Scanner
 from spanloom.privacy.treatments import Counts
 
 _MAX_CLEAN_LINES = 16_384
-_MAX_CHARACTERS = 2_000_000
-_LONGEST_TEXT = 100_000
-_ENTRY_OVERHEAD = 400
+_MAX_TEXTS = 512
+_LONGEST_TEXT = 16_384
 
 
 class History:
     def __init__(self) -> None:
         self._clean_lines: set[int] = set()
         # The redacted text, or None if it only looked suspect.
-        self._redacted: dict[tuple[int, int], tuple[str | None, Counts]] = {}
-        self._characters = 0
+        self._redacted: OrderedDict[tuple[int, int], tuple[str | None, Counts]] = OrderedDict()
 
     def suspect_lines(self, data: bytes, scanner: Scanner) -> list[int]:
         """Only the lines that are not known to be clean are scanned."""
@@ -44,7 +44,6 @@ class History:
     def remember(self, text: str, clean: str, counts: Counts) -> None:
         if len(text) > _LONGEST_TEXT:
             return
-        self._characters += len(clean) + _ENTRY_OVERHEAD
-        if self._characters > _MAX_CHARACTERS:
-            self._redacted, self._characters = {}, 0
         self._redacted[hash(text), len(text)] = None if clean is text else clean, counts
+        if len(self._redacted) > _MAX_TEXTS:
+            self._redacted.popitem(last=False)
