@@ -9,7 +9,6 @@ import pytest
 import sqlalchemy as sa
 from opentelemetry import context
 from opentelemetry.instrumentation.utils import suppress_instrumentation
-from opentelemetry.metrics import NoOpMeterProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from sqlalchemy import orm
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
@@ -285,8 +284,10 @@ def test_a_columns_default_query(telemetry):
 @pytest.mark.parametrize(
     "settings", [{}, {"schema_version": "7", "env": "test"}, {"sampling": {"slow_seconds": 1e-9}}]
 )
-def test_spans_are_the_same_with_and_without_metrics(telemetry, convention, settings):
-    """Without a meter provider, statements take a shorter way to their span."""
+def test_the_short_way_gives_what_an_operation_gives(telemetry, monkeypatch, convention, settings):
+    def counts():
+        points = telemetry.metrics()["db.client.operation.duration"]
+        return {frozenset(point.attributes.items()): point.count for point in points}
 
     def work():
         with sa.create_engine("sqlite://").connect() as connection:
@@ -304,12 +305,11 @@ def test_spans_are_the_same_with_and_without_metrics(telemetry, convention, sett
         return telemetry.tree(), [(span.kind, dict(span.attributes)) for span in telemetry.spans]
 
     telemetry.instrument(convention=convention, **settings)
-    measured = work()
-    assert "db.client.operation.duration" in telemetry.metrics()
+    spans, measured = work(), counts()
     telemetry.clear()
-    telemetry.meter_provider = NoOpMeterProvider()
-    telemetry.instrument(convention=convention, **settings)
-    assert work() == measured
+    monkeypatch.setattr(Tracing, "emit_statement", lambda *arguments: False)
+    assert work() == spans
+    assert counts() == {labels: 2 * count for labels, count in measured.items()}
 
 
 def test_suppressed_and_unsampled(telemetry):

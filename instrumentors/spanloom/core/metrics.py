@@ -21,6 +21,8 @@ from spanloom_conventions.rows import Attributes
 from spanloom_conventions.writer import Writer
 
 if TYPE_CHECKING:
+    from opentelemetry.context import Context
+
     from spanloom.core.operation import Operation
     from spanloom.privacy.gate import Gate
 
@@ -53,12 +55,17 @@ class Metrics:
         return provider is not None and not isinstance(provider, metrics.NoOpMeterProvider)
 
     def measure(self, operation: Operation[Any], seconds: float) -> None:
-        record = operation.record
-        kind: Any = type(record)
+        kind = type(operation.record)
         if operation.is_echo:
             return
         if operation.parent is not None and (kind is Inference or kind is Tool):
             _count_own_call(operation, "own_llm_calls" if kind is Inference else "own_tool_calls")
+        context = operation.context() if operation.recording else operation.parent_context
+        self.measure_record(operation.record, seconds, context)
+
+    def measure_record(self, record: Any, seconds: float, context: Context) -> None:
+        """`context` holds the span that an exemplar would point to."""
+        kind: Any = type(record)
         fields, read_labels = self._label_fields.get(kind) or self._learn_label_fields(kind)
         if not fields:
             return
@@ -67,7 +74,6 @@ class Metrics:
             labels = tuple(
                 OTHER if field == "name" else value for field, value in zip(fields, labels, strict=True)
             )
-        context = operation.context() if operation.recording else operation.parent_context
         for instrument, put, attributes in self._recorders(kind, labels):
             amount = _amount(instrument, record, seconds)
             if amount or (amount is not None and instrument.buckets):

@@ -34,10 +34,10 @@ class Statements:
     ) -> None:
         tracing = self._tracing
         statement = sanitise(sql, database.system)
-        name, attributes = self._shape(tracing.writer, database, statement, batch_size is not None)
+        shape, name, attributes = self._shape(tracing.writer, database, statement, batch_size is not None)
         if rows is not None or batch_size is not None:
             attributes = attributes | self._sizes(tracing.writer, batch_size, rows)
-        if not tracing.emit_statement(name, attributes, started):
+        if not tracing.emit_statement(shape, name, attributes, started):
             record = _record(database, statement, batch_size is not None)
             record.batch_size, record.row_count = batch_size, rows
             self.record(record, started, None)
@@ -53,10 +53,10 @@ class Statements:
 
     def _write_shape(
         self, writer: Writer, database: Database, statement: Statement, is_batch: bool
-    ) -> tuple[str, Attributes]:
+    ) -> tuple[Sql, str, Attributes]:
         record = _record(database, statement, is_batch)
         record.schema_version = self._tracing.settings.schema_version
-        return span_name(record), writer.write(record)
+        return record, span_name(record), writer.write(record)
 
 
 def _write_sizes(writer: Writer, batch_size: int | None, rows: int | None) -> Attributes:

@@ -11,7 +11,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Link, SpanKind, Status, StatusCode
 
 from spanloom.core import guests
-from spanloom.core.context import current, current_operation, is_suppressed
+from spanloom.core.context import SPAN_KEY, current, current_operation, is_suppressed
 from spanloom.core.enrichment import Enricher
 from spanloom.core.events import Events
 from spanloom.core.metrics import Metrics
@@ -131,11 +131,11 @@ class Tracing:
                 return guests.join(host, record, context) or self.start(record, context)
         return self.start(record, context)
 
-    def emit_statement(self, name: str, attributes: Attributes, started: int) -> bool:
+    def emit_statement(self, shape: Record, name: str, attributes: Attributes, started: int) -> bool:
         """The short way for SQL that succeeded, and so has no content. False if it needs an operation."""
         ended = time_ns()
         context = current()
-        if not self._has_provider or self.metrics.enabled():
+        if not self._has_provider:
             return False
         outer = None
         if context:
@@ -146,7 +146,10 @@ class Tracing:
             return False
         if outer is not None and outer.scope is not EMPTY_SCOPE:
             attributes = attributes | outer.scope.attributes(self.writer)
-        self._tracer.start_span(name, context, _CLIENT, attributes, None, started).end(ended)
+        span = self._tracer.start_span(name, context, _CLIENT, attributes, None, started)
+        span.end(ended)
+        if self.metrics.enabled():
+            self.metrics.measure_record(shape, (ended - started) / 1e9, Context({**context, SPAN_KEY: span}))
         return True
 
     def complete(self, operation: Operation[Any], end_time: int) -> None:
