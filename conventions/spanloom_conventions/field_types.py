@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from spanloom_conventions.values import INT64
+
 # Gives the value as the field holds it, or None if it does not fit.
 Check = Callable[[Any], Any]
 
 _OPTIONAL_TEXT = (str, type(None))
-_INT64 = range(-(2**63), 2**63)
 
 
 def _of_type(*kinds: type) -> Check:
@@ -19,7 +20,7 @@ def _of_type(*kinds: type) -> Check:
 def _integer(value: Any) -> int | None:
     if type(value) is float and value.is_integer():
         value = int(value)
-    return value if type(value) is int and value in _INT64 else None
+    return value if type(value) is int and value in INT64 else None
 
 
 def _number(value: Any) -> float | None:

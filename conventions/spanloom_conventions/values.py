@@ -21,7 +21,7 @@ MAX_NODES = 10_000
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
-_INT64 = range(-(2**63), 2**63)
+INT64 = range(-(2**63), 2**63)
 
 
 def encodable(text: str) -> str:
@@ -91,7 +91,7 @@ class _Snapshot:
         if value is None or kind is bool:
             return value
         if kind is int:
-            return value if value in _INT64 else _huge_integer(value)
+            return value if value in INT64 else _huge_integer(value)
         if kind is float:
             return value if math.isfinite(value) else str(value)
         if depth >= MAX_DEPTH or id(value) in self.open_containers:

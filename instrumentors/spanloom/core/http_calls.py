@@ -21,7 +21,7 @@ from spanloom_conventions.records import ModelCall
 _CALL_KEY = "spanloom.http_call"
 _BILLED_HEADER = b"x-litellm-response-cost"
 _MAX_BILLED_USD = 1e9
-_FIRST_UNSUCCESSFUL = 300
+FIRST_UNSUCCESSFUL = 300
 _REQUEST_ID_HEADERS = (b"x-request-id", b"request-id", b"x-amzn-requestid", b"x-debug-trace-id")
 
 
@@ -64,7 +64,7 @@ class Call(Watch):
         operation = self.operation
         if not operation.observed:
             return
-        if hasattr(response, "_content") or response.status_code >= _FIRST_UNSUCCESSFUL:
+        if hasattr(response, "_content") or response.status_code >= FIRST_UNSUCCESSFUL:
             self._response = response
             return
         self._response = None
@@ -110,7 +110,7 @@ class Call(Watch):
         operation = self.operation
         record = operation.record
         read_headers(record, response.headers.raw)
-        if response.status_code >= _FIRST_UNSUCCESSFUL:
+        if response.status_code >= FIRST_UNSUCCESSFUL:
             record.error_type = str(response.status_code)
             if operation.wants_content and hasattr(response, "_content"):
                 record.error_message = response._content.decode(errors="replace")

@@ -65,7 +65,6 @@ class Operation(Generic[R]):
 
     # Only on the outermost operation.
     totals: Totals | None = None
-    _memo: dict[str, Any] | None = None
     _attempt_started = 0
 
     @property

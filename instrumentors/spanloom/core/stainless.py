@@ -8,7 +8,7 @@ from typing import Any
 
 from spanloom.core.cost import load_price_list
 from spanloom.core.hosts import origin_of
-from spanloom.core.http_calls import Call, apart_from_current_call, current_call
+from spanloom.core.http_calls import FIRST_UNSUCCESSFUL, Call, apart_from_current_call, current_call
 from spanloom.core.patcher import Patcher
 from spanloom.core.tracing import Tracing
 from spanloom.core.watch import Args, Kwargs, Watch
@@ -83,7 +83,7 @@ def body_of(options: Any) -> Any:
 
 def _note_response(client: Any, args: Args, kwargs: Kwargs) -> None:
     # Middleware is shown failed responses too. The SDK raises for those, or tries again.
-    if (call := current_call()) is not None and kwargs["response"].status_code < 300:
+    if (call := current_call()) is not None and kwargs["response"].status_code < FIRST_UNSUCCESSFUL:
         call.received(kwargs["response"])
 
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 BLOCK = "block"
 # A record with none of these gives no reason to keep its trace.
-INCIDENT_FIELDS = frozenset(("keep_reasons", "error_type", "fallback_used", "decision", "step_limit_hit"))
+_INCIDENT_FIELDS = frozenset(("keep_reasons", "error_type", "fallback_used", "decision", "step_limit_hit"))
 
 
 class Totals:
@@ -36,8 +36,7 @@ class Totals:
                 self._count("tool_calls", 1)
             elif isinstance(record, Run) and operation.parent is operation.root:
                 self.paused = record.ended_early == PAUSED
-            if not INCIDENT_FIELDS.isdisjoint(vars(record)):
-                self.reasons.update(incidents(record))
+            self.reasons.update(incidents(record))
 
     def _count(self, name: str, amount: float | None) -> None:
         if amount is not None:
@@ -83,6 +82,8 @@ def _was_billed(record: ModelCall) -> bool:
 
 def incidents(record: Any) -> list[str]:
     """The reasons to keep a trace that one record gives."""
+    if _INCIDENT_FIELDS.isdisjoint(vars(record)):
+        return []
     reasons = list(record.keep_reasons or ())
     # A failed attempt that was retried is not an incident; its operation fails too if they all do.
     if record.error_type and record.attempt is None:
