@@ -28,7 +28,7 @@ def _number(value: Any) -> float | None:
 
 
 def _list_of(fits: Callable[[Any], bool]) -> Check:
-    return lambda value: value if isinstance(value, list | tuple) and all(map(fits, value)) else None
+    return lambda value: value if isinstance(value, (list, tuple)) and all(map(fits, value)) else None
 
 
 def _is_text(value: Any) -> bool:
@@ -60,7 +60,7 @@ def _is_document(document: Any) -> bool:
     return (
         type(document) is dict
         and isinstance(document.get("id"), (int, *_OPTIONAL_TEXT))
-        and isinstance(document.get("score"), int | float | None)
+        and isinstance(document.get("score"), (int, float, type(None)))
         and isinstance(document.get("content"), _OPTIONAL_TEXT)
     )
 

@@ -105,7 +105,7 @@ def _known() -> tuple[dict[str, KeyClass], dict[str, KeyClass]]:
         for row in rows:
             if isinstance(row, Flat) and row.single:
                 continue  # System instructions share their keys with the messages.
-            table, found = whole if isinstance(row, Key | Derived) else spread, _class_of_row(kind, row)
+            table, found = whole if isinstance(row, (Key, Derived)) else spread, _class_of_row(kind, row)
             if row.key not in table or (
                 found.holds is Holds.CONTENT and table[row.key].holds is not Holds.CONTENT
             ):

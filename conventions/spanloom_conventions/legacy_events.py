@@ -26,7 +26,7 @@ def read_events(events: Iterable[Any]) -> tuple[Attributes, dict[str, Any]]:
     fields: dict[str, Any] = {}
     choices = []
     for event in events:
-        name, body = event if isinstance(event, tuple | list) else (event.name, event.attributes)
+        name, body = event if isinstance(event, (tuple, list)) else (event.name, event.attributes)
         try:
             if name in _DETAILS:
                 attributes.update(body)

@@ -70,7 +70,10 @@ class Cuts:
             is_spent = self.metadata_bytes > MAX_METADATA_BYTES
             value = encodable(self.text(value, min(longest, SHORT_METADATA) if is_spent else longest))
             self.metadata_bytes += measure(value)[0]
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, (list, tuple)):
+            only = value[0] if len(value) == 1 else None
+            if type(only) is str and len(only) <= _LONGEST_ITEM <= longest and only.isascii():
+                return [only]
             count = MAX_METADATA_ITEMS if self.metadata_bytes <= MAX_METADATA_BYTES else _FEW_ITEMS
             self.items += max(len(value) - count, 0)
             value = [self.metadata(item, min(longest, _LONGEST_ITEM)) for item in value[:count]]
@@ -91,7 +94,7 @@ class Cuts:
         """Free-form JSON data, with each cut marked where it was made."""
         if isinstance(value, str):
             return self.text(value, length)
-        if not isinstance(value, list | tuple | dict):
+        if not isinstance(value, (list, tuple, dict)):
             return value
         excess = max(len(value) - items, 0)
         self.items += excess
@@ -145,7 +148,7 @@ def measure(value: Any) -> tuple[int, int]:
     if isinstance(value, dict):
         size += sum(map(len, value)) + len(value) * _ENCODING_OVERHEAD
         value = value.values()
-    elif not isinstance(value, list | tuple):
+    elif not isinstance(value, (list, tuple)):
         return size, longest
     for item in value:
         item_size, item_longest = measure(item)

@@ -6,6 +6,7 @@ Build them with the functions here, so that no other module spells a member's na
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, Required, TypedDict
 
 from spanloom_conventions.values import data_uri_summary, parsed, plain
@@ -51,6 +52,7 @@ class ToolDefinition(TypedDict, total=False):
     parameters: dict[str, Any]
 
 
+_SPEAKERS = ("user", "assistant", "system", "developer")
 _FINISH_REASONS = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -92,8 +94,23 @@ def message(role: str, parts: list[Part], name: str | None = None, reason: str |
 
 
 def said(role: str, content: str) -> Message:
-    """A message that is one text, as most of a long history is."""
     return {"role": role, "parts": [{"type": "text", "content": content}]}
+
+
+def history(items: Any, convert: Callable[[Any], Message]) -> list[Message] | None:
+    """Most of a long history is a role and a text, spelled alike in most APIs. `convert` reads the rest."""
+    if not isinstance(items, (list, tuple)):
+        return None  # Reading an iterator would use it up.
+    return [
+        {"role": role, "parts": [{"type": "text", "content": content}]}
+        if type(item) is dict
+        and len(item) == 2
+        and type(content := item.get("content")) is str
+        and content
+        and (role := item.get("role")) in _SPEAKERS
+        else convert(item)
+        for item in items
+    ] or None
 
 
 def text(content: str) -> Part:

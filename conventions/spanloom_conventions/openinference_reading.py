@@ -122,7 +122,7 @@ def _texts(attributes: Attributes, groups: Groups, key: str) -> list[str]:
         given = [members.get(member) for members in groups[key].values()]
     else:
         given = attributes.get(key, [])
-    return [text for text in given if isinstance(text, str)] if isinstance(given, list | tuple) else []
+    return [text for text in given if isinstance(text, str)] if isinstance(given, (list, tuple)) else []
 
 
 def _replies(record: records.Inference, replies: list[Message], function_call: Any) -> None:
@@ -137,7 +137,7 @@ def _replies(record: records.Inference, replies: list[Message], function_call: A
 
 
 def _versions(record: records.Retrieval, versions: Any) -> None:
-    if record.documents and isinstance(versions, list | tuple) and len(versions) == len(record.documents):
+    if record.documents and isinstance(versions, (list, tuple)) and len(versions) == len(record.documents):
         for document, version in zip(record.documents, versions, strict=True):
             if isinstance(version, str):
                 document.setdefault("version", version)

@@ -163,7 +163,7 @@ def _build_course(
         (rank, row)
         for key, rows in plan.rows.items()
         for rank, row in rows
-        if (_may_have(key, outline, groups) if isinstance(row, Key | Derived) else key in groups)
+        if (_may_have(key, outline, groups) if isinstance(row, (Key, Derived)) else key in groups)
     )
     steps = []
     for _, row in ranked:

@@ -69,7 +69,7 @@ def is_equal(one: Any, other: Any) -> bool:
 def _as_lists(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _as_lists(item) for key, item in value.items()}
-    return [_as_lists(item) for item in value] if isinstance(value, list | tuple) else value
+    return [_as_lists(item) for item in value] if isinstance(value, (list, tuple)) else value
 
 
 def difference(source: Attributes, restored: Attributes, receipt: Receipt) -> Attributes:

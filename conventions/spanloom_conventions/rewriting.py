@@ -31,7 +31,7 @@ class _Plan(NamedTuple):
 
 
 def label(row: Row) -> str:
-    return f"{row.key}.*" if isinstance(row, Flat | Spread) else row.key
+    return f"{row.key}.*" if isinstance(row, (Flat, Spread)) else row.key
 
 
 def _build_plan(kind: type[Record], dialect: Dialect) -> _Plan:

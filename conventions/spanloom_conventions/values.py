@@ -109,9 +109,9 @@ class _Snapshot:
             return self.of(other, depth)
         # Tested by type: `isinstance` would wake a lazy proxy through its `__class__`.
         kind = type(value)
-        if issubclass(kind, dict | Mapping):
+        if issubclass(kind, (dict, Mapping)):
             return self._mapping(value, depth)
-        if issubclass(kind, list | tuple | set | frozenset | deque):
+        if issubclass(kind, (list, tuple, set, frozenset, deque)):
             return self._sequence(value, depth)
         if issubclass(kind, Enum):
             return self.of(value.value, depth)
@@ -119,13 +119,13 @@ class _Snapshot:
             return self.of(str.__str__(value), depth)
         if issubclass(kind, int):
             return self.of(int(value), depth)
-        if issubclass(kind, float | Decimal):
+        if issubclass(kind, (float, Decimal)):
             return self.of(float(value), depth)
-        if issubclass(kind, bytes | bytearray | memoryview):
+        if issubclass(kind, (bytes, bytearray, memoryview)):
             return f"<{len(value)} bytes>"
-        if issubclass(kind, date | time):
+        if issubclass(kind, (date, time)):
             return value.isoformat()
-        if issubclass(kind, UUID | PurePath | timedelta):
+        if issubclass(kind, (UUID, PurePath, timedelta)):
             return encodable(str(value))
         if kind.__module__ == "numpy" and value.shape == ():
             return self.of(value.item(), depth)

@@ -28,7 +28,7 @@ class Function:
     """A decorated function, as far as it can be inspected."""
 
     def __init__(self, target: Any) -> None:
-        self.target: Any = target.__func__ if isinstance(target, classmethod | staticmethod) else target
+        self.target: Any = target.__func__ if isinstance(target, (classmethod, staticmethod)) else target
         named = getattr(self.target, "func", self.target)  # a partial has no name of its own
         self.name: str = getattr(named, "__name__", type(named).__name__)
         self.description = named.__doc__ and inspect.cleandoc(named.__doc__)

@@ -36,9 +36,9 @@ def _attribute(item: Any, name: str) -> Any:
 
 def read_documents(items: Any, content: bool) -> list[Document] | None:
     """None for anything but a list or its holder: reading an iterator would use it up."""
-    if not isinstance(items, list | tuple):
+    if not isinstance(items, (list, tuple)):
         items = member(items, _COLLECTIONS)
-    return [read_document(item, content) for item in items] if isinstance(items, list | tuple) else None
+    return [read_document(item, content) for item in items] if isinstance(items, (list, tuple)) else None
 
 
 def read_document(item: Any, content: bool) -> Document:

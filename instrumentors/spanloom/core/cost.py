@@ -5,15 +5,17 @@ from __future__ import annotations
 import sys
 from decimal import Decimal
 from functools import lru_cache
-from time import time
-from typing import Any, NamedTuple
+from time import time_ns
+from typing import Any
+
+import msgspec
 
 from spanloom.core.sections import Price, Prices
-from spanloom_conventions.records import Inference, ModelCall
+from spanloom_conventions.records import ModelCall
 
 GATEWAY = "gateway"
 # Listed prices change by date and by time of day, on the quarter hour.
-_RATE_LIFETIME_SECONDS = 900
+_RATE_LIFETIME_NANOSECONDS = 900 * 10**9
 _LISTED_PROVIDERS = {
     "azure.ai.openai": "azure",
     "azure.ai.inference": "azure",
@@ -31,9 +33,19 @@ _LISTED_RATES = {
     "cache_write": "cache_write_mtok",
     "reasoning": "output_reasoning_mtok",
 }
+_LISTED_USAGE = {
+    "input_tokens": "input_tokens",
+    "output_tokens": "output_tokens",
+    "cache_read_tokens": "cache_read_tokens",
+    "cache_write_tokens": "cache_write_tokens",
+    "reasoning_tokens": "output_reasoning_tokens",
+    "audio_input_tokens": "input_audio_tokens",
+    "audio_output_tokens": "output_audio_tokens",
+}
+_PRICED_BY = ("provider", "server_address", "response_model", "request_model", "response_service_tier")
 
 
-class _Tariff(NamedTuple):
+class _Tariff(msgspec.Struct, frozen=True):
     price: Price
     version: str
     # For a listed model: how to ask the list itself, and the input size up to which `price` is exact.
@@ -54,29 +66,35 @@ class Pricer:
 
     def price(self, record: ModelCall) -> None:
         """Set the record's cost and price version. An unknown model gets neither."""
-        if record.billed_usd is not None:
-            record.cost_usd, record.price_version = record.billed_usd, GATEWAY
+        fields = record.__dict__
+        get = fields.get
+        if (billed := get("billed_usd")) is not None:
+            record.cost_usd, record.price_version = billed, GATEWAY
             return
-        if record.input_tokens is None and record.output_tokens is None:
+        read, written = get("input_tokens"), get("output_tokens")
+        if read is None and written is None:
             return
-        detailed = record if type(record) is Inference else _NO_DETAILS
-        tariff = self._tariff(
-            record.provider,
-            record.server_address,
-            record.response_model,
-            record.request_model,
-            detailed.response_service_tier,
-            time() // _RATE_LIFETIME_SECONDS,
-        )
+        tariff = self._tariff(*map(get, _PRICED_BY), time_ns() // _RATE_LIFETIME_NANOSECONDS)
         if tariff is None:
             return
-        has_audio = detailed.audio_input_tokens or detailed.audio_output_tokens
-        if tariff.query is not None and (has_audio or (record.input_tokens or 0) > tariff.flat_up_to):
-            cost = _ask_list(tariff.query, record, detailed)
+        read, price = read or 0, tariff.price
+        if tariff.query is not None and (
+            read > tariff.flat_up_to or get("audio_input_tokens") or get("audio_output_tokens")
+        ):
+            if (micro_usd := _ask_list(tariff.query, fields)) is None:
+                return
         else:
-            cost = _flat_cost(tariff.price, record, detailed)
-        if cost is not None:
-            record.cost_usd, record.price_version = round(cost, 12), tariff.version
+            micro_usd = read * price.input + (written or 0) * price.output
+            # Each breakdown is already inside a total, so only the difference in rate is added.
+            if (tokens := get("cache_read_tokens")) and price.cache_read is not None:
+                micro_usd += tokens * (price.cache_read - price.input)
+            if (tokens := get("cache_write_tokens")) and price.cache_write is not None:
+                micro_usd += tokens * (price.cache_write - price.input)
+            if (tokens := get("reasoning_tokens")) and price.reasoning is not None:
+                micro_usd += tokens * (price.reasoning - price.output)
+        # To twelve places. `round` with a number of places goes by way of text, and is slow.
+        fields["cost_usd"] = round(micro_usd * 1e6) / 1e12 if micro_usd > 0 else 0.0
+        fields["price_version"] = tariff.version
 
     def _find_tariff(
         self,
@@ -85,7 +103,7 @@ class Pricer:
         served: str | None,
         requested: str | None,
         service_tier: str | None,
-        _period: float,
+        _period: int,
     ) -> _Tariff | None:
         # A served name is often the requested one with a date. Any other is another model.
         is_alias = served is None or (requested is not None and served.startswith(requested + "-2"))
@@ -94,21 +112,6 @@ class Pricer:
                 return _Tariff(self._models[name.lower()], self._prices.version)
         model = served or requested
         return None if model is None else _listed(provider, host, model, service_tier)
-
-
-_NO_DETAILS = Inference()
-
-
-def _flat_cost(price: Price, record: ModelCall, details: Inference) -> float:
-    cost = (record.input_tokens or 0) * price.input + (record.output_tokens or 0) * price.output
-    # Each breakdown is already inside a total, so only the difference in rate is added.
-    if details.cache_read_tokens and price.cache_read is not None:
-        cost += details.cache_read_tokens * (price.cache_read - price.input)
-    if details.cache_write_tokens and price.cache_write is not None:
-        cost += details.cache_write_tokens * (price.cache_write - price.input)
-    if details.reasoning_tokens and price.reasoning is not None:
-        cost += details.reasoning_tokens * (price.reasoning - price.output)
-    return max(cost, 0) / 1e6
 
 
 def _listed(provider: str | None, host: str | None, model: str, service_tier: str | None) -> _Tariff | None:
@@ -140,19 +143,12 @@ def _listed(provider: str | None, host: str | None, model: str, service_tier: st
     return None
 
 
-def _ask_list(query: dict[str, Any], record: ModelCall, details: Inference) -> float | None:
+def _ask_list(query: dict[str, Any], fields: dict[str, Any]) -> float | None:
+    """In millionths of a dollar."""
     import genai_prices
 
     try:
-        usage = genai_prices.Usage(
-            input_tokens=record.input_tokens,
-            output_tokens=record.output_tokens,
-            cache_read_tokens=details.cache_read_tokens,
-            cache_write_tokens=details.cache_write_tokens,
-            output_reasoning_tokens=details.reasoning_tokens,
-            input_audio_tokens=details.audio_input_tokens,
-            output_audio_tokens=details.audio_output_tokens,
-        )
-        return float(genai_prices.calc_price(usage, **query).total_price)
+        usage = genai_prices.Usage(**{theirs: fields.get(ours) for ours, theirs in _LISTED_USAGE.items()})
+        return float(genai_prices.calc_price(usage, **query).total_price * 10**6)
     except ValueError:
         return None  # The counts contradict each other, or do not say how much cached input was audio.

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from opentelemetry.context import Context, get_current
+from opentelemetry.context import Context
 
 from spanloom.core import guests
-from spanloom.core.context import current_operation, is_suppressed
+from spanloom.core.context import current, current_operation, is_suppressed
 from spanloom.core.operation import Operation
 from spanloom.core.tracing import Tracing
 from spanloom_conventions.records import Record
@@ -19,7 +19,7 @@ R = TypeVar("R", bound=Record)
 class _Delegate(guests.Guest[R]):
     """The inner model's call: a guest of the outer model's span, and the host of the client beneath."""
 
-    hosts = True
+    __slots__ = ()
 
     def context(self, extra: Mapping[str, object] = {}) -> Context:
         return Operation.context(self, extra)
@@ -34,9 +34,10 @@ class _Delegate(guests.Guest[R]):
 
 def start_model_call(tracing: Tracing, record: R, context: Context | None = None) -> Operation[R] | None:
     """A framework's model call. The first that runs directly inside another fills in that one's span."""
-    context = get_current() if context is None else context
+    context = current() if context is None else context
     host: Operation[Any] | None = current_operation(context)
     if host is not None and host.hosts and not is_suppressed(context) and guests.join(host, record, context):
         delegate = host.guest = _Delegate(host, record, context)
+        delegate.hosts = True
         return delegate
     return tracing.start(record, context, hosts=True)

@@ -10,15 +10,16 @@ from spanloom.core.cost import Pricer
 from spanloom.core.operation import Operation
 from spanloom.core.sections import Sampling
 from spanloom.core.settings import Settings
-from spanloom.core.totals import Totals, incidents, outcome
+from spanloom.core.totals import INCIDENT_FIELDS, Totals, incidents, outcome
 from spanloom_conventions import records
 from spanloom_conventions.record_base import Tier
 
 _DEPLOYMENT_FIELDS = ("env", "deployment_ring", "experiment_id", "experiment_variant", "agent_version")
-_USAGE_FIELDS = (
+_USAGE_FIELDS = frozenset((
     "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens",
     "audio_input_tokens", "audio_output_tokens", "billed_usd",
-)  # fmt: skip
+))  # fmt: skip
+_TOTALS = "spanloom.totals"
 _TOOL_STATUS = {
     failures.PAUSED: "pending_approval",
     failures.CANCELLED: "cancelled",
@@ -33,6 +34,7 @@ class Enricher:
         self._tools = settings.sections.get("tools", {})
         self._indexes = settings.sections.get("indexes", {})
         self._sampling: Sampling = settings.sections.get("sampling") or Sampling()
+        self._slow_nanoseconds = self._sampling.slow_seconds * 1e9
         self._deployment = {name: value for name in _DEPLOYMENT_FIELDS if (value := getattr(settings, name))}
         self._by_type: dict[type, Callable[[Any], None]] = {
             records.Inference: self._inference,
@@ -54,7 +56,7 @@ class Enricher:
     def pass_statement(self, parent: Operation[Any] | None, nanoseconds: int) -> bool:
         """Stands in for `enrich` on SQL that succeeded. False if `enrich` has something to add."""
         if parent is None:
-            return not self._deployment and nanoseconds <= self._sampling.slow_seconds * 1e9
+            return not self._deployment and nanoseconds <= self._slow_nanoseconds
         _mark_tools(parent, Tier.SQL_RESULTS)
         return True
 
@@ -62,9 +64,10 @@ class Enricher:
         record = operation.record
         # Each request's usage is on one span only, and what the wire said beats the framework's account.
         if operation.wire is not None or operation.billed_below:
-            for name in _USAGE_FIELDS:
-                vars(record).pop(name, None)
-            vars(record).update(operation.wire or ())
+            fields = record.__dict__
+            for name in _USAGE_FIELDS.intersection(fields):
+                del fields[name]
+            fields.update(operation.wire or ())
         if operation.parent is not None and (outer := operation.enclosing(type(record))) is not None:
             outer.billed_below = True
         self._pricer.price(record)
@@ -111,30 +114,31 @@ class Enricher:
         record = operation.record
         if self._deployment:
             record.__dict__ = self._deployment | record.present()
-        totals = operation.totals
+        fields = record.__dict__
+        totals: Totals | None = operation.memo.get(_TOTALS)
         is_run = isinstance(record, records.Run)
         if is_run and totals is not None:
             totals.write_to(record, operation.started)
-        reasons = incidents(record)
+        reasons = [] if INCIDENT_FIELDS.isdisjoint(fields) else incidents(record)
         if totals is not None:
             reasons.extend(totals.reasons)
         if is_run and record.outcome is None:
             record.outcome = outcome(record, set(reasons), totals is not None and totals.paused)
-        if end_time - operation.started > self._sampling.slow_seconds * 1e9:
+        if end_time - operation.started > self._slow_nanoseconds:
             reasons.append("slow")
-        cost = totals.counts.get("cost_usd") if totals is not None else getattr(record, "cost_usd", None)
+        cost = (fields if totals is None else totals.counts).get("cost_usd")
         if cost is not None and cost > self._sampling.costly_usd:
             reasons.append("costly")
-        if record.deployment_ring and record.deployment_ring.lower() == "canary":
+        if (ring := fields.get("deployment_ring")) and ring.lower() == "canary":
             reasons.append("canary")
         if reasons:
             record.keep_reasons = sorted(set(reasons))
 
 
 def totals_of(operation: Operation[Any]) -> Totals:
-    root = operation.root
+    memo = operation.memo
     # setdefault is atomic, so parallel branches agree on one.
-    totals: Totals = root.totals or vars(root).setdefault("totals", Totals())
+    totals: Totals = memo.get(_TOTALS) or memo.setdefault(_TOTALS, Totals())
     return totals
 
 

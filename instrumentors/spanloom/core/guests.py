@@ -20,13 +20,14 @@ _SUMMED_FIELDS = ("input_tokens", "billed_usd", "input_count", "texts")
 class Guest(Operation[R]):
     """Works as an operation does, but its record goes to the host, and it has no span of its own."""
 
+    __slots__ = ("host",)
+
     def __init__(self, host: Operation[Any], record: R, context: Context) -> None:
-        self.parent = self.host = host
-        self.record = record
-        self.parent_context = context
-        self.tracing, self.span, self.scope, self.view = host.tracing, host.span, host.scope, host.view
+        Operation.__init__(
+            self, record, host.tracing, host.span, host, context, host.scope, host.view, time_ns()
+        )
+        self.host = host
         self.recording, self.observed, self.wants_content = host.recording, host.observed, host.wants_content
-        self.started = time_ns()
 
     def context(self, extra: Mapping[str, object] = {}) -> Context:
         return Context({**self.parent_context, **extra})

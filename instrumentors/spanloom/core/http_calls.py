@@ -15,7 +15,7 @@ from spanloom.core.streams import PlainBody, ReplyStream, stream_of
 from spanloom.core.tracing import Tracing
 from spanloom.core.watch import Watch
 from spanloom.core.wire import Endpoint
-from spanloom.diagnostics import guarded
+from spanloom.diagnostics import contain, guarded
 from spanloom_conventions.records import ModelCall
 
 _CALL_KEY = "spanloom.http_call"
@@ -28,26 +28,22 @@ _REQUEST_ID_HEADERS = (b"x-request-id", b"request-id", b"x-amzn-requestid", b"x-
 class Call(Watch):
     """Tell it of the request's body and of the httpx response. It ends when the reply has been read."""
 
-    _response: Any = None  # one that arrived whole
-    _is_streaming = False
-    _has_request = False
-    _is_paused = False
-
     def __init__(self, operation: Operation[Any], endpoint: Endpoint) -> None:
         self.operation = operation
         self.endpoint = endpoint
         self.context = operation.context({_CALL_KEY: self})
         self.is_open = True
+        self._response: Any = None  # one that arrived whole
+        self._is_streaming = self._has_request = self._is_paused = False
 
     @classmethod
     def start(
         cls, tracing: Tracing, endpoint: Endpoint, origin: Mapping[str, Any], model: object
     ) -> Self | None:
-        record = endpoint.new_record()
-        vars(record).update(origin)
+        record = endpoint.new_record(**origin)
         if isinstance(model, str) and model:
             record.request_model = model
-        operation = tracing.request(record)
+        operation = tracing.start(record, joins=True)
         return None if operation is None else cls(operation, endpoint)
 
     @property
@@ -56,9 +52,13 @@ class Call(Watch):
 
     def sending(self, body: object) -> None:
         """`body` is plain data, as it goes on the wire. Only the first try's is read."""
-        if self.operation.observed and not self._has_request and isinstance(body, dict):
+        operation = self.operation
+        if operation.observed and not self._has_request and isinstance(body, dict):
             self._has_request = True
-            guarded(self.endpoint.read_request, self.operation.record, body, self.operation.wants_content)
+            try:
+                self.endpoint.read_request(operation.record, body, operation.wants_content)
+            except Exception as error:
+                contain(error)
 
     def received(self, response: Any) -> None:
         operation = self.operation
@@ -98,30 +98,27 @@ class Call(Watch):
     def _leave(self) -> None:
         self.is_open, self.context = False, None
         response, self._response = self._response, None
-        if response is not None:
-            guarded(self._read_whole, response)
+        if response is None:
+            return
+        operation, endpoint = self.operation, self.endpoint
+        record = operation.record
+        try:
+            read_headers(record, response.headers.raw)
+            if response.status_code >= FIRST_UNSUCCESSFUL:
+                record.error_type = str(response.status_code)
+                if operation.wants_content and hasattr(response, "_content"):
+                    record.error_message = response._content.decode(errors="replace")
+            elif record.__dict__.get("stream"):
+                self._reader(response).feed(response._content, operation.started)
+            elif (reply := endpoint.parse(response._content)) is not None:
+                endpoint.read_reply(record, reply, operation.wants_content)
+        except Exception as error:
+            contain(error)
 
     def _reader(self, response: Any) -> ReplyStream:
         if getattr(self.operation.record, "stream", None):
             return stream_of(response.headers.get("content-type", ""), self.operation, self.endpoint)
         return PlainBody(self.operation, self.endpoint)
-
-    def _read_whole(self, response: Any) -> None:
-        operation = self.operation
-        record = operation.record
-        read_headers(record, response.headers.raw)
-        if response.status_code >= FIRST_UNSUCCESSFUL:
-            record.error_type = str(response.status_code)
-            if operation.wants_content and hasattr(response, "_content"):
-                record.error_message = response._content.decode(errors="replace")
-        elif getattr(record, "stream", None):
-            self._reader(response).feed(response._content, operation.started)
-        else:
-            self.read_document(response._content)
-
-    def read_document(self, document: str | bytes) -> None:
-        if (reply := self.endpoint.parse(document)) is not None:
-            self.endpoint.read_reply(self.operation.record, reply, self.operation.wants_content)
 
 
 def current_call(*, even_if_over: bool = False) -> Call | None:

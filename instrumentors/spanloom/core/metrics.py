@@ -52,7 +52,7 @@ class Metrics:
     def enabled(self) -> bool:
         # `get_meter_provider` reads the environment on each call until a provider is set.
         provider = self._provider or getattr(global_metrics, "_METER_PROVIDER", True)
-        return provider is not None and not isinstance(provider, metrics.NoOpMeterProvider)
+        return provider is not None and type(provider) is not metrics.NoOpMeterProvider
 
     def measure(self, operation: Operation[Any], seconds: float) -> None:
         kind = type(operation.record)

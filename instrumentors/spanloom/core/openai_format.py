@@ -84,9 +84,9 @@ def read_envelope(record: Any, reply: Json) -> None:
 
 def _read_usage(record: Any, usage: Json) -> None:
     copy_members(record, usage, _USAGE)
-    for group, breakdowns in _BREAKDOWNS.items():
-        if type(details := usage.get(group)) is dict:
-            for member, field in breakdowns:
+    for group in filter(_BREAKDOWNS.__contains__, usage):
+        if type(details := usage[group]) is dict and any(details.values()):
+            for member, field in _BREAKDOWNS[group]:
                 if amount := details.get(member):
                     setattr(record, field, count(amount))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from spanloom.core import openai_format as shared
@@ -33,23 +34,25 @@ def _read_request(record: Inference, body: Json, content: bool) -> None:
     record.system_instructions = shared.content_parts(body.get("instructions")) or None
     record.tool_definitions = shared.tool_definitions(body.get("tools"))
     given = body.get("input")
-    items = [{"content": given}] if isinstance(given, str) else objs(given)
-    record.input_messages = _history(items) or None
+    record.input_messages = _history([{"content": given}] if isinstance(given, str) else given)
 
 
-def _history(items: list[Json]) -> list[Message]:
+def _history(items: Any) -> list[Message] | None:
     history: list[Message] = []
-    for item in items:
-        kind = string(item.get("type")) or "message"
-        role = string(item.get("role")) or ("user" if kind == "message" else "assistant")
-        if kind.endswith("_output"):
-            role = "tool"
+    for message in messages.history(items, _message) or ():
         # The model's reasoning, text and calls are separate items of one reply.
-        if role == "assistant" and history and history[-1]["role"] == role:
-            history[-1]["parts"].extend(_parts(item))
+        if message["role"] == "assistant" and history and history[-1]["role"] == "assistant":
+            history[-1]["parts"].extend(message["parts"])
         else:
-            history.append(messages.message(role, _parts(item)))
-    return history
+            history.append(message)
+    return history or None
+
+
+def _message(given: Any) -> Message:
+    item = obj(given)
+    kind = string(item.get("type")) or "message"
+    role = string(item.get("role")) or ("user" if kind == "message" else "assistant")
+    return messages.message("tool" if kind.endswith("_output") else role, _parts(item))
 
 
 def _parts(item: Json) -> list[Part]:
@@ -135,4 +138,4 @@ class _Assembler:
         return self._response | {"output": self._items}
 
 
-RESPONSES = Endpoint(lambda: Inference(api_type="responses"), _read_request, _read_reply, _Assembler)
+RESPONSES = Endpoint(partial(Inference, api_type="responses"), _read_request, _read_reply, _Assembler)

@@ -20,7 +20,6 @@ from spanloom_conventions.values import MAX_NODES, parsed, plain
 
 if TYPE_CHECKING:
     from spanloom.core.scope import Scope
-    from spanloom.core.totals import Totals
     from spanloom.core.tracing import Tracing
     from spanloom.privacy.gate import View
     from spanloom_conventions.writer import Opening
@@ -34,38 +33,56 @@ _NO_VALUES: Mapping[str, object] = {}
 class Operation(Generic[R]):
     """Fill in `record`, then call `end`. No method raises."""
 
-    record: R
-    tracing: Tracing
-    span: Span
-    parent_context: Context
-    scope: Scope
-    view: View
+    # Slots and no class defaults, because only so does the interpreter cache where an attribute is.
+    __slots__ = (
+        "__weakref__", "_attempt_started", "billed_below", "ended", "guest", "hosts", "memo", "observed",
+        "on_admitted", "opening", "owner", "parent", "parent_context", "record", "recording",
+        "requested_calls", "scope", "settle", "span", "started", "tracing", "view", "wants_content", "wire",
+    )  # fmt: skip
+
     opening: Opening
-    started: int  # nanoseconds since the epoch
 
-    recording = False  # the span is sampled
-    observed = False  # a span or a metric will use the record; otherwise leave it empty
-    wants_content = False  # otherwise build no content
-    ended = False
-    parent: Operation[Any] | None = None
-    # Completes the record just before it is written, however the operation ends.
-    settle: Callable[[], None] | None = None
-    # Called once the record has passed the privacy gate.
-    on_admitted: Callable[[], None] | None = None
-    # Call ids by tool name, from the last model reply directly beneath. See `core.call_ids`.
-    requested_calls: dict[str, str] | None = None
-    # The library object that was called, to recognise a call that re-enters it.
-    owner: object = None
+    def __init__(
+        self,
+        record: R,
+        tracing: Tracing,
+        span: Span,
+        parent: Operation[Any] | None,
+        parent_context: Context,
+        scope: Scope,
+        view: View,
+        started: int,
+    ) -> None:
+        self.record = record
+        self.tracing = tracing
+        self.span = span
+        self.parent = parent
+        self.parent_context = parent_context
+        self.scope = scope
+        self.view = view
+        self.started = started  # nanoseconds since the epoch
+        # State that lives as long as the turn, and that all its operations share.
+        self.memo: dict[str, Any] = {} if parent is None else parent.memo
 
-    # A framework's operation that the provider's client beneath fills in. See `core.guests`.
-    hosts = False
-    guest: Operation[Any] | None = None
-    wire: dict[str, Any] | None = None  # the fields that guests saw, which win over the framework's
-    billed_below = False
+        self.recording = False  # the span is sampled
+        self.observed = False  # a span or a metric will use the record; otherwise leave it empty
+        self.wants_content = False  # otherwise build no content
+        self.ended = False
+        # Completes the record just before it is written, however the operation ends.
+        self.settle: Callable[[], None] | None = None
+        # Called once the record has passed the privacy gate.
+        self.on_admitted: Callable[[], None] | None = None
+        # Call ids by tool name, from the last model reply directly beneath. See `core.call_ids`.
+        self.requested_calls: dict[str, str] | None = None
+        # The library object that was called, to recognise a call that re-enters it.
+        self.owner: object = None
+        self._attempt_started = 0
 
-    # Only on the outermost operation.
-    totals: Totals | None = None
-    _attempt_started = 0
+        # A framework's operation that the provider's client beneath fills in. See `core.guests`.
+        self.hosts = False
+        self.guest: Operation[Any] | None = None
+        self.wire: dict[str, Any] | None = None  # the fields that guests saw, which win over the framework's
+        self.billed_below = False
 
     @property
     def trace_id(self) -> int:
@@ -85,12 +102,6 @@ class Operation(Generic[R]):
         while operation.parent is not None:
             operation = operation.parent
         return operation
-
-    @property
-    def memo(self) -> dict[str, Any]:
-        """State that lives as long as the turn."""
-        memo: dict[str, Any] = vars(self.root).setdefault("_memo", {})
-        return memo
 
     def context(self, extra: Mapping[str, object] = _NO_VALUES) -> Context:
         """The context in which this operation is current."""

@@ -8,6 +8,7 @@ import msgspec
 
 T = TypeVar("T")
 _Amount = Annotated[float, msgspec.Meta(ge=0)]
+_Rate = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 _Positive = Annotated[int, msgspec.Meta(gt=0)]
 
 
@@ -18,11 +19,11 @@ class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Price(_Table, frozen=True):
     """US dollars for a million tokens. A missing rate is that of plain input or output."""
 
-    input: _Amount
-    output: _Amount = 0
-    cache_read: _Amount | None = None
-    cache_write: _Amount | None = None
-    reasoning: _Amount | None = None
+    input: _Rate
+    output: _Rate = 0
+    cache_read: _Rate | None = None
+    cache_write: _Rate | None = None
+    reasoning: _Rate | None = None
 
 
 class Prices(_Table, frozen=True):

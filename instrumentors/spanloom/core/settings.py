@@ -166,7 +166,7 @@ class _Resolver:
 
 def _parse(label: str, option: _Option, given: Any) -> str | None:
     if not option.choices:
-        if not isinstance(given, str | int | float | os.PathLike):
+        if not isinstance(given, (str, int, float, os.PathLike)):
             raise ValueError(f"{label} must be text, not {type(given).__name__}")
         return str(given).strip() or None
     word = str(given).strip().lower()

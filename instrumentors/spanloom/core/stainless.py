@@ -49,17 +49,19 @@ class Stainless:
         load_price_list()
 
     def begin(self, client: Any, args: Args, kwargs: Kwargs) -> Watch | None:
-        options = options_of(args, kwargs)
-        call = self.start(client, options)
-        if call is not None and self.has_plain_body(client):
-            call.sending(body_of(options))
-        return call or apart_from_current_call()
+        return (
+            self.start(client, args[1] if len(args) > 1 else kwargs["options"]) or apart_from_current_call()
+        )
 
     def start(self, client: Any, options: Any, kind: type[Call] = Call) -> Call | None:
         endpoint = self.endpoint_at(options.url)
         if endpoint is None or not isinstance(options.json_data, dict):
             return None
-        return kind.start(self.tracing, endpoint, self.origin(client), body_of(options).get("model"))
+        body = body_of(options)
+        call = kind.start(self.tracing, endpoint, self.origin(client), body.get("model"))
+        if call is not None and self.has_plain_body(client):
+            call.sending(body)
+        return call
 
     def origin(self, client: Any) -> Mapping[str, Any]:
         url = client._base_url

@@ -13,10 +13,15 @@ if TYPE_CHECKING:
 
 BLOCK = "block"
 # A record with none of these gives no reason to keep its trace.
-_INCIDENT_FIELDS = frozenset(("keep_reasons", "error_type", "fallback_used", "decision", "step_limit_hit"))
+INCIDENT_FIELDS = frozenset(("keep_reasons", "error_type", "fallback_used", "decision", "step_limit_hit"))
+# MLflow takes a trace's usage from its root alone, so the cached tokens are added up too.
+_LEFT_OUT_IF_ZERO = ("cache_read_tokens", "cache_write_tokens")
+_SUMMED = ("input_tokens", "output_tokens", "cost_usd", *_LEFT_OUT_IF_ZERO)
 
 
 class Totals:
+    __slots__ = ("_lock", "cost_partial", "counts", "first_token", "first_token_stated", "paused", "reasons")
+
     def __init__(self) -> None:
         # Re-entrant, because the garbage collector can end an abandoned stream in the middle of `add`.
         self._lock = RLock()
@@ -30,38 +35,37 @@ class Totals:
     def add(self, operation: Operation[Any]) -> None:
         record = operation.record
         with self._lock:
-            if isinstance(record, ModelCall) and not operation.is_echo:
-                self._add_model_call(operation, record)
-            elif isinstance(record, Tool) and not operation.is_echo:
-                self._count("tool_calls", 1)
+            if isinstance(record, ModelCall):
+                if not operation.is_echo:
+                    self._add_model_call(operation, record)
+            elif isinstance(record, Tool):
+                if not operation.is_echo:
+                    self.counts["tool_calls"] = self.counts.get("tool_calls", 0) + 1
             elif isinstance(record, Run) and operation.parent is operation.root:
                 self.paused = record.ended_early == PAUSED
-            self.reasons.update(incidents(record))
-
-    def _count(self, name: str, amount: float | None) -> None:
-        if amount is not None:
-            self.counts[name] = self.counts.get(name, 0) + amount
+            if not INCIDENT_FIELDS.isdisjoint(record.__dict__):
+                self.reasons.update(incidents(record))
 
     def _add_model_call(self, operation: Operation[Any], record: ModelCall) -> None:
-        self._count("input_tokens", record.input_tokens)
-        self._count("output_tokens", record.output_tokens)
-        self._count("cost_usd", record.cost_usd)
-        if record.cost_usd is None and _was_billed(record):
+        counts, get = self.counts, record.__dict__.get
+        for name in _SUMMED:
+            if (amount := get(name)) or (amount is not None and name not in _LEFT_OUT_IF_ZERO):
+                counts[name] = counts.get(name, 0) + amount
+        if get("cost_usd") is None and _was_billed(record):
             self.cost_partial = True
         if isinstance(record, Inference):
-            self._count("llm_calls", 1)
-            # MLflow takes a trace's usage from its root alone.
-            self._count("cache_read_tokens", record.cache_read_tokens or None)
-            self._count("cache_write_tokens", record.cache_write_tokens or None)
-            is_answer = not record.tool_calls_requested and operation.enclosing(Tool) is None
-            if is_answer and record.time_to_first_chunk is not None and not self.first_token_stated:
-                self.first_token = operation.started + int(record.time_to_first_chunk * 1e9)
+            counts["llm_calls"] = counts.get("llm_calls", 0) + 1
+            wait = get("time_to_first_chunk")
+            if wait is not None and not (
+                self.first_token_stated or record.tool_calls_requested or operation.enclosing(Tool)
+            ):
+                self.first_token = operation.started + int(wait * 1e9)
 
     def write_to(self, record: Run, started: int) -> None:
         with self._lock:
             vars(record).update(self.counts)
         if record.cost_usd is not None:
-            record.cost_usd = round(record.cost_usd, 12)
+            record.cost_usd = round(record.cost_usd * 1e12) / 1e12
         if self.cost_partial:
             record.cost_partial = True
         if self.first_token is not None:
@@ -76,14 +80,12 @@ def _was_billed(record: ModelCall) -> bool:
     if record.error_type:
         return record.response_id is not None
     return record.server_address is not None or (
-        isinstance(record, Embeddings | Inference) and bool(record.response_id)
+        isinstance(record, (Embeddings, Inference)) and bool(record.response_id)
     )
 
 
 def incidents(record: Any) -> list[str]:
     """The reasons to keep a trace that one record gives."""
-    if _INCIDENT_FIELDS.isdisjoint(vars(record)):
-        return []
     reasons = list(record.keep_reasons or ())
     # A failed attempt that was retried is not an incident; its operation fails too if they all do.
     if record.error_type and record.attempt is None:

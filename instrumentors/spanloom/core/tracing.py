@@ -74,6 +74,7 @@ class Tracing:
         parent: Context | None = None,
         *,
         hosts: bool = False,
+        joins: bool = False,
         explicit: bool = False,
         links: Sequence[Link] = (),
         start_time: int | None = None,
@@ -83,7 +84,8 @@ class Tracing:
         """Start a span under `parent`, by default the current context, and without making it current.
 
         None means that tracing is suppressed, or failed. With `hosts`, a provider's client beneath fills
-        in this span. With `explicit`, the record's conversation, tenant and user beat inherited ones.
+        in this span. Such a client passes `joins`, and gets a span of its own only if no host awaits it.
+        With `explicit`, the record's conversation, tenant and user beat inherited ones.
         """
         try:
             context = current() if parent is None else parent
@@ -92,25 +94,31 @@ class Tracing:
                 if is_suppressed(context):
                     return None
                 outer = current_operation(context)
+                if (
+                    joins
+                    and outer is not None
+                    and outer.hosts
+                    and (guest := guests.join(outer, record, context))
+                ):
+                    return guest
             if not self._has_provider:
                 self._bind()
             scope = EMPTY_SCOPE if outer is None else outer.scope
-            if not (SHARED_FIELDS.isdisjoint(vars(record)) and AMBIENT_KEYS.isdisjoint(context)):
+            if not (SHARED_FIELDS.isdisjoint(record.__dict__) and AMBIENT_KEYS.isdisjoint(context)):
                 scope = scope.enter(record, context, self.gate, explicit)
 
-            operation: Operation[R] = Operation()
-            operation.opening = opening = self.writer.opening(record)
+            opening = self.writer.opening(record)
             attributes = opening.attributes
             if scope is not EMPTY_SCOPE:
                 attributes = attributes | scope.attributes(self.writer)
-            operation.view = view = self.gate.view(scope.shared.tenant, context)
-            operation.started = started = start_time or time_ns()
+            view = self.gate.default_view
+            if view.wants_content:
+                view = self.gate.view(scope.shared.tenant, context)
+            started = start_time or time_ns()
             kind = kind or (_CLIENT if opening.is_client else _INTERNAL)
-            operation.span = span = self._tracer.start_span(
-                name or opening.name, context, kind, attributes, links, started
-            )
-            operation.record, operation.tracing, operation.parent = record, self, outer
-            operation.parent_context, operation.scope, operation.hosts = context, scope, hosts
+            span = self._tracer.start_span(name or opening.name, context, kind, attributes, links, started)
+            operation = Operation(record, self, span, outer, context, scope, view, started)
+            operation.opening, operation.hosts = opening, hosts
             if span.is_recording():
                 operation.recording = operation.observed = True
                 if view.wants_content:
@@ -121,15 +129,6 @@ class Tracing:
             contain(error)
             return None
         return operation
-
-    def request(self, record: R) -> Operation[R] | None:
-        """As `start`, for a provider's client: it fills in a framework's span for the same call, if any."""
-        context = current()
-        if context:
-            host = current_operation(context)
-            if host is not None and host.hosts and not is_suppressed(context):
-                return guests.join(host, record, context) or self.start(record, context)
-        return self.start(record, context)
 
     def emit_statement(self, shape: Record, name: str, attributes: Attributes, started: int) -> bool:
         """The short way for SQL that succeeded, and so has no content. False if it needs an operation."""
@@ -174,8 +173,9 @@ class Tracing:
     def write(self, record: Record, span: Any, operation: Operation[Any] | None = None) -> None:
         """Put an admitted record on a span."""
         writer = self.writer
-        unchanged = operation is not None and writer.is_current(operation.opening, record)
-        if operation is not None and not unchanged:
+        opening = None if operation is None else operation.opening
+        unchanged = opening is not None and opening.identify(record) == opening.identity
+        if opening is not None and not unchanged:
             span.update_name(writer.opening(record).name)
         # The application shares the span's limit, and may have used some of it.
         attributes = writer.write(record, None, unchanged, len(getattr(span, "_attributes", ())))

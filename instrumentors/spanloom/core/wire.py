@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import msgspec
 
@@ -13,6 +13,7 @@ from spanloom_conventions.values import loads
 
 Json = dict[str, Any]
 _NOTHING: Json = {}
+_ONLY_DICTS = frozenset((dict,))
 NUMBER = (float, int)
 # By a member's name: the field that it fills, and the types that it may have.
 Members = Mapping[str, tuple[str, tuple[type, ...]]]
@@ -31,10 +32,10 @@ class Assembler(Protocol):
     def reply(self) -> Json: ...
 
 
-class Endpoint(NamedTuple):
+class Endpoint(msgspec.Struct, frozen=True):
     """All that is particular to one API. The flag passed to the functions says whether content is wanted."""
 
-    new_record: Callable[[], Any]
+    new_record: Callable[..., Any]  # takes fields as keywords
     read_request: Callable[[Any, Json, bool], None]
     read_reply: Callable[[Any, Json, bool], None]
     new_assembler: Callable[[bool], Assembler] | None = None
@@ -54,6 +55,8 @@ def obj(value: Any) -> Json:
     """The members of an object, which may be a model from an earlier reply. Do not change the result."""
     if isinstance(value, dict):
         return value
+    if value is None:
+        return _NOTHING
     if isinstance(value, Mapping):
         return dict(value)
     return vars(value) if hasattr(type(value), "__pydantic_fields__") else _NOTHING
@@ -61,9 +64,9 @@ def obj(value: Any) -> Json:
 
 def objs(value: Any) -> list[Json]:
     """The objects in a list. An iterator gives none: reading it would use it up."""
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, (list, tuple)):
         return []
-    return [item if type(item) is dict else obj(item) for item in value]
+    return [*value] if _ONLY_DICTS.issuperset(map(type, value)) else [obj(item) for item in value]
 
 
 def string(value: Any) -> str | None:
@@ -78,29 +81,34 @@ def count(value: Any) -> int | None:
 def strings(value: Any) -> list[str] | None:
     if isinstance(value, str):
         return [value]
-    return (
-        [item for item in value if isinstance(item, str)] or None if isinstance(value, list | tuple) else None
-    )
+    if not isinstance(value, (list, tuple)):
+        return None
+    return [item for item in value if isinstance(item, str)] or None
 
 
 def copy_members(record: Record, source: Json, table: Members) -> None:
-    fields = vars(record)
-    for member, value in source.items():
-        if member in table:
-            field, types = table[member]
-            if type(value) in types and (value if type(value) is str else _is_plausible(field, value)):
-                fields[field] = value
+    """A number must be one that OTLP can carry, which rules out NaN too."""
+    fields = record.__dict__
+    for member in filter(table.__contains__, source):
+        field, types = table[member]
+        value = source[member]
+        if type(value) in types and (
+            value if type(value) is str else 0 <= value < _INT64_END or _may_be_negative(field, value)
+        ):
+            fields[field] = value
 
 
-def _is_plausible(field: str, number: float) -> bool:
-    """OTLP can carry it, which rules out NaN too, and no count or cost is below zero."""
-    return 0 <= number < _INT64_END or (-_INT64_END <= number < 0 and not field.endswith(("_tokens", "_usd")))
+def _may_be_negative(field: str, number: float) -> bool:
+    return -_INT64_END <= number < 0 and not field.endswith(("_tokens", "_usd"))
 
 
 def total(*counts: Any) -> int | None:
     """The sum of those that are given, if any is."""
-    given = [int(value) for value in counts if type(value) in NUMBER and 0 <= value < _INT64_END]
-    return sum(given) if given else None
+    result = None
+    for value in counts:
+        if type(value) in NUMBER and 0 <= value < _INT64_END:
+            result = (result or 0) + int(value)
+    return result
 
 
 def note_tool_calls(record: Inference, calls: list[tuple[Any, Any]]) -> None:

@@ -50,7 +50,7 @@ class Wrapped(_FunctionWrapper):  # type: ignore[misc]
     def _copied(self, copier: Callable[[Any], Any]) -> Any:
         """A function is its own copy, but a callable object or a bound method has state."""
         wrapped = self.__wrapped__
-        if isinstance(wrapped, staticmethod | classmethod) or (other := copier(wrapped)) is wrapped:
+        if isinstance(wrapped, (staticmethod, classmethod)) or (other := copier(wrapped)) is wrapped:
             return self
         return Wrapped(other, self._self_wrapper, self._self_enabled)
 

@@ -19,7 +19,7 @@ def install(patcher: Patcher) -> None:
 
 
 def _export(wrapped: Any, exporter: Any, args: Args, kwargs: Kwargs) -> Any:
-    is_batch = len(args) == 1 and isinstance(args[0], list | tuple)
+    is_batch = len(args) == 1 and isinstance(args[0], (list, tuple))
     batches = guarded(list, _split(args[0])) if is_batch else None
     if not batches:
         return wrapped(*args, **kwargs)

@@ -106,7 +106,7 @@ def exporter_places(holder: Any, depth: int = _MAX_DEPTH) -> Iterator[tuple[Any,
         if isinstance(value, SpanExporter) or (name in _EXPORTER_NAMES and hasattr(value, "export")):
             yield holder, name
             continue
-        for inner in value if isinstance(value, list | tuple) else (value,):
+        for inner in value if isinstance(value, (list, tuple)) else (value,):
             if isinstance(inner, SpanProcessor) or name in (_BATCHER_NAME, "_span_processors"):
                 yield from exporter_places(inner, depth - 1)
 

@@ -147,11 +147,11 @@ def span_size(span: ReadableSpan, attributes: dict[str, Any]) -> int:
 
 
 def _size(container: Any) -> int:
-    values = container if isinstance(container, tuple | list) else container.values()
+    values = container if isinstance(container, (tuple, list)) else container.values()
     size = _ITEM_BYTES * len(values)
     for value in values:
         if type(value) is str:
             size += len(value) if value.isascii() else getsizeof(value)
         elif type(value) not in _SMALL:
-            size += _size(value) if isinstance(value, tuple | list | Mapping) else getsizeof(value)
+            size += _size(value) if isinstance(value, (tuple, list, Mapping)) else getsizeof(value)
     return size

@@ -55,7 +55,7 @@ def _select(
     if (data := parsed(value)) is not value:
         selected = _select(data, deeper, captured, digest, is_whole)
         return selected if selected is _GONE else dumps(selected)
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         items = (_select(item, deeper, captured, digest, is_whole) for item in value)
         return [item for item in items if item is not _GONE]
     if isinstance(value, dict):

@@ -54,7 +54,7 @@ def clean_span(
     given = attributes or {}
     span = _Span(gate, given, trace_id)
     clean = span.attributes(given)
-    pairs = (each if isinstance(each, tuple | list) else (each.name, each.attributes) for each in events)
+    pairs = (each if isinstance(each, (tuple, list)) else (each.name, each.attributes) for each in events)
     clean_events = [
         (gate.label(title, span.counts), span.attributes(body or {}, title)) for title, body in pairs
     ]
@@ -152,7 +152,7 @@ class _Span:
             return self._url(key, str(value)), None
         if holds is Holds.PARAMETERS:
             return self._parameters(value)
-        if holds is Holds.LIKELY_CONTENT and not isinstance(value, int | float):
+        if holds is Holds.LIKELY_CONTENT and not isinstance(value, (int, float)):
             return None, self._anything(value) if self._is_plain(key) else None
         if holds is Holds.NAME:
             return gate.locator(value, self.counts), None
@@ -160,7 +160,7 @@ class _Span:
 
     def _named(self, key: str, value: Any) -> Any:
         """Redacted, wholly so if the key is the name of a secret, as a header's can be."""
-        data = value if isinstance(value, str | int | float) else plain(value)
+        data = value if isinstance(value, (str, int, float)) else plain(value)
         clean = self._gate.redactor(Treatment.REDACT).member(key, data, self.counts)
         return value if clean is data else clean
 
@@ -185,7 +185,7 @@ class _Span:
         settings = {
             name: item
             for name, item in data.items()
-            if isinstance(item, int | float) or name in _NAMED_PARAMETERS
+            if isinstance(item, (int, float)) or name in _NAMED_PARAMETERS
         }
         clean = self._gate.locator(settings, self.counts)
         metadata = value if clean == data else dumps(clean) if clean and clean != WITHHELD else None
@@ -246,7 +246,7 @@ class _Span:
 
 def _like(given: Any, clean: Any) -> Any:
     """JSON text stays text."""
-    return dumps(clean) if isinstance(given, str) and not isinstance(clean, str | None) else clean
+    return dumps(clean) if isinstance(given, str) and not isinstance(clean, (str, type(None))) else clean
 
 
 def _has_our_shape(field: str, data: Any) -> bool:

@@ -71,6 +71,6 @@ class Provenance:
             return value
         if isinstance(value, dict):
             return {key: self.without_quotes(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
+        if isinstance(value, (list, tuple)):
             return [self.without_quotes(item) for item in value]
         return value

@@ -114,9 +114,9 @@ class Redactor:
             return self.text(value, counts)
         if isinstance(value, dict):
             return self._mapping(value, counts, is_schema)
-        if isinstance(value, list | tuple):
+        if isinstance(value, (list, tuple)):
             return self._sequence(value, counts, is_schema)
-        if isinstance(value, int | float) and _SHORTEST_CARD <= value < 10**19 and value == int(value):
+        if isinstance(value, (int, float)) and _SHORTEST_CARD <= value < 10**19 and value == int(value):
             digits = str(int(value))
             return value if (clean := self.text(digits, counts)) == digits else clean
         return value

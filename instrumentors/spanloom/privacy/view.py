@@ -95,7 +95,7 @@ class View:
                 fields[name] = gate.document_ids(value, counts)
             elif name in _LOCATORS:
                 fields[name] = gate.locator(value, counts)
-            elif isinstance(value, list | tuple):
+            elif isinstance(value, (list, tuple)):
                 fields[name] = [gate.label(word, counts) for word in value]
             else:
                 fields[name] = gate.label(value, counts)

@@ -83,13 +83,13 @@ def _data(value: Any) -> Any:
     """Unlike `plain`, this cuts nothing: a leak may be anywhere."""
     if isinstance(value, Mapping):
         return {str(key): _data(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [_data(item) for item in value]
     return value.decode("utf-8", "replace") if isinstance(value, bytes) else value
 
 
 def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
+    if isinstance(value, (dict, list)):
         for item in [*value, *value.values()] if isinstance(value, dict) else value:
             yield from _texts(item)
     elif value is not None:

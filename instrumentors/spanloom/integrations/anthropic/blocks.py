@@ -14,10 +14,11 @@ _RESULT_MEMBERS = ("url", "title", "text", "stdout", "stderr", "return_code", "e
 
 
 def history(items: Any) -> list[Message] | None:
-    return [_message(item) for item in objs(items)] or None
+    return messages.history(items, _message)
 
 
-def _message(item: Json) -> Message:
+def _message(given: Any) -> Message:
+    item = obj(given)
     content = parts(item.get("content"))
     role = string(item.get("role")) or "user"
     if content and all(part["type"] == "tool_call_response" for part in content):

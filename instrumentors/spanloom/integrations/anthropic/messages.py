@@ -21,6 +21,7 @@ _PARAMETERS: Members = {
     "service_tier": ("request_service_tier", (str,)),
 }
 _REPLY: Members = {"id": ("response_id", (str,)), "model": ("response_model", (str,))}
+_COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 # By the type of a delta: its member that holds the piece, and the block's member that the pieces make.
 _DELTAS = {
     "text_delta": ("text", "text"),
@@ -71,17 +72,18 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
 def _read_usage(record: Inference, usage: Json) -> None:
     if tier := string(usage.get("service_tier")):
         record.response_service_tier = tier
-    # Compaction and fallback are billed, and are not in the outer figures. An advisor is another model.
-    passes = [item for item in objs(usage.get("iterations")) if item.get("type") != "advisor_message"]
-
-    def summed(member: str) -> int | None:
-        return total(*[item.get(member) for item in passes or (usage,)])
-
-    read, written = summed("cache_read_input_tokens"), summed("cache_creation_input_tokens")
-    record.input_tokens = total(summed("input_tokens"), read or None, written or None)
-    record.output_tokens = summed("output_tokens")
-    record.cache_read_tokens, record.cache_write_tokens = read or None, written or None
-    record.reasoning_tokens = count(obj(usage.get("output_tokens_details")).get("thinking_tokens"))
+    if iterations := usage.get("iterations"):
+        # Compaction and fallback are billed, and are not in the outer figures. An advisor is another model.
+        passes = [item for item in objs(iterations) if item.get("type") != "advisor_message"] or [usage]
+        usage = usage | {name: total(*[item.get(name) for item in passes]) for name in _COUNTS}
+    fresh, output, read, written = map(usage.get, _COUNTS)
+    if read := read and total(read):
+        record.cache_read_tokens = read
+    if written := written and total(written):
+        record.cache_write_tokens = written
+    record.input_tokens, record.output_tokens = total(fresh, read or None, written or None), total(output)
+    if details := usage.get("output_tokens_details"):
+        record.reasoning_tokens = count(obj(details).get("thinking_tokens"))
 
 
 class _Assembler:

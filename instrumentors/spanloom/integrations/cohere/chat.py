@@ -28,15 +28,16 @@ _V1_ROLES = {"USER": "user", "CHATBOT": "assistant", "SYSTEM": "system", "TOOL":
 
 def _read_request(record: Inference, body: Json, content: bool) -> None:
     wire.copy_members(record, body, _PARAMETERS)
-    record.output_type = _OUTPUT_TYPES.get(str(obj(body.get("response_format")).get("type")))
+    if response_format := body.get("response_format"):
+        record.output_type = _OUTPUT_TYPES.get(str(obj(response_format).get("type")))
     if body.get("stream") is True:
         record.stream = True
     if content:
         record.stop_sequences = wire.strings(body.get("stop_sequences"))
         record.system_instructions = _content(body.get("preamble")) or None
         record.tool_definitions = [_definition(tool) for tool in objs(body.get("tools"))] or None
-        items = objs(body["messages"]) if "messages" in body else _history_from_v1(body)
-        record.input_messages = [_message(item, "user") for item in items] or None
+        items = body["messages"] if "messages" in body else _history_from_v1(body)
+        record.input_messages = messages.history(items, _message)
 
 
 def _definition(tool: Json) -> ToolDefinition:
@@ -45,7 +46,8 @@ def _definition(tool: Json) -> ToolDefinition:
     return messages.tool_definition(string(tool.get("name")) or "", string(tool.get("description")), schema)
 
 
-def _message(item: Json, default_role: str, reason: str | None = None) -> Message:
+def _message(given: Any, default_role: str = "user", reason: str | None = None) -> Message:
+    item = obj(given)
     role = string(item.get("role")) or default_role
     if role == "tool":
         result = item["outputs"] if "outputs" in item else _tool_output(item.get("content"))
@@ -95,10 +97,10 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
     item = obj(reply.get("message"))
     if not (item or stated):
         return
-    calls = [(call_id, call.get("name")) for call_id, call in _tool_calls(item)]
-    wire.note_tool_calls(record, calls)
+    if item.get("tool_calls"):
+        wire.note_tool_calls(record, [(call_id, call.get("name")) for call_id, call in _tool_calls(item)])
     reason = messages.finish_reason(stated)
-    reason = "tool_call" if calls and reason == "stop" else _REASONS.get(reason, reason)
+    reason = "tool_call" if record.tool_call_ids and reason == "stop" else _REASONS.get(reason, reason)
     record.finish_reasons = [reason]
     if content:
         record.output_messages = [_message(item, "assistant", reason)]

@@ -60,7 +60,7 @@ def _begin_loop(tracing: Tracing, owner: Any, args: Args, kwargs: Kwargs) -> Wat
 
 def _calls_functions(config: Json) -> bool:
     tools = config.get("tools")
-    if not isinstance(tools, list | tuple):
+    if not isinstance(tools, (list, tuple)):
         return False
     if obj(config.get("automatic_function_calling") or config.get("automaticFunctionCalling")).get("disable"):
         return False

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -27,9 +29,12 @@ _REASONS = {"other": "error", "finish_reason_unspecified": "error", "image_safet
 
 def read_generation_config(record: Inference, config: Json, content: bool) -> None:
     wire.copy_members(record, config, _PARAMETERS)
-    record.top_k = total(config.get("topK"))  # The SDK sends it as a float.
-    record.reasoning_level = word((members(config.get("thinkingConfig")) or config).get("thinkingLevel"))
-    record.output_type = _OUTPUT_TYPES.get(string(config.get("responseMimeType")) or "")
+    if "topK" in config:
+        record.top_k = total(config["topK"])  # The SDK sends it as a float.
+    if "thinkingConfig" in config or "thinkingLevel" in config:
+        record.reasoning_level = word((members(config.get("thinkingConfig")) or config).get("thinkingLevel"))
+    if "responseMimeType" in config:
+        record.output_type = _OUTPUT_TYPES.get(string(config["responseMimeType"]) or "")
     if type(choices := config.get("candidateCount")) is int and choices != 1:
         record.choice_count = choices
     if content:
@@ -53,8 +58,12 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
     reasons, outputs, calls = [], [], []
     for candidate in objs(reply.get("candidates")):
         items = objs(obj(candidate.get("content")).get("parts"))
-        asked = [call for item in items if (call := obj(item.get("functionCall")))]
-        calls += [(call.get("id"), call.get("name")) for call in asked]
+        asked = [
+            (call.get("id"), call.get("name"))
+            for item in items
+            if "functionCall" in item and (call := obj(item["functionCall"]))
+        ]
+        calls += asked
         reason = messages.finish_reason(candidate.get("finishReason"))
         reason = "tool_call" if asked and reason == "stop" else _REASONS.get(reason, reason)
         reasons.append(reason)
@@ -70,15 +79,25 @@ def _read_usage(record: Inference, usage: Json) -> None:
     # Tool results and thoughts are billed, and are counted apart from the prompt and the answer.
     record.input_tokens = total(usage.get("promptTokenCount"), usage.get("toolUsePromptTokenCount"))
     record.output_tokens = total(usage.get("candidatesTokenCount"), usage.get("thoughtsTokenCount"))
-    record.cache_read_tokens = count(usage.get("cachedContentTokenCount"))
-    record.reasoning_tokens = count(usage.get("thoughtsTokenCount"))
-    record.audio_input_tokens = _audio_tokens(usage.get("promptTokensDetails"))
-    record.audio_output_tokens = _audio_tokens(usage.get("candidatesTokensDetails"))
-    record.response_service_tier = word(usage.get("serviceTier"))
+    for member in filter(_DETAILS.__contains__, usage):
+        field, read = _DETAILS[member]
+        setattr(record, field, read(usage[member]))
 
 
 def _audio_tokens(details: Any) -> int | None:
-    return next((count(d.get("tokenCount")) for d in objs(details) if d.get("modality") == "AUDIO"), None)
+    for detail in objs(details):
+        if detail.get("modality") == "AUDIO":
+            return count(detail.get("tokenCount"))
+    return None
+
+
+_DETAILS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "cachedContentTokenCount": ("cache_read_tokens", count),
+    "thoughtsTokenCount": ("reasoning_tokens", count),
+    "promptTokensDetails": ("audio_input_tokens", _audio_tokens),
+    "candidatesTokensDetails": ("audio_output_tokens", _audio_tokens),
+    "serviceTier": ("response_service_tier", word),
+}
 
 
 class _Assembler:
@@ -137,7 +156,7 @@ def _kind(part: Json) -> tuple[bool, bool]:
     return type(part.get("text")) is str, bool(part.get("thought"))
 
 
-GENERATE = Endpoint(lambda: Inference(operation="generate_content"), _read_request, _read_reply)
+GENERATE = Endpoint(partial(Inference, operation="generate_content"), _read_request, _read_reply)
 GENERATE_STREAM = Endpoint(
-    lambda: Inference(operation="generate_content", stream=True), _read_request, _read_reply, _Assembler
+    partial(Inference, operation="generate_content", stream=True), _read_request, _read_reply, _Assembler
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from spanloom.core import wire
@@ -170,5 +171,5 @@ def _joined(items: list[Json]) -> list[Json]:
 
 
 INTERACTIONS = Endpoint(
-    lambda: Inference(operation="generate_content"), _read_request, _read_reply, _Assembler
+    partial(Inference, operation="generate_content"), _read_request, _read_reply, _Assembler
 )

@@ -28,7 +28,7 @@ class _Search(NamedTuple):
 
 def documents_in(value: Any) -> list[Any] | None:
     """The documents of a list, which may pair them with scores. An iterator is left unread."""
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, (list, tuple)):
         return None
     items = [item[0] if type(item) is tuple and item else item for item in value]
     return [item for item in items if is_a(item, "Document")]

@@ -187,7 +187,7 @@ def _as_prompt(value: Any) -> Sequence[Any]:
     """Tuples and dicts are left for later: converting them is wasted if a client reports the request."""
     if is_a(value, "PromptValue"):
         return value.to_messages()  # type: ignore[no-any-return]
-    return value if isinstance(value, list | tuple) else [value]
+    return value if isinstance(value, (list, tuple)) else [value]
 
 
 def _look_up(cache: Any, args: Args, kwargs: Kwargs) -> Watch | None:

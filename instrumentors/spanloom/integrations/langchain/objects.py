@@ -36,7 +36,7 @@ def first_string(source: Mapping[str, Any], names: Iterable[str]) -> str | None:
 
 def first_identifier(source: Mapping[str, Any], names: Iterable[str]) -> str | None:
     for name in names:
-        if name in source and isinstance(value := source[name], str | int | float | UUID) and value != "":
+        if name in source and isinstance(value := source[name], (str, int, float, UUID)) and value != "":
             return str(value)
     return None
 

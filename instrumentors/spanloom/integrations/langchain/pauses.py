@@ -104,7 +104,7 @@ def verdict(answer: Any) -> str | None:
         answer = objs(answer)[0]
     members = obj(answer)
     answer = next((members[name] for name in _VERDICT_MEMBERS if name in members), answer)
-    return _VERDICTS.get(str(answer).strip().lower()) if isinstance(answer, str | bool) else None
+    return _VERDICTS.get(str(answer).strip().lower()) if isinstance(answer, (str, bool)) else None
 
 
 def current() -> Pauses | None:

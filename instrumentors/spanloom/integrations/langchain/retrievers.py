@@ -79,7 +79,7 @@ def _filter_keys(condition: Any, depth: int) -> Iterator[str]:
     """The fields that a filter tests, and never their values."""
     if depth > _MAX_FILTER_DEPTH:
         return
-    if isinstance(condition, list | tuple):
+    if isinstance(condition, (list, tuple)):
         for item in condition:
             yield from _filter_keys(item, depth + 1)
         return
@@ -90,7 +90,7 @@ def _filter_keys(condition: Any, depth: int) -> Iterator[str]:
     for key, value in members.items():
         if not isinstance(key, str) or value is None:
             continue
-        if key.startswith("$") or (key in _GRAMMAR and not isinstance(value, str | int | float)):
+        if key.startswith("$") or (key in _GRAMMAR and not isinstance(value, (str, int, float))):
             yield from _filter_keys(value, depth + 1)
         else:
             yield key

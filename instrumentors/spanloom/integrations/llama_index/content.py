@@ -63,7 +63,7 @@ def tool_calls(item: Any) -> list[ToolCall]:
     """Newer releases have blocks for them. Older ones keep the provider's own objects."""
     blocks = [block for block in getattr(item, "blocks", ()) if block.block_type == "tool_call"]
     calls = blocks or getattr(item, "additional_kwargs", {}).get("tool_calls")
-    return [_tool_call(obj(call)) for call in calls] if isinstance(calls, list | tuple) else []
+    return [_tool_call(obj(call)) for call in calls] if isinstance(calls, (list, tuple)) else []
 
 
 def _tool_call(call: dict[str, Any]) -> ToolCall:
@@ -78,7 +78,7 @@ def _tool_call(call: dict[str, Any]) -> ToolCall:
 def tool_definitions(tools: Any) -> list[ToolDefinition] | None:
     """From LlamaIndex's tools, or from what a model class has made of them for its provider."""
     definitions = []
-    for tool in tools if isinstance(tools, list | tuple) else ():
+    for tool in tools if isinstance(tools, (list, tuple)) else ():
         if is_a(tool, "BaseTool"):
             about = tool.metadata
             spec = vars(about) | {"parameters": about.get_parameters_dict()}

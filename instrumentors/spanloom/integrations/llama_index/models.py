@@ -120,14 +120,14 @@ class _Call:
         if self.reply is not None:
             replies.read(record, self.reply, "".join(self.deltas), operation.wants_content)
         if operation.wants_content:
-            items = self.request if isinstance(self.request, list | tuple) else strings(self.request)
+            items = self.request if isinstance(self.request, (list, tuple)) else strings(self.request)
             record.input_messages = [content.message(item) for item in items or ()] or None
             record.tool_definitions = content.tool_definitions(self.options.get("tools"))
 
 
 def begin_embeddings(tracing: Tracing, model: Any, args: Args, kwargs: Kwargs) -> OperationWatch | None:
     given = _inputs(args, kwargs)
-    is_batch = isinstance(given, list | tuple)
+    is_batch = isinstance(given, (list, tuple))
     if is_reentry(model) or (is_batch and not given):
         return None
     record = Embeddings(request_model=model_name(model), **_origin(model))

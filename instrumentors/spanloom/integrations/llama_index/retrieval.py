@@ -92,7 +92,7 @@ def _read_results(operation: Operation[Rerank | Retrieval], nodes: Any) -> None:
 
 
 def _documents(nodes: Any, wants_content: bool) -> list[Document] | None:
-    return [_document(node, wants_content) for node in nodes] if isinstance(nodes, list | tuple) else None
+    return [_document(node, wants_content) for node in nodes] if isinstance(nodes, (list, tuple)) else None
 
 
 def _document(scored: Any, wants_content: bool) -> Document:

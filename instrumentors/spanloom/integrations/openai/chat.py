@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from spanloom.core import openai_format as shared
@@ -10,6 +11,8 @@ from spanloom.integrations.openai.chat_stream import ChatAssembler
 from spanloom_conventions import messages
 from spanloom_conventions.messages import Message, Part
 from spanloom_conventions.records import Inference
+
+_FURTHER_PARTS = ("tool_calls", "reasoning_content", "reasoning", "refusal", "audio", "function_call")
 
 
 def _read_request(record: Inference, body: Json, content: bool) -> None:
@@ -20,18 +23,19 @@ def _read_request(record: Inference, body: Json, content: bool) -> None:
         record.output_type = shared.output_type(body["response_format"])
     if not content:
         return
-    record.stop_sequences = strings(body.get("stop"))
-    record.tool_definitions = shared.tool_definitions(body.get("tools") or body.get("functions"))
-    if prompts := strings(body.get("prompt")):
+    if "stop" in body:
+        record.stop_sequences = strings(body["stop"])
+    if tools := body.get("tools") or body.get("functions"):
+        record.tool_definitions = shared.tool_definitions(tools)
+    if "prompt" in body and (prompts := strings(body["prompt"])):
         record.input_messages = [messages.said("user", prompt) for prompt in prompts]
     else:
-        record.input_messages = [_message(item, "user") for item in objs(body.get("messages"))] or None
+        record.input_messages = messages.history(body.get("messages"), _message)
 
 
-def _message(item: Json, default_role: str, reason: str | None = None) -> Message:
+def _message(given: Any, default_role: str = "user", reason: str | None = None) -> Message:
+    item = obj(given)
     role, content = item.get("role"), item.get("content")
-    if len(item) == 2 and reason is None and type(content) is str and type(role) is str and content:
-        return messages.said(role, content)
     role = string(role) or default_role
     if role in ("tool", "function"):
         parts = [messages.tool_result(string(item.get("tool_call_id")), shared.tool_output(content))]
@@ -42,6 +46,8 @@ def _message(item: Json, default_role: str, reason: str | None = None) -> Messag
 
 def _parts(item: Json) -> list[Part]:
     parts = shared.content_parts(item.get("content"))
+    if not any(map(item.get, _FURTHER_PARTS)):
+        return parts
     if thought := string(item.get("reasoning_content")) or string(item.get("reasoning")):
         parts.insert(0, messages.reasoning(thought))
     if refusal := string(item.get("refusal")):
@@ -80,10 +86,11 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
         record.finish_reasons = reasons
     if outputs:
         record.output_messages = outputs
-    note_tool_calls(record, calls)
+    if calls:
+        note_tool_calls(record, calls)
 
 
-CHAT = Endpoint(lambda: Inference(api_type="chat_completions"), _read_request, _read_reply, ChatAssembler)
+CHAT = Endpoint(partial(Inference, api_type="chat_completions"), _read_request, _read_reply, ChatAssembler)
 COMPLETIONS = Endpoint(
-    lambda: Inference(operation="text_completion"), _read_request, _read_reply, ChatAssembler
+    partial(Inference, operation="text_completion"), _read_request, _read_reply, ChatAssembler
 )

@@ -48,7 +48,7 @@ def _decode_first_only(body: bytes) -> _Reply | None:
 
 def _read_request(record: Embeddings, body: Json, content: bool) -> None:
     given = body.get("input")
-    is_batch = isinstance(given, list | tuple) and not (given and type(given[0]) is int)
+    is_batch = isinstance(given, (list, tuple)) and not (given and type(given[0]) is int)
     record.input_count = len(given) if is_batch and given is not None else 1
     record.dimensions = count(body.get("dimensions"))
     record.encoding_formats = strings(body.get("encoding_format"))

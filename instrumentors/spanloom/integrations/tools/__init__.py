@@ -84,7 +84,7 @@ def _apply_to(module: ModuleType, path: str, apply: _Apply) -> None:
 
 
 def _trace_function(patcher: Patcher, make: Callable[[], Block[Any]], owner: Any, name: str) -> bool:
-    is_namespace = isinstance(owner, type | ModuleType)
+    is_namespace = isinstance(owner, (type, ModuleType))
     function = inspect.getattr_static(owner, name) if is_namespace else getattr(owner, name)
     if isinstance(function, type) or not (callable(function) or isinstance(function, classmethod)):
         return False

@@ -36,7 +36,7 @@ class Registries:
 
     def add(self, registry: Any) -> bool:
         """Whether it is something that can hold tools."""
-        if isinstance(registry, tuple | str | FunctionType) or not (
+        if isinstance(registry, (tuple, str, FunctionType)) or not (
             isinstance(registry, TABLES) or hasattr(registry, "__dict__")
         ):
             return False

@@ -26,7 +26,7 @@ def _is_tool(value: Any) -> bool:
 def _is_function(value: Any) -> bool:
     """`inspect.isroutine` alone would take a `cached_property` for one."""
     is_routine = inspect.isroutine(value) and callable(value)
-    return is_routine or isinstance(value, partial | classmethod)
+    return is_routine or isinstance(value, (partial, classmethod))
 
 
 def methods_of(kind: type, also: tuple[str, ...] = ()) -> dict[str, Any]:
@@ -67,7 +67,7 @@ def _attribute_slots(holder: Any) -> Iterator[_Slot]:
     for name, value in found.items():
         if _is_function(value):
             yield name, value, partial(setattr, holder, name)
-    if not isinstance(holder, type | ModuleType):
+    if not isinstance(holder, (type, ModuleType)):
         kind = type(holder)
         for name, method in methods_of(kind).items():
             yield name, method, partial(setattr, kind, name)
@@ -103,7 +103,7 @@ def _members(entry: Any) -> dict[str, Any]:
     """Its stored members. No property is run."""
     if isinstance(entry, dict):
         return entry
-    if isinstance(entry, partial | type) or inspect.isroutine(entry):
+    if isinstance(entry, (partial, type)) or inspect.isroutine(entry):
         return {}
     if isinstance(entry, tuple):
         return dict(zip(getattr(entry, "_fields", ()), entry, strict=False))
