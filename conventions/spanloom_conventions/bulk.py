@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from itertools import accumulate
+from collections.abc import Callable, Iterable
+from itertools import accumulate, chain
+from operator import countOf
 from typing import Any, NamedTuple
 
-from spanloom_conventions.limits import Cuts, Limits, latest, measure
+from spanloom_conventions.limits import ENCODING_OVERHEAD, Cuts, Limits, latest, measure
 from spanloom_conventions.records import Record
 from spanloom_conventions.rows import Attributes, Flat, Key
-from spanloom_conventions.values import dumps, encodable
+from spanloom_conventions.values import dumps, encodable, json_bytes
 
 _SHORTEST_TEXT = 32
 # Below this many characters a text says too little, so whole items are dropped first.
@@ -73,14 +75,14 @@ def write_bulk(fields: list[BulkField], record: Record, room: int, limits: Limit
 
 def _write_whole(fields: list[BulkField], values: dict[str, Any], size: int) -> Attributes | None:
     """The usual case, which needs no bookkeeping: no list is spread over keys, and everything fits."""
-    attributes: Attributes = {}
     for field in fields:
         if field.flat is not None or (field.has_schema and len(values[field.name]) > _MANY_ENTRIES):
             return None
+    attributes: Attributes = {}
     for field in fields:
         for row in field.keys:
-            _put(attributes, row.key, row.codec.encode(values[field.name]))
-    return attributes if measure(attributes)[0] <= size else None
+            size -= _put(attributes, row.key, values[field.name], row.codec.encode)[0]
+    return attributes if size >= ENCODING_OVERHEAD else None
 
 
 def _fits(result: _Written, size: int, limits: Limits) -> bool:
@@ -159,33 +161,47 @@ def _write(field: BulkField, value: Any, record: Record, room: int, cuts: Cuts) 
     rows = field.keys
     if field.flat and not _flatten(field.flat, value, record, room, attributes, cuts) and field.spill:
         rows = (*rows, field.spill)
+    size, longest = measure(attributes)
     for row in rows:
-        _put(attributes, row.key, row.codec.encode(value))
-    return _Written(field, room, attributes, cuts, *measure(attributes))
+        added, length = _put(attributes, row.key, value, row.codec.encode)
+        size, longest = size + added, max(longest, length)
+    return _Written(field, room, attributes, cuts, size, longest)
 
 
-def _put(attributes: Attributes, key: str, value: Any) -> None:
+def _put(attributes: Attributes, key: str, value: Any, encode: Callable[[Any], Any]) -> tuple[int, int]:
+    """Add one attribute, and give what `measure` would for it."""
+    overhead = len(key) + ENCODING_OVERHEAD
+    if encode is dumps:
+        # The bytes tell the size, and are sure to be valid, which saves passes over a long text.
+        data = json_bytes(value)
+        attributes[key] = text = data.decode()
+        return len(data) + ENCODING_OVERHEAD + overhead, len(text)
+    if (encoded := encode(value)) is None:
+        return 0, 0
+    attributes[key] = encoded = _sendable(encoded)
+    size, longest = measure(encoded)
+    return size + overhead, longest
+
+
+def _sendable(value: Any) -> Any:
     if isinstance(value, str):
-        attributes[key] = encodable(value)
-    elif isinstance(value, list) and value and isinstance(value[0], str):
-        attributes[key] = [encodable(item) if isinstance(item, str) else item for item in value]
-    elif value is not None:
-        attributes[key] = value
+        return encodable(value)
+    if isinstance(value, list) and value and isinstance(value[0], str):
+        return [encodable(item) if isinstance(item, str) else item for item in value]
+    return value
 
 
 def _flatten(row: Flat, value: Any, record: Record, room: int, attributes: Attributes, cuts: Cuts) -> bool:
     """Spread as many items as there is room for, and say whether that was all of them."""
     items = [value] if row.single else value
-    order = list(range(len(items)))
+    order: Iterable[int] = range(len(items))
     if row.keep_latest and len(items) > 2:
-        order = [order[-1], 0, *order[-2:0:-1]]
+        order = chain((len(items) - 1, 0), range(len(items) - 2, 0, -1))
     kept = {}
     for position in order:
-        entries = [
-            {member: item for member, item in entry.items() if item is not None}
-            for entry in row.flatten(items[position])
-        ]
-        room -= sum(map(len, entries))
+        entries = row.flatten(items[position])
+        for entry in entries:
+            room -= len(entry) - countOf(entry.values(), None)
         if room < 0:
             break
         kept[position] = entries
@@ -193,8 +209,12 @@ def _flatten(row: Flat, value: Any, record: Record, room: int, attributes: Attri
     index = 1 if row.after and getattr(record, row.after) else 0
     for position in sorted(kept):
         for entry in kept[position]:
+            prefix = f"{row.key}.{index}."
             for member, item in entry.items():
-                _put(attributes, f"{row.key}.{index}.{member}", item)
+                if item is not None:
+                    attributes[prefix + member] = (
+                        item if type(item) is str and item.isascii() else _sendable(item)
+                    )
             index += 1
     cuts.items += len(items) - len(kept)
     return len(kept) == len(items)

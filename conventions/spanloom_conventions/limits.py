@@ -18,7 +18,7 @@ SHORT_METADATA = 256
 MAX_METADATA_BYTES = 64_000
 _FEW_ITEMS = 8
 _LONGEST_ITEM = 128
-_ENCODING_OVERHEAD = 12
+ENCODING_OVERHEAD = 12
 # Cutting these would break the schemas, or the join between a call and its result.
 _STRUCTURAL_MEMBERS = frozenset(("type", "role", "id", "finish_reason", "modality"))
 
@@ -143,16 +143,20 @@ def measure(value: Any) -> tuple[int, int]:
     """An upper bound on a value's encoded size, and the length of its longest text."""
     if isinstance(value, str):
         size = len(value) if value.isascii() else len(value.encode("utf-8", "replace"))
-        return size + _ENCODING_OVERHEAD, len(value)
-    size, longest = _ENCODING_OVERHEAD, 0
+        return size + ENCODING_OVERHEAD, len(value)
+    size, longest = ENCODING_OVERHEAD, 0
     if isinstance(value, dict):
-        size += sum(map(len, value)) + len(value) * _ENCODING_OVERHEAD
+        size += sum(map(len, value)) + len(value) * ENCODING_OVERHEAD
         value = value.values()
     elif not isinstance(value, (list, tuple)):
         return size, longest
     for item in value:
-        item_size, item_longest = measure(item)
-        size += item_size
+        if type(item) is str and item.isascii():
+            item_longest = len(item)
+            size += item_longest + ENCODING_OVERHEAD
+        else:
+            item_size, item_longest = measure(item)
+            size += item_size
         if item_longest > longest:
             longest = item_longest
     return size, longest

@@ -113,6 +113,21 @@ def history(items: Any, convert: Callable[[Any], Message]) -> list[Message] | No
     ] or None
 
 
+def sole_texts(items: list[Message]) -> list[str]:
+    """Each message's text, or an empty one unless that text is all there is to it."""
+    return [
+        content
+        if len(parts := item["parts"]) == 1
+        and len(part := parts[0]) == 2
+        and type(content := part.get("content")) is str
+        and part["type"] == "text"
+        and item["role"] in _SPEAKERS
+        and len(item) == 2 + ("finish_reason" in item)
+        else ""
+        for item in items
+    ]
+
+
 def text(content: str) -> Part:
     return {"type": "text", "content": content}
 

@@ -35,10 +35,13 @@ DOCUMENT_KEYS = {
 
 def flatten_message(message: Message) -> list[Attributes]:
     """A tool result is a message of its own in OpenInference, so one message can become several."""
+    parts = message["parts"]
+    if len(parts) == 1 and parts[0]["type"] == "text" and "name" not in message:
+        return [{Msg.MESSAGE_ROLE: message["role"], Msg.MESSAGE_CONTENT: parts[0].get("content")}]
     results: list[Attributes] = []
     calls: list[Part] = []
     contents: list[Part] = []
-    for part in message["parts"]:
+    for part in parts:
         if part["type"] in ("tool_call_response", "server_tool_call_response"):
             results.append(_tool_result(part, message))
         elif part["type"] in ("tool_call", "server_tool_call"):

@@ -31,10 +31,14 @@ def encodable(text: str) -> str:
 
 def dumps(value: Any) -> str:
     """Strict JSON for plain data."""
+    return json_bytes(value).decode()
+
+
+def json_bytes(value: Any) -> bytes:
     try:
-        return _encode(value).decode()
+        return _encode(value)
     except (TypeError, ValueError, RecursionError):
-        return _encode(plain(value)).decode()
+        return _encode(plain(value))
 
 
 def loads(text: str | bytes) -> Any:
@@ -54,6 +58,16 @@ def parsed(value: Any) -> Any:
         except (ValueError, RecursionError):
             pass
     return value
+
+
+def replaced(items: Any, changes: Mapping[int, Any]) -> Any:
+    """A list with other items at these positions, or `items` itself if there are none."""
+    if not changes:
+        return items
+    result = list(items)
+    for position, item in changes.items():
+        result[position] = item
+    return result
 
 
 def data_uri_summary(text: str) -> tuple[str | None, int] | None:
@@ -98,6 +112,8 @@ class _Snapshot:
             return f"<{kind.__name__} cut>"
         self.open_containers.add(id(value))
         try:
+            if self.stand_in is None and (kind is dict or kind is list):
+                return self._mapping(value, depth + 1) if kind is dict else self._sequence(value, depth + 1)
             return self._compound(value, depth + 1)
         except Exception:
             return f"<{kind.__name__}>"
@@ -142,8 +158,13 @@ class _Snapshot:
         for key, item in list(islice(value.items(), max(self.nodes_left, 0))):
             if self.nodes_left <= 0:
                 break
-            name = encodable(key) if type(key) is str else str(self.of(key, depth))
-            result[name or "<empty>"] = self.of(item, depth)
+            if not (type(key) is str and key and key.isascii()):
+                key = (encodable(key) if type(key) is str else str(self.of(key, depth))) or "<empty>"
+            if type(item) is str and item.isascii() and not item.startswith("data:"):
+                self.nodes_left -= 1  # Most members are such, and a call for each would double the work.
+                result[key] = item
+            else:
+                result[key] = self.of(item, depth)
         if len(result) < len(value):
             result["…"] = items_cut(len(value) - len(result))
         return result

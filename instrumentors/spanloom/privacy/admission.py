@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any
 from spanloom.diagnostics import contain
 from spanloom.privacy.field_rules import FieldRules, ToolRules
 from spanloom.privacy.provenance import Provenance
-from spanloom.privacy.treatments import DROPPED, Counts, Treatment, Treatments
+from spanloom.privacy.treatments import DROPPED, MAX_ADMITTED_NODES, Counts, Treatment, Treatments
 from spanloom_conventions import records
+from spanloom_conventions.messages import said, sole_texts
 from spanloom_conventions.record_base import Tier
-from spanloom_conventions.values import dumps, plain
+from spanloom_conventions.values import dumps, plain, replaced
 
 if TYPE_CHECKING:
     from spanloom.privacy.gate import Gate
+    from spanloom.privacy.redaction import Redactor
 
 KEEP, REDACT, HASH, DROP = Treatment
 DOCUMENT_FIELDS = ("documents", "input_documents")
@@ -24,10 +26,8 @@ _PART_METADATA = frozenset(("type", "id", "modality", "size"))
 _PART_LABELS = frozenset(("name", "mime_type"))
 _FETCHED = frozenset((Tier.RETRIEVED_CONTENT, Tier.SQL_RESULTS))
 _NO_RULES = ToolRules()
-# Lists that hold only JSON data as they come.
-_PLAIN_FIELDS = frozenset(("input_messages", "output_messages", "system_instructions", "stop_sequences"))
-_FEW_ENTRIES = 8
-_MAX_NODES = 100_000
+_MESSAGE_FIELDS = ("input_messages", "output_messages")
+_TEXT_DOCUMENT = DOCUMENT_METADATA | {"content"}
 _MAX_CACHED_BYTES = 256 * 1024
 
 
@@ -40,7 +40,7 @@ class Admission:
         self._record = record
         self._seen = seen
         self._tools = gate.policy.tools
-        self._is_uniform = min(treatments) == max(treatments) and not self._tools
+        self._is_uniform = treatments.count(treatments[0]) == len(treatments) and not self._tools
         self.counts = Counts()
 
     def run(self) -> None:
@@ -49,11 +49,7 @@ class Admission:
         if isinstance(record, records.Tool):
             self._seen.tool_ran(record.call_id, record.name, record.result_tiers)
         kind: Any = type(record)
-        admitted = _admitted_fields(kind)
-        names = [name for name in fields if name in admitted]
-        if self._is_uniform and self._is_plainly_clean(names, fields):
-            return
-        for name in names:
+        for name in [*filter(_admitted_fields(kind).__contains__, fields)]:
             if (value := fields.pop(name)) is None:
                 continue
             try:
@@ -65,31 +61,23 @@ class Admission:
             if value is not None:
                 fields[name] = value
 
-    def _is_plainly_clean(self, names: list[str], fields: dict[str, Any]) -> bool:
-        """Most small records hold no secret, and one scan of all their text can tell."""
-        treatment = self._treatments.user_content
-        if treatment > REDACT or self._gate.hiding.switches or self._seen.quotes:
-            return False
-        values = [fields[name] for name in names]
-        is_small = _PLAIN_FIELDS.issuperset(names) and sum(map(len, filter(None, values))) <= _FEW_ENTRIES
-        return is_small and self._gate.redactor(treatment).is_clean(values)
-
     def field(self, name: str, value: Any) -> Any:
         """What may leave of one field, or None."""
         record = self._record
-        is_hidden = self._gate.hiding.hides(record, name)
+        hiding = self._gate.hiding
+        is_hidden = bool(hiding.switches) and hiding.hides(record, name)
         if name in DOCUMENT_FIELDS:
             return self._documents(value, DROP if is_hidden else self._treatments.retrieved_content)
         if is_hidden:
             return None
         if isinstance(record, records.Tool) and name == "output":
             return self.result(value, record.name, record.result_tiers or frozenset())
-        treatment = self._treatment_of(name, value)
+        treatment = self._treatments.user_content if self._is_uniform else self._treatment_of(name, value)
         if treatment is DROP:
             return None
         if isinstance(record, records.Tool) and name == "input":
             return self.arguments(value, record.name)
-        if name in ("input_messages", "output_messages"):
+        if name in _MESSAGE_FIELDS:
             return self._messages(value, name, treatment)
         if name == "system_instructions":
             return [self._part(part, name, treatment) for part in value]
@@ -106,8 +94,6 @@ class Admission:
 
     def _treatment_of(self, name: str, value: Any) -> Treatment:
         treatments, record = self._treatments, self._record
-        if self._is_uniform:
-            return treatments.user_content
         is_state = name in ("input", "output") and (
             isinstance(record, records.Step)
             or (isinstance(record, records.Run) and not isinstance(value, str))
@@ -155,17 +141,24 @@ class Admission:
         return self._selected(value, rules.result, max(found))
 
     def _messages(self, messages: list[Any], field: str, treatment: Treatment) -> list[Any]:
+        changed: dict[int, Any] = {}
+        positions: set[int] = set()
         if treatment is HASH or self._gate.hiding.switches or self._seen.quotes:
-            positions = set(range(len(messages)))
+            positions.update(range(len(messages)))
         else:
-            positions = set(self._gate.redactor(treatment).suspects(messages))
+            redactor, texts = self._gate.redactor(treatment), sole_texts(messages)
+            for position, text in redactor.changed_texts(texts, self.counts).items():
+                changed[position] = messages[position] | said(messages[position]["role"], text)
+            if not all(texts):
+                others = [position for position, text in enumerate(texts) if not text]
+                found = redactor.suspects([messages[position] for position in others])
+                positions.update(others[index] for index in found)
         if not self._is_uniform:
             for position, message in enumerate(messages):
                 for part in message["parts"]:
                     if "tool_call" in part["type"] or message["role"] in ("tool", "function"):
                         positions.add(position)
                         self._seen.tool_called(_word(part, "id"), _word(part, "name"))
-        result = list(messages) if positions else messages
         for position in positions:
             message = messages[position]
             clean = message | {"parts": [self._part(part, field, treatment) for part in message["parts"]]}
@@ -175,7 +168,8 @@ class Admission:
             clean["role"] = self._gate.label(message["role"], self.counts)
             if message["role"] in ("tool", "function") and not self._is_uniform:
                 clean["parts"] = [self._as_result(part, _word(message, "name")) for part in clean["parts"]]
-            result[position] = clean
+            changed[position] = clean
+        result: list[Any] = replaced(messages, changed)
         return result
 
     def _as_result(self, part: dict[str, Any], tool: str | None) -> dict[str, Any]:
@@ -223,16 +217,26 @@ class Admission:
                 if treatment is HASH and document.get("content"):
                     clean["content"] = self._gate.digest(document["content"])
         else:
-            redactor = self._gate.redactor(treatment)
-            result = list(documents)
-            for position in redactor.suspects(documents):
-                result[position] = {
-                    member: value if member in DOCUMENT_METADATA else redactor.value(value, self.counts)
-                    for member, value in documents[position].items()
-                }
+            result = self._redacted_documents(documents, self._gate.redactor(treatment))
         if treatment > self._treatments.user_content:
             for document, clean in zip(documents, result, strict=True):
                 self._seen.retrieved(document, clean)
+        return result
+
+    def _redacted_documents(self, documents: list[Any], redactor: Redactor) -> list[Any]:
+        """Their texts are taken apart from the rest, so that one which is found again is recognised."""
+        result = list(documents)
+        texts = [text if type(text := each.get("content")) is str else "" for each in documents]
+        if not (all(texts) and all(map(_TEXT_DOCUMENT.issuperset, documents))):
+            rests = [each | {"content": ""} if texts[at] else each for at, each in enumerate(documents)]
+            for position in redactor.suspects(rests):
+                result[position] = documents[position] | {
+                    member: redactor.value(value, self.counts)
+                    for member, value in rests[position].items()
+                    if value and member not in DOCUMENT_METADATA
+                }
+        for position, text in redactor.changed_texts(texts, self.counts).items():
+            result[position] = result[position] | {"content": text}
         return result
 
     def _definitions(self, definitions: list[Any], treatment: Treatment) -> list[Any]:
@@ -275,4 +279,4 @@ def _word(holder: dict[str, Any], member: str) -> str | None:
 
 def _data(value: Any) -> Any:
     """The writer would turn an object into data after the gate, so that must happen before."""
-    return plain(value, _MAX_NODES)
+    return plain(value, MAX_ADMITTED_NODES)

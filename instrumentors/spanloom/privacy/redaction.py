@@ -13,12 +13,12 @@ from spanloom.privacy.detectors import SECRET
 from spanloom.privacy.history import History
 from spanloom.privacy.policy import Policy
 from spanloom.privacy.scanner import MAX_CANDIDATES, WITHHELD, Scanner
-from spanloom.privacy.treatments import Counts
-from spanloom_conventions.values import dumps, parsed, plain
+from spanloom.privacy.treatments import MAX_ADMITTED_NODES, Counts
+from spanloom_conventions.values import dumps, parsed, plain, replaced
 
 _encode_lines = msgspec.json.Encoder().encode_lines
-MAX_NODES = 100_000
 _WORTH_REMEMBERING = 16_384  # bytes in a list
+_ONLY_TEXT = frozenset((str,))
 _SHORTEST_CARD = 10**12
 # In a JSON schema a secret's name describes a parameter, and only these members can hold its value.
 _SCHEMA_VALUES = frozenset(("default", "const", "enum", "example", "examples"))
@@ -66,40 +66,36 @@ class Redactor:
                 pass  # Such as half a surrogate pair. Each item is then looked at by itself.
         return range(len(items))
 
-    def is_clean(self, data: Any) -> bool:
-        """True only if JSON data certainly holds nothing to remove."""
-        try:
-            return not (self._sees_all_text or self._scanner.is_suspect(_encode_lines((data,))))
-        except (TypeError, ValueError, RecursionError):
-            return False
-
     def names_a_secret(self, name: str) -> bool:
         return bool(self._is_secret_name(name[-80:])) and not name.lower().endswith("tokens")
 
     def text(self, text: str, counts: Counts) -> str:
-        # A user's function may answer differently the next time.
-        if self._functions:
-            return self._redact(text, counts)
-        if (known := self._history.recall(text, counts)) is not None:
-            return known
-        if not self._sees_all_text and not self._scanner.is_suspect(text.encode("utf-8", "replace")):
-            return text
-        own = Counts()
-        own.candidates = counts.candidates
-        clean = self._redact(text, own)
-        own.candidates -= counts.candidates
-        counts.add(own)
-        if counts.candidates < MAX_CANDIDATES and WITHHELD not in own:
-            self._history.remember(text, clean, own)
-        return clean
+        return self.changed_texts((text,), counts).get(0, text)
 
-    def _redact(self, text: str, counts: Counts) -> str:
+    def changed_texts(self, texts: Sequence[str], counts: Counts) -> dict[int, str]:
+        """By position, what redaction makes of the texts that it changes. The new ones share one scan."""
+        if self._functions:  # A user's function may answer differently the next time.
+            each = ((position, text, self._redact(text, counts, 0)) for position, text in enumerate(texts))
+            return {position: clean for position, text, clean in each if clean is not text}
+        changed, suspects = self._history.recall(texts, self._scanner, counts)
+        for position, start in suspects.items():
+            text, own = texts[position], Counts()
+            own.candidates = counts.candidates
+            if (clean := self._redact(text, own, start)) is not text:
+                changed[position] = clean
+            own.candidates -= counts.candidates
+            counts.add(own)
+            if counts.candidates < MAX_CANDIDATES and WITHHELD not in own:
+                self._history.remember(text, clean, own)
+        return changed
+
+    def _redact(self, text: str, counts: Counts, start: int) -> str:
         # JSON is redacted as data, so that it is still JSON afterwards.
         if counts.candidates < MAX_CANDIDATES and (data := parsed(text)) is not text:
-            data = plain(data, MAX_NODES)
+            data = plain(data, MAX_ADMITTED_NODES)
             if (clean := self.value(data, counts)) is not data:
                 return dumps(clean)
-        text = self._scanner.redact(text, counts)
+        text = self._scanner.redact(text, counts, start)
         for function in self._functions:
             changed = function(text)
             if not isinstance(changed, str):
@@ -124,12 +120,13 @@ class Redactor:
     def _sequence(self, items: Sequence[Any], counts: Counts, is_schema: bool) -> Any:
         if len(items) == 2 and not is_schema and self._is_secret_header(*items):
             return [items[0], _masked(items[1], SECRET, counts)]
-        result = items
+        if _ONLY_TEXT.issuperset(map(type, items)):
+            return replaced(items, self.changed_texts(items, counts))
+        changed = {}
         for position in self.suspects(items):
             if (clean := self.value(items[position], counts, is_schema)) is not items[position]:
-                result = list(items) if result is items else result
-                result[position] = clean  # type: ignore[index]
-        return result
+                changed[position] = clean
+        return replaced(items, changed)
 
     def _is_secret_header(self, name: Any, value: Any) -> bool:
         return isinstance(name, str) and isinstance(value, str) and bool(_HEADER_NAME.fullmatch(name))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -83,11 +83,26 @@ class Scanner:
         self._heads = "|".join(dict.fromkeys(self._each_head))
         self._suspicious = "|".join((self._heads, _ESCAPE, hints))
 
-    def is_suspect(self, data: bytes) -> bool:
-        """False means that no detector can match, whether `data` is text or JSON."""
-        return compile_pattern(self._suspicious, True).search(data) is not None
+    def suspect_texts(self, texts: Sequence[str]) -> dict[int, int]:
+        """By position, the texts that a detector may match, each with the first byte at which it can."""
+        if self._patterns:  # The user's own, which have no heads.
+            return dict.fromkeys(range(len(texts)), 0)
+        search = compile_pattern(self._suspicious, True).search
+        pieces = [text.encode("utf-8", "replace") for text in texts]
+        data = b"\n".join(pieces)
+        found = {}
+        index = begins = 0
+        # A head may begin with the newline before its text.
+        while index < len(pieces) and (hit := search(data, begins - 1)):
+            start = hit.start()
+            while start >= (ends := begins + len(pieces[index])) and ends < len(data):
+                index, begins = index + 1, ends + 1
+            found[index] = max(start - begins, 0)
+            index, begins = index + 1, ends + 1
+        return found
 
     def suspect_lines(self, data: bytes) -> Iterator[int]:
+        """The lines of JSON that a detector may match."""
         search = compile_pattern(self._suspicious, True).search
         line = position = 0
         while hit := search(data, position):
@@ -98,23 +113,23 @@ class Scanner:
             position = data.find(b"\n", inside) + 1 or len(data)
             line += 1
 
-    def redact(self, text: str, counts: Counts) -> str:
+    def redact(self, text: str, counts: Counts, start: int = 0) -> str:
+        """No detector can match before the byte at `start`."""
         data = text.encode("utf-8", "replace")
         # Escapes are undone only where that reveals a secret, so that other text stays as it was written.
         if (
             b"\\" in data
             and (decoded := _unescaped(data)) != data
-            and (hidden := self._find(decoded, counts))
+            and (hidden := self._find(decoded, counts, 0))
         ):
             data, findings = decoded, hidden
         else:
-            findings = self._find(data, counts)
+            findings = self._find(data, counts, start)
         return replace(data, findings, counts).decode("utf-8", "replace") if findings else text
 
-    def _find(self, data: bytes, counts: Counts) -> list[Finding]:
+    def _find(self, data: bytes, counts: Counts, position: int) -> list[Finding]:
         findings: list[Finding] = []
         search = compile_pattern(self._heads, True).search
-        position = 0
         while hit := search(data, position):
             start = hit.start()
             counts.candidates += 1
@@ -152,7 +167,8 @@ def _start_of_word(data: bytes, position: int) -> int:
 
 
 def _start_of_email(data: bytes, sign: int) -> int:
-    name = detectors.EMAIL_NAME.search(data, max(sign - _LONGEST_EMAIL_NAME, 0), sign)
+    earliest = max(sign - _LONGEST_EMAIL_NAME, 0)
+    name = detectors.EMAIL_NAME.search(data, max(data.rfind(b" ", earliest, sign), earliest), sign)
     return name.start(1) if name else sign
 
 

@@ -12,6 +12,7 @@ from opentelemetry import context as otel_context
 from spanloom_conventions.record_base import Tier
 
 DROPPED = "<DROPPED>"
+MAX_ADMITTED_NODES = 100_000  # of one value
 CONTENT_TIERS = (Tier.USER_CONTENT, Tier.RETRIEVED_CONTENT, Tier.TOOL_RESULTS, Tier.SQL_RESULTS)
 
 
