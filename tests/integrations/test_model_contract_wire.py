@@ -5,6 +5,7 @@ import json
 import zlib
 from itertools import pairwise
 
+import msgspec
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -179,5 +180,5 @@ def test_readers_take_any_value_in_any_place(telemetry, monkeypatch, api):
             read(endpoint.read_reply, reply)
         for events in variants([*api.events(whole), api.error_event], ODD_VALUES):
             assembler = endpoint.new_assembler(True)
-            assembler.add([event for event in events if type(event) is dict])
+            assembler.add([msgspec.convert(e, assembler.event_type) for e in events if type(e) is dict])
             read(endpoint.read_reply, assembler.reply())

@@ -42,7 +42,6 @@ _LISTED_USAGE = {
     "audio_input_tokens": "input_audio_tokens",
     "audio_output_tokens": "output_audio_tokens",
 }
-_PRICED_BY = ("provider", "server_address", "response_model", "request_model", "response_service_tier")
 
 
 class _Tariff(msgspec.Struct, frozen=True):
@@ -74,7 +73,14 @@ class Pricer:
         read, written = get("input_tokens"), get("output_tokens")
         if read is None and written is None:
             return
-        tariff = self._tariff(*map(get, _PRICED_BY), time_ns() // _RATE_LIFETIME_NANOSECONDS)
+        tariff = self._tariff(
+            get("provider"),
+            get("server_address"),
+            get("response_model"),
+            get("request_model"),
+            get("response_service_tier"),
+            time_ns() // _RATE_LIFETIME_NANOSECONDS,
+        )
         if tariff is None:
             return
         read, price = read or 0, tariff.price

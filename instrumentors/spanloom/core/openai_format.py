@@ -84,8 +84,8 @@ def read_envelope(record: Any, reply: Json) -> None:
 
 def _read_usage(record: Any, usage: Json) -> None:
     copy_members(record, usage, _USAGE)
-    for group in filter(_BREAKDOWNS.__contains__, usage):
-        if type(details := usage[group]) is dict and any(details.values()):
+    for group, details in usage.items():
+        if type(details) is dict and group in _BREAKDOWNS:
             for member, field in _BREAKDOWNS[group]:
                 if amount := details.get(member):
                     setattr(record, field, count(amount))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, TypedDict
 
 from spanloom.core import openai_format as shared
 from spanloom.core.wire import Endpoint, Json, note_tool_calls, obj, objs, string
@@ -99,8 +99,20 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
         record.output_messages = [messages.message("assistant", parts, None, reason)]
 
 
+class _Event(TypedDict, total=False):
+    type: Any
+    delta: Any
+    item: Any
+    response: Any
+    error: Any
+    code: Any
+    message: Any
+
+
 class _Assembler:
     """The final event holds the whole reply. Fragments matter only if it never comes."""
+
+    event_type: ClassVar[Any] = _Event
 
     def __init__(self, content: bool) -> None:
         self.complete = False

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import re
 from base64 import b64decode
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from time import time_ns
 from typing import Any
+
+import msgspec
 
 from spanloom.core.failures import ABANDONED
 from spanloom.core.operation import Operation
 from spanloom.core.wire import Endpoint, Json
 from spanloom.diagnostics import guarded
 from spanloom_conventions.records import Inference
-from spanloom_conventions.values import loads
+from spanloom_conventions.values import json_bytes, loads
 
 # Events are decoded in batches, which costs a fraction of decoding each as it arrives.
 _BATCH_BYTES = 64 * 1024
@@ -33,16 +37,18 @@ class ChunkClock:
     def __init__(self) -> None:
         self.first = self.chunks = self.longest_wait = self.total_wait = 0
 
-    def tick(self, asked_at: int, arrived_at: int = 0) -> None:
-        now = arrived_at or time_ns()
-        if self.chunks:
-            wait = now - asked_at
-            self.total_wait += wait
-            if wait > self.longest_wait:
-                self.longest_wait = wait
-        else:
-            self.first = now
-        self.chunks += 1
+    def tick(self, asked_at: int) -> None:
+        now = time_ns()
+        self.add([now - asked_at], now)
+
+    def add(self, waits: list[int], first_arrival: int) -> None:
+        """How long each of some more chunks was waited for, and when the first of those came."""
+        if not self.chunks:
+            self.first, self.chunks, waits = first_arrival, 1, waits[1:]
+        if waits:
+            self.chunks += len(waits)
+            self.total_wait += sum(waits)
+            self.longest_wait = max(self.longest_wait, max(waits))
 
     def write_to(self, record: Inference, started: int) -> None:
         if self.chunks:
@@ -77,14 +83,17 @@ class ReplyStream:
 
     def _take_arrivals(self, last: bool) -> None:
         arrivals, self._arrivals = self._arrivals, []
+        waits, first = [], 0
         for chunk, asked_at, arrived_at in arrivals:
             if chunk.startswith(_KEEP_ALIVE_STARTS) and _KEEP_ALIVES.fullmatch(chunk):
                 # It is not the model's word, so the wait for that goes on.
                 self._idle += arrived_at - asked_at
             else:
-                self._clock.tick(asked_at - self._idle, arrived_at)
-                self._idle = 0
+                waits.append(arrived_at - asked_at + self._idle)
+                first, self._idle = first or arrived_at, 0
             self.pending.append(chunk)
+        if waits:
+            self._clock.add(waits, first)
         if arrivals:
             self._last_read = arrivals[-1][2]
         self.digest(last)
@@ -140,10 +149,10 @@ class Documents(ReplyStream):
 
     def take_events(self, last: bool) -> list[Any]:
         documents, self.pending = self.pending, []
-        return _decode(documents, documents)
+        return _decode(documents, documents, self._assembler.event_type)
 
     def digest(self, last: bool) -> None:
-        self._assembler.add([event for event in self.take_events(last) if type(event) is dict])
+        self._assembler.add(self.take_events(last))
 
     def reply(self) -> tuple[Json | None, bool]:
         return self._assembler.reply(), self.saw_end or self._assembler.complete
@@ -154,7 +163,7 @@ class JsonLines(Documents):
         lines = b"".join(self.pending).split(b"\n")
         self.pending = [] if last else [lines.pop()]
         lines = [line for line in lines if line.strip()]
-        return _decode(lines, lines)
+        return _decode(lines, lines, self._assembler.event_type)
 
 
 class EventStream(Documents):
@@ -162,16 +171,17 @@ class EventStream(Documents):
 
     def take_events(self, last: bool) -> list[Any]:
         data = b"".join(self.pending)
-        end = len(data) if last else max(data.rfind(mark) for mark in _EVENT_ENDS) + 1
+        has_returns = b"\r" in data
+        end = len(data) if last else max(map(data.rfind, _EVENT_ENDS if has_returns else _EVENT_ENDS[:1])) + 1
         self.pending = [data[end:]]
         data = b"\n" + data[:end]
-        if b"\r" in data:
+        if has_returns:
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         lines = _DATA_LINES.findall(data)
         if lines and lines[-1].startswith(b"[DONE]"):
             self.saw_end = True
             lines.pop()
-        return _decode(lines, _data_of_each_event(data))
+        return _decode(lines, _data_of_each_event(data), self._assembler.event_type)
 
 
 def _data_of_each_event(data: bytes) -> Iterable[bytes]:
@@ -194,26 +204,29 @@ class AwsEventStream(Documents):
             for frame in self._frames:
                 payload = loads(frame.payload)
                 if kind := frame.headers.get(":exception-type"):
-                    events.append({"type": "error", "error": payload | {"type": kind}})
+                    events.append(json_bytes({"type": "error", "error": payload | {"type": kind}}))
                 elif "bytes" in payload:
-                    events.append(loads(b64decode(payload["bytes"])))
+                    events.append(b64decode(payload["bytes"]))
         except (eventstream.ParserError, ValueError):
             pass  # The client raises at the same frame.
-        return events
+        return _decode(events, events, self._assembler.event_type)
 
 
-def _decode(documents: list[bytes], one_by_one: Iterable[bytes]) -> list[Any]:
-    """All in one go, unless one is damaged, unfinished or spread over several lines."""
+def _decode(documents: list[bytes], one_by_one: Iterable[bytes], kind: Any) -> list[Any]:
+    """All in one go, unless one is damaged, unfinished, spread over several lines or not an object."""
     try:
-        events: list[Any] = loads(b"[%b]" % b",".join(documents))
-    except ValueError:
+        events: list[Any] = _decoder(kind)(b"[%b]" % b",".join(documents))
+    except (ValueError, msgspec.DecodeError):
         events = []
         for document in one_by_one:
-            try:
-                events.append(loads(document))
-            except ValueError:
-                continue
+            with suppress(ValueError, msgspec.DecodeError):
+                events.append(msgspec.convert(loads(document), kind))
     return events
+
+
+@cache
+def _decoder(kind: Any) -> Callable[[bytes], Any]:
+    return msgspec.json.Decoder(list[kind]).decode
 
 
 def stream_of(content_type: str, operation: Operation[Any], endpoint: Endpoint) -> ReplyStream:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import msgspec
 
@@ -13,10 +13,11 @@ from spanloom_conventions.values import loads
 
 Json = dict[str, Any]
 _NOTHING: Json = {}
-_ONLY_DICTS = frozenset((dict,))
 NUMBER = (float, int)
 # By a member's name: the field that it fills, and the types that it may have.
 Members = Mapping[str, tuple[str, tuple[type, ...]]]
+# Beside a struct or a list in a union, these let a member be of any other type without failing its event.
+Scalar = str | int | float | bool | None
 _FLOAT_BYTES = 4
 _INT64_END = 2**63
 
@@ -26,6 +27,8 @@ class Assembler(Protocol):
 
     # The stream has said all that it has to say, so closing it now is not leaving early.
     complete: bool
+    # What msgspec makes of each event: a dict, or something that leaves out the members which are not read.
+    event_type: ClassVar[Any]
 
     def add(self, events: list[Any]) -> None: ...
 
@@ -66,7 +69,7 @@ def objs(value: Any) -> list[Json]:
     """The objects in a list. An iterator gives none: reading it would use it up."""
     if not isinstance(value, (list, tuple)):
         return []
-    return [*value] if _ONLY_DICTS.issuperset(map(type, value)) else [obj(item) for item in value]
+    return [item if type(item) is dict else obj(item) for item in value]
 
 
 def string(value: Any) -> str | None:
@@ -89,9 +92,10 @@ def strings(value: Any) -> list[str] | None:
 def copy_members(record: Record, source: Json, table: Members) -> None:
     """A number must be one that OTLP can carry, which rules out NaN too."""
     fields = record.__dict__
-    for member in filter(table.__contains__, source):
+    for member, value in source.items():
+        if member not in table:
+            continue
         field, types = table[member]
-        value = source[member]
         if type(value) in types and (
             value if type(value) is str else 0 <= value < _INT64_END or _may_be_negative(field, value)
         ):

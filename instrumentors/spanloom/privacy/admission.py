@@ -49,7 +49,8 @@ class Admission:
         if isinstance(record, records.Tool):
             self._seen.tool_ran(record.call_id, record.name, record.result_tiers)
         kind: Any = type(record)
-        for name in [*filter(_admitted_fields(kind).__contains__, fields)]:
+        admitted = _admitted_fields(kind)
+        for name in [name for name in fields if name in admitted]:
             if (value := fields.pop(name)) is None:
                 continue
             try:

@@ -60,8 +60,11 @@ def _passes(test: Callable[[bytes], object]) -> Callable[[bytes], int]:
     return lambda candidate: len(candidate) if test(candidate) else 0
 
 
+_NOT_DIGITS = bytes(range(256)).translate(None, b"0123456789")
+
+
 def _digits(candidate: bytes) -> bytes:
-    return re.sub(rb"\D", b"", candidate)
+    return candidate.translate(None, _NOT_DIGITS)
 
 
 _ISSUERS = re.compile(
@@ -104,9 +107,11 @@ def _is_ip_address(candidate: bytes) -> bool:
     return not (address.is_loopback or address.is_unspecified)
 
 
+_AMOUNT = re.compile(rb"\+\d+\.\d+|\+\d{1,3}([ .]\d{3})*[ .]000|\+\d+0000")
+
+
 def _is_phone(candidate: bytes) -> bool:
-    is_amount = re.fullmatch(rb"\+\d+\.\d+|\+\d{1,3}([ .]\d{3})*[ .]000|\+\d+0000", candidate)
-    return 8 <= len(_digits(candidate)) <= 15 and not is_amount
+    return 8 <= len(_digits(candidate)) <= 15 and not _AMOUNT.fullmatch(candidate)
 
 
 def is_random(candidate: bytes) -> bool:

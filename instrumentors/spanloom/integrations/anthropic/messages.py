@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 from spanloom.core import wire
 from spanloom.core.wire import NUMBER, Endpoint, Json, Members, count, obj, objs, string, total
@@ -87,6 +87,8 @@ def _read_usage(record: Inference, usage: Json) -> None:
 
 
 class _Assembler:
+    event_type: ClassVar[Any] = dict
+
     def __init__(self, content: bool) -> None:
         self.complete = False
         self._content = content
@@ -99,8 +101,8 @@ class _Assembler:
         for event in events:
             kind = event.get("type")
             if kind == "content_block_delta":
-                if self._content:
-                    self._add_delta(str(event.get("index")), obj(event.get("delta")))
+                if self._content and type(delta := event.get("delta")) is dict:
+                    self._add_delta(str(event.get("index")), delta)
             elif kind == "content_block_start":
                 pieces = self._pieces_at[str(event.get("index"))] = {}
                 self._blocks.append((obj(event.get("content_block")), pieces))
@@ -118,7 +120,12 @@ class _Assembler:
 
     def _add_delta(self, index: str, delta: Json) -> None:
         members, pieces = _DELTAS.get(str(delta.get("type"))), self._pieces_at.get(index)
-        if members is not None and pieces is not None and (piece := string(delta.get(members[0]))):
+        if (
+            members is not None
+            and pieces is not None
+            and type(piece := delta.get(members[0])) is str
+            and piece
+        ):
             pieces.setdefault(members[1], []).append(piece)
 
     def reply(self) -> Json:

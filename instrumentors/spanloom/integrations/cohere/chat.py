@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 from spanloom.core import wire
 from spanloom.core.wire import NUMBER, Endpoint, Json, Members, obj, objs, string, total
@@ -137,6 +137,8 @@ def _read_reply_v1(record: Inference, reply: Json, content: bool) -> None:
 class _AssemblerV1:
     """The last event holds the whole reply. Fragments matter only if it never comes."""
 
+    event_type: ClassVar[Any] = dict
+
     def __init__(self, content: bool) -> None:
         self.complete = False
         self._content = content
@@ -158,6 +160,8 @@ class _AssemblerV1:
 
 
 class _AssemblerV2:
+    event_type: ClassVar[Any] = dict
+
     def __init__(self, content: bool) -> None:
         self.complete = False
         self._content = content

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from itertools import groupby
 from typing import Any
 
 from spanloom.core import wire
 from spanloom.core.wire import NUMBER, Endpoint, Json, Members, count, obj, objs, string, total
 from spanloom.integrations.google_genai import contents
 from spanloom.integrations.google_genai.contents import members, word
+from spanloom.integrations.google_genai.generate_stream import Assembler
 from spanloom_conventions import messages
 from spanloom_conventions.records import Inference
 
@@ -79,9 +79,10 @@ def _read_usage(record: Inference, usage: Json) -> None:
     # Tool results and thoughts are billed, and are counted apart from the prompt and the answer.
     record.input_tokens = total(usage.get("promptTokenCount"), usage.get("toolUsePromptTokenCount"))
     record.output_tokens = total(usage.get("candidatesTokenCount"), usage.get("thoughtsTokenCount"))
-    for member in filter(_DETAILS.__contains__, usage):
-        field, read = _DETAILS[member]
-        setattr(record, field, read(usage[member]))
+    for member, value in usage.items():
+        if member in _DETAILS:
+            field, read = _DETAILS[member]
+            setattr(record, field, read(value))
 
 
 def _audio_tokens(details: Any) -> int | None:
@@ -100,63 +101,7 @@ _DETAILS: dict[str, tuple[str, Callable[[Any], Any]]] = {
 }
 
 
-class _Assembler:
-    """Each chunk is a reply of its own, with the usage so far."""
-
-    def __init__(self, content: bool) -> None:
-        self.complete = False
-        self._content = content
-        self._envelope: Json = {}
-        self._parts: dict[int, list[Json]] = {}
-        self._reasons: dict[int, Any] = {}
-
-    def add(self, events: list[Any]) -> None:
-        for event in events:
-            for name in ("responseId", "modelVersion", "promptFeedback"):
-                if event.get(name):
-                    self._envelope[name] = event[name]
-            # Vertex AI sends it in every chunk, but with counts only in the last.
-            if "promptTokenCount" in obj(event.get("usageMetadata")):
-                self._envelope["usageMetadata"] = event["usageMetadata"]
-            for candidate in objs(event.get("candidates")):
-                self._add_candidate(candidate)
-        self.complete = bool(self._parts) and len(self._reasons) == len(self._parts)
-
-    def _add_candidate(self, candidate: Json) -> None:
-        index = count(candidate.get("index")) or 0
-        kept = self._parts.setdefault(index, [])
-        if reason := candidate.get("finishReason"):
-            self._reasons[index] = reason
-        for part in objs(obj(candidate.get("content")).get("parts")):
-            if call := obj(part.get("functionCall")):
-                # A call whose arguments are streamed is named in its first piece only.
-                if call.get("name"):
-                    kept.append(part)
-            elif self._content:
-                kept.append(part)
-
-    def reply(self) -> Json:
-        candidates = [
-            {"content": {"parts": _joined(parts)}, "finishReason": self._reasons.get(index)}
-            for index, parts in sorted(self._parts.items())
-        ]
-        return self._envelope | {"candidates": candidates}
-
-
-def _joined(parts: list[Json]) -> list[Json]:
-    """Pieces of text that follow each other become one part, and so do pieces of thought."""
-    joined: list[Json] = []
-    for (is_text, thought), group in groupby(parts, _kind):
-        run = list(group)
-        joined += [{"text": "".join(part["text"] for part in run), "thought": thought}] if is_text else run
-    return joined
-
-
-def _kind(part: Json) -> tuple[bool, bool]:
-    return type(part.get("text")) is str, bool(part.get("thought"))
-
-
 GENERATE = Endpoint(partial(Inference, operation="generate_content"), _read_request, _read_reply)
 GENERATE_STREAM = Endpoint(
-    partial(Inference, operation="generate_content", stream=True), _read_request, _read_reply, _Assembler
+    partial(Inference, operation="generate_content", stream=True), _read_request, _read_reply, Assembler
 )

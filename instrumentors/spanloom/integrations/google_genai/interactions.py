@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from spanloom.core import wire
 from spanloom.core.wire import Endpoint, Json, Members, count, obj, objs, string, total
@@ -124,6 +124,8 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
 
 
 class _Assembler:
+    event_type: ClassVar[Any] = dict
+
     def __init__(self, content: bool) -> None:
         self.complete = False
         self._content = content

@@ -2,12 +2,53 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
-from spanloom.core.wire import Json, obj, objs, string
+import msgspec
+
+from spanloom.core.wire import Json, Scalar, string
 
 _ENVELOPE = ("id", "model", "service_tier", "system_fingerprint")
 _TEXTS = ("content", "refusal", "reasoning_content", "reasoning")
+
+
+class _Function(msgspec.Struct, gc=False):
+    name: Any = None
+    arguments: Any = None
+    input: Any = None
+
+
+class _CallPiece(msgspec.Struct, gc=False):
+    index: Any = None
+    id: Any = None
+    function: _Function | list[Any] | Scalar = None
+    custom: _Function | list[Any] | Scalar = None
+
+
+class _Delta(msgspec.Struct, gc=False):
+    content: Any = None
+    refusal: Any = None
+    reasoning_content: Any = None
+    reasoning: Any = None
+    tool_calls: list[_CallPiece | list[Any] | Scalar] | Json | Scalar = None
+    function_call: _Function | list[Any] | Scalar = None
+
+
+class _ChoicePiece(msgspec.Struct, gc=False):
+    index: Any = None
+    delta: _Delta | list[Any] | Scalar = None
+    text: Any = None
+    finish_reason: Any = None
+
+
+class _Chunk(msgspec.Struct, gc=False):
+    choices: list[_ChoicePiece | list[Any] | Scalar] | Json | Scalar = None
+    usage: Any = None
+    error: Any = None
+    id: Any = None
+    model: Any = None
+    service_tier: Any = None
+    system_fingerprint: Any = None
 
 
 class _ToolCall:
@@ -18,88 +59,89 @@ class _ToolCall:
 
 
 class _Choice:
-    def __init__(self) -> None:
+    def __init__(self, content: bool) -> None:
         self.finish_reason: str | None = None
         self.texts: dict[str, list[str]] = {name: [] for name in _TEXTS}
-        self.calls: list[_ToolCall] = []
+        self._content = content
+        self._calls: list[_ToolCall] = []
         self._by_index: dict[int | None, _ToolCall] = {}
 
-    def add_call(self, fragment: Json, content: bool) -> None:
-        index, call_id = fragment.get("index"), string(fragment.get("id"))
-        index = index if type(index) is int else None
+    def add_further(self, delta: _Delta) -> None:
+        """All of a delta but its `content`."""
+        if type(delta.tool_calls) is list:
+            for piece in delta.tool_calls:
+                if type(piece) is _CallPiece:
+                    self._add_call(piece.index, piece.id, piece.function or piece.custom)
+        if delta.function_call:
+            self._add_call(None, None, delta.function_call)
+        if self._content and (delta.refusal or delta.reasoning_content or delta.reasoning):
+            for name in _TEXTS[1:]:
+                if type(text := getattr(delta, name)) is str:
+                    self.texts[name].append(text)
+
+    def _add_call(self, index: Any, call_id: Any, function: Any) -> None:
+        index, call_id = index if type(index) is int else None, call_id and string(call_id)
         call = self._by_index.get(index)
         # Some servers give every call the same index, or none, so a new id also starts a new call.
         if call is None or (call_id and call.id and call_id != call.id):
             call = self._by_index[index] = _ToolCall()
-            self.calls.append(call)
-        function = obj(fragment.get("function") or fragment.get("custom"))
-        call.id = call.id or call_id
-        call.name = call.name or string(function.get("name"))
-        if content and (piece := string(function.get("arguments") or function.get("input"))):
-            call.arguments.append(piece)
+            self._calls.append(call)
+        call.id = call.id or call_id or None
+        if type(function) is _Function:
+            call.name = call.name or string(function.name)
+            if self._content and type(piece := function.arguments or function.input) is str:
+                call.arguments.append(piece)
 
     def whole(self) -> Json:
         message: Json = {name: "".join(pieces) for name, pieces in self.texts.items()}
         message["tool_calls"] = [
             {"id": call.id, "function": {"name": call.name, "arguments": "".join(call.arguments) or None}}
-            for call in self.calls
+            for call in self._calls
         ]
         return {"message": message, "finish_reason": self.finish_reason}
 
 
 class ChatAssembler:
+    event_type: ClassVar[Any] = _Chunk
+
     def __init__(self, content: bool) -> None:
         self.complete = False  # Usage may follow the finish reason, so only `[DONE]` says that.
         self._content = content
         self._envelope: Json = {}
         self._choices: dict[int, _Choice] = {}
 
-    def add(self, events: list[Any]) -> None:
+    def add(self, events: list[_Chunk]) -> None:
         for event in events:
-            if self._add_plain_text(event):
-                continue
-            if usage := event.get("usage"):
-                self._envelope["usage"] = usage
-            if "error" in event:
-                self._envelope["error"] = event["error"]
-            for choice in objs(event.get("choices")):
-                self._add_choice(choice)
+            if event.usage:
+                self._envelope["usage"] = event.usage
+            if event.error:
+                self._envelope["error"] = event.error
+            if type(event.choices) is list:
+                for piece in event.choices:
+                    if type(piece) is _ChoicePiece:
+                        self._add_choice(piece)
         # Azure's first chunk has an empty id and model.
         for event in (*events[:2], *events[-1:]):
-            self._envelope.update({name: event[name] for name in _ENVELOPE if event.get(name)})
+            self._envelope.update({name: value for name in _ENVELOPE if (value := getattr(event, name))})
 
-    def _add_plain_text(self, event: Any) -> bool:
-        """Nearly every chunk is a piece of a known choice's text, and nothing else."""
-        try:
-            (choice,) = event["choices"]
-            ((name, text),) = choice["delta"].items()
-            pieces = self._choices[choice["index"]].texts[name]
-        except (LookupError, TypeError, ValueError, AttributeError):
-            return False
-        if type(text) is not str or choice.get("finish_reason") or event.get("usage") or "error" in event:
-            return False
-        if self._content:
-            pieces.append(text)
-        return True
-
-    def _add_choice(self, fragment: Json) -> None:
-        index = fragment.get("index")
-        index = index if type(index) is int else 0
-        choice = self._choices.get(index) or self._choices.setdefault(index, _Choice())
-        if reason := fragment.get("finish_reason"):
-            choice.finish_reason = reason
-        delta = fragment.get("delta")
-        if type(delta) is not dict:
-            delta = {"content": fragment.get("text")}
-        for name, value in delta.items():
-            if name in choice.texts:
-                if self._content and type(value) is str:
-                    choice.texts[name].append(value)
-            elif name == "tool_calls":
-                for call in objs(value):
-                    choice.add_call(call, self._content)
-            elif name == "function_call" and value:
-                choice.add_call({"function": value}, self._content)
+    def _add_choice(self, piece: _ChoicePiece) -> None:
+        index = piece.index if type(piece.index) is int else 0
+        choice = self._choices.get(index) or self._choices.setdefault(index, _Choice(self._content))
+        if piece.finish_reason:
+            choice.finish_reason = piece.finish_reason
+        text = piece.text
+        if type(delta := piece.delta) is _Delta:
+            text = delta.content
+            if (
+                delta.tool_calls
+                or delta.reasoning_content
+                or delta.reasoning
+                or delta.refusal
+                or delta.function_call
+            ):
+                choice.add_further(delta)
+        if self._content and type(text) is str:
+            choice.texts["content"].append(text)
 
     def reply(self) -> Json:
         return self._envelope | {"choices": [choice.whole() for _, choice in sorted(self._choices.items())]}
