@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Callable, Iterable
-from itertools import accumulate, chain
+from itertools import accumulate, chain, takewhile
 from operator import countOf
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ _USEFUL_TEXT = 256
 _USEFUL_CONVERSATION = 20
 _ENTRY_OVERHEAD = 80
 _MANY_ENTRIES = 200  # so many rarely fit
+_CONVERSATION = "input_messages"
 _MARGIN = 0.97
 
 
@@ -46,6 +46,8 @@ def write_bulk(fields: list[BulkField], record: Record, room: int, limits: Limit
     values = vars(record)
     if limits.value_length is None and (whole := _write_whole(fields, values, limits.content_bytes)):
         return whole
+    if any(field.name == _CONVERSATION for field in fields):
+        values = values | {_CONVERSATION: _within_reach(values[_CONVERSATION], limits.content_bytes, cuts)}
     room -= sum(len(field.keys) + (field.spill is not None) for field in fields)
     lists_left = sum(field.flat is not None for field in fields)
     if lists_left > 1:
@@ -66,7 +68,7 @@ def write_bulk(fields: list[BulkField], record: Record, room: int, limits: Limit
     for position, result in enumerate(written):
         share = bytes_left // (len(written) - position)
         if not _fits(result, share, limits):
-            result = _shrink(result, record, share, limits)
+            result = _shrink(result, values[result.field.name], record, share, limits)
         bytes_left -= result.size
         cuts.add(result.cuts)
         attributes.update(result.attributes)
@@ -89,16 +91,27 @@ def _fits(result: _Written, size: int, limits: Limits) -> bool:
     return result.size <= size and (limits.value_length is None or result.longest <= limits.value_length)
 
 
-def _shrink(result: _Written, record: Record, size: int, limits: Limits) -> _Written:
-    field, value = result.field, vars(record)[result.field.name]
+def _within_reach(messages: list[Any], size: int, cuts: Cuts) -> list[Any]:
+    """A long conversation without the messages that cannot fit, which are then not even encoded."""
+    if len(messages) > _MANY_ENTRIES:
+        sizes = (len(json_bytes(each)) for each in chain(messages[:1], messages[:0:-1]))
+        count = _fitting(sizes, size)
+        if _USEFUL_CONVERSATION <= count < len(messages):
+            cuts.items += len(messages) - count
+            return latest(messages, count)
+    return messages
+
+
+def _shrink(result: _Written, value: Any, record: Record, size: int, limits: Limits) -> _Written:
+    field = result.field
     length = min(size, limits.value_length or size)
     items = 8192
-    kept, is_conversation = value, field.name == "input_messages"
+    kept, is_conversation = value, field.name == _CONVERSATION
     if field.has_schema:
         sizes = [len(dumps(entry)) + 1 for entry in value]
         # A field can be written more than once, and a character can take several bytes.
         room = int(sum(sizes) * min(size / result.size, length / (result.longest or 1)) * _MARGIN)
-        if is_conversation and (count := _latest_that_fit(sizes, room)) >= _USEFUL_CONVERSATION:
+        if is_conversation and (count := _fitting(sizes[:1] + sizes[:0:-1], room)) >= _USEFUL_CONVERSATION:
             kept = latest(value, count)
             result = _write(field, kept, record, result.room, Cuts())
             result.cuts.items += len(value) - count
@@ -135,9 +148,9 @@ def _shrink(result: _Written, record: Record, size: int, limits: Limits) -> _Wri
             return _Written(field, 0, {}, cuts, 0, 0)
 
 
-def _latest_that_fit(sizes: list[int], room: int) -> int:
-    """How many messages fit whole: the first, and the end of the conversation."""
-    return bisect_right(list(accumulate(sizes[:1] + sizes[:0:-1])), room)
+def _fitting(sizes: Iterable[int], room: int) -> int:
+    """How many fit whole. A conversation's sizes are given for its first message, and then from its end."""
+    return len([*takewhile(room.__ge__, accumulate(sizes))])
 
 
 def _even_cap(sizes: list[int], room: int) -> int:

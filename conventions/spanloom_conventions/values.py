@@ -21,6 +21,8 @@ MAX_NODES = 10_000
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
+# For hashing plain data: equal values give the same text, in this release as in every other.
+canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 INT64 = range(-(2**63), 2**63)
 
 

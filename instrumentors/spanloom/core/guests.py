@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from threading import RLock
 from time import time_ns
 from typing import Any, TypeVar
 
@@ -47,11 +48,15 @@ class Guest(Operation[R]):
                 fields.pop(name, None)
         for name in _OWN_FIELDS:
             fields.pop(name, None)
-        if host.wire is not None and _is_batch(record):
+        if not _is_batch(record):
+            host.wire = fields
+            return
+        # Batches can end on several threads at once.
+        with host.memo.setdefault(__name__, RLock()):
             for name in _SUMMED_FIELDS:
-                if name in host.wire:
+                if host.wire is not None and name in host.wire:
                     fields[name] = host.wire[name] + fields[name] if name in fields else host.wire[name]
-        host.wire = fields
+            host.wire = fields
 
 
 def join(host: Operation[Any], record: R, context: Context) -> Guest[R] | None:

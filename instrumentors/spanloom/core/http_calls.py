@@ -22,7 +22,10 @@ _CALL_KEY = "spanloom.http_call"
 _BILLED_HEADER = b"x-litellm-response-cost"
 _MAX_BILLED_USD = 1e9
 FIRST_UNSUCCESSFUL = 300
-_REQUEST_ID_HEADERS = (b"x-request-id", b"request-id", b"x-amzn-requestid", b"x-debug-trace-id")
+# Those that are read. All but the first hold the request's id.
+HEADERS = frozenset(
+    (_BILLED_HEADER, b"x-request-id", b"request-id", b"x-amzn-requestid", b"x-debug-trace-id")
+)
 
 
 class Call(Watch):
@@ -143,12 +146,13 @@ def failure_type(response: Any, error: BaseException | None) -> str:
 
 def read_headers(record: ModelCall, headers: Iterable[tuple[bytes, bytes]]) -> None:
     for name, value in headers:
-        name = name.lower()
-        if name in _REQUEST_ID_HEADERS:
+        if (name := name.lower()) not in HEADERS:
+            continue
+        if name != _BILLED_HEADER:
             record.provider_request_id = value.decode("latin-1") or None
-        elif name == _BILLED_HEADER:
-            try:
-                # LiteLLM sends zero for a stream, whose cost it does not know yet.
-                record.billed_usd = amount if 0 < (amount := float(value)) < _MAX_BILLED_USD else None
-            except ValueError:
-                pass
+            continue
+        try:
+            # LiteLLM sends zero for a stream, whose cost it does not know yet.
+            record.billed_usd = amount if 0 < (amount := float(value)) < _MAX_BILLED_USD else None
+        except ValueError:
+            pass

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _thread
-import json
 import os
 from collections.abc import Callable, Mapping
 from time import time_ns
@@ -16,7 +15,7 @@ from spanloom.core import failures
 from spanloom.core.context import OPERATION_KEY, SPAN_KEY
 from spanloom.diagnostics import contain, guarded
 from spanloom_conventions.records import Attempt, Record
-from spanloom_conventions.values import MAX_NODES, parsed, plain
+from spanloom_conventions.values import MAX_NODES, canonical, parsed, plain
 
 if TYPE_CHECKING:
     from spanloom.core.scope import Scope
@@ -119,7 +118,7 @@ class Operation(Generic[R]):
         if self.recording:
             data = plain(parsed(arguments), MAX_NODES if self.wants_content else _HASHED_NODES)
             fields = vars(self.record)
-            fields["arguments_hash"] = self.tracing.gate.pseudonym(json.dumps(data, sort_keys=True))[:12]
+            fields["arguments_hash"] = self.tracing.gate.pseudonym(canonical(data))[:12]
             if self.wants_content:
                 fields["input"] = data
 

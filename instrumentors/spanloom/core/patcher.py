@@ -12,7 +12,7 @@ import wrapt
 
 from spanloom.core.imports import has_vanished, when_imported
 from spanloom.core.watch import Args, Begin, Kwargs, Wrapper, watching
-from spanloom.core.wrappers import Wrapped
+from spanloom.core.wrappers import Internal, Wrapped
 from spanloom.diagnostics import contain, guarded, warn_once
 
 _MAX_WRAPPER_DEPTH = 64
@@ -98,14 +98,15 @@ class Patcher:
     def wrap_attribute(self, owner: Any, name: str, wrapper: Wrapper) -> None:
         """`owner` is a class or a module."""
         self._patched.setdefault(owner, {}).setdefault(name, name in vars(owner))
-        setattr(owner, name, self.wrapped(inspect.getattr_static(owner, name), wrapper))
+        kind = Internal if name.startswith("_") and not name.endswith("__") else Wrapped
+        setattr(owner, name, kind(inspect.getattr_static(owner, name), wrapper, self._switch))
 
     def wrapped(self, function: Any, wrapper: Wrapper) -> Any:
         """A wrapper that goes inert on `undo`, for the caller to put in place."""
         return Wrapped(function, wrapper, self._switch)
 
     def is_ours(self, function: Any) -> bool:
-        return type(function) is Wrapped and function._self_enabled is self._switch
+        return type(function) in (Wrapped, Internal) and function._self_enabled is self._switch
 
     def watch_subclasses(self, base: type, methods: Mapping[str, Begin]) -> None:
         """Watch these methods on `base` and every subclass, also later ones.

@@ -145,7 +145,7 @@ class _Source:
         self.coroutine = coroutine
 
     def __del__(self) -> None:
-        if inspect.getcoroutinestate(self.coroutine) == inspect.CORO_CREATED:
+        if self.coroutine is not None and inspect.getcoroutinestate(self.coroutine) == inspect.CORO_CREATED:
             self.coroutine.close()
 
 
@@ -168,9 +168,10 @@ class _Pending:
 
 async def _await(source: _Source, begin: Callable[[], Watch | None]) -> Any:
     watch = begin()
+    coroutine, source.coroutine = source.coroutine, None
     if watch is None:
-        return await source.coroutine
-    return follow(watch, await _step_async(watch, source.coroutine, ()))
+        return await coroutine
+    return follow(watch, await _step_async(watch, coroutine, ()))
 
 
 async def _step_async(watch: Watch, step: Awaitable[Any], normal_endings: tuple[type, ...]) -> Any:

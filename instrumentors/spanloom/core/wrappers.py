@@ -17,10 +17,6 @@ _BoundFunctionWrapper: Any = wrapt.BoundFunctionWrapper
 
 
 class _Bound(_BoundFunctionWrapper):  # type: ignore[misc]
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        # `weakref.WeakMethod` rebuilds a method by calling its type with the function and the object.
-        return MethodType(*args) if len(args) == 2 and not kwargs else _BoundFunctionWrapper.__new__(cls)
-
     def __copy__(self) -> Any:
         return self
 
@@ -38,8 +34,15 @@ class _Bound(_BoundFunctionWrapper):  # type: ignore[misc]
         return resolve_name, (f"{wrapped.__module__}:{wrapped.__qualname__}",)
 
 
+class _PublicBound(_Bound):
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        # `weakref.WeakMethod` rebuilds a method by calling its type with the function and the object.
+        return MethodType(*args) if len(args) == 2 and not kwargs else _BoundFunctionWrapper.__new__(cls)
+
+
 class Wrapped(_FunctionWrapper):  # type: ignore[misc]
-    __bound_function_wrapper__ = _Bound
+    # No annotations in these classes: they would hide those of the wrapped function.
+    __bound_function_wrapper__ = _PublicBound
 
     def __copy__(self) -> Any:
         return self._copied(copy.copy)
@@ -60,3 +63,9 @@ class Wrapped(_FunctionWrapper):  # type: ignore[misc]
         for part in name.split("."):
             found = getattr(found, part, None)
         return name if found is self else (operator.getitem, ((self.__wrapped__,), 0))
+
+
+class Internal(Wrapped):
+    """For a library's private method. No application holds one weakly, so binding it runs no Python."""
+
+    __bound_function_wrapper__ = _Bound  # type: ignore[assignment]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hmac
-import json
 import os
 import re
 from collections.abc import Mapping
@@ -23,7 +22,7 @@ from spanloom.privacy.treatments import (
 )
 from spanloom.privacy.view import View as View
 from spanloom_conventions.records import Record
-from spanloom_conventions.values import plain
+from spanloom_conventions.values import canonical, plain
 
 if TYPE_CHECKING:
     from spanloom.privacy.policy import Policy
@@ -54,7 +53,8 @@ class Gate:
         self.has_lasting_key = bool(hash_key)
         self.covers_foreign_spans = policy is not None and policy.foreign_spans
         self.clean_definitions: dict[tuple[Treatment, str], tuple[Any, Counts]] = {}
-        self._key = hash_key.encode("utf-8", "replace") if hash_key else _PROCESS_KEY
+        key = hash_key.encode("utf-8", "replace") if hash_key else _PROCESS_KEY
+        self._signer = hmac.new(key, digestmod="sha256")
         self._tenants = policy.tenants if policy else {}
         self._known_labels: set[str] = set()
         self._known_locators: set[str] = set()
@@ -107,17 +107,22 @@ class Gate:
                     contain(error)
 
     def pseudonym(self, value: object) -> str:
-        return hmac.digest(self._key, str(value).encode("utf-8", "replace"), "sha256")[:16].hex()
+        return self._sign(str(value).encode("utf-8", "replace"))
+
+    def _sign(self, data: bytes) -> str:
+        signature = self._signer.copy()  # Setting up a key costs several times what signing does.
+        signature.update(data)
+        return signature.hexdigest()[:32]
 
     def digest(self, value: Any) -> str:
         """What stands for hashed content. A hashed user id is that user's pseudonym."""
-        text = value if isinstance(value, str) else json.dumps(plain(value), sort_keys=True)
+        text = value if isinstance(value, str) else canonical(plain(value))
         return f"<HASH:{self.pseudonym(text)}>"
 
     @cached_property
     def key_id(self) -> str:
         """Tells one key from another, and says nothing of it."""
-        return hmac.digest(self._key, b"\xffkey id", "sha256")[:16].hex()
+        return self._sign(b"\xffkey id")
 
     def put(
         self, fields: dict[str, Any], trace_id: int, owner: Record, treatments: Treatments, counts: Counts

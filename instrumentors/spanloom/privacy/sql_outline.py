@@ -69,7 +69,8 @@ def outline(masked: str, double_quoted_strings: bool) -> Statement:
         return Statement("?")
     reader = _Reader(verb, double_quoted_strings)
     text = reader.read(tokens)
-    return Statement(text, reader.summary(), reader.verb, reader.tables() or None)
+    tables = reader.tables()
+    return Statement(text, reader.summary(tables), reader.verb, tables or None)
 
 
 @dataclass(slots=True)
@@ -92,7 +93,7 @@ class _Reader:
 
     def read(self, pieces: list[str]) -> str:
         """Each piece is a token, with the space before it if there is one."""
-        words = ["", *(piece.lstrip().upper() for piece in pieces), ""]
+        words = ["", *[piece.lstrip().upper() for piece in pieces], ""]
         expects_name = False
         for place, word in enumerate(words[1:-1]):
             if not (expects_name or word in _NOTABLE or word[0] == '"'):
@@ -190,9 +191,9 @@ class _Reader:
     def tables(self) -> tuple[str, ...]:
         return tuple(name for name in self._found if name.lower() not in self._own_names)[:_MAX_TABLES]
 
-    def summary(self) -> str:
+    def summary(self, tables: tuple[str, ...]) -> str:
         by_verb = {self.verb: [self.verb, self._object] if self._object else [self.verb]}
-        for table in self.tables():
+        for table in tables:
             verb = self._found[table]
             by_verb.setdefault(verb, [verb]).append(table)
         summary = " ".join(word for words in by_verb.values() for word in words)
@@ -212,4 +213,6 @@ def _leads_to_source(level: _Level, previous: str, word: str, following: str) ->
 
 
 def _unquoted(name: str) -> str:
+    if name.isascii() and name.isidentifier():
+        return name
     return ".".join(part.strip('"`[]') for part in _ONE_NAME.findall(name))

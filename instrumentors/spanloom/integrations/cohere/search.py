@@ -40,6 +40,8 @@ def _read_rerank_request(record: Rerank, body: Json, content: bool) -> None:
 
 def _document(position: int, item: Any, content: bool) -> Document:
     """One without an id is known by its position, as it is in the reply."""
+    if type(item) is str:
+        return messages.document(position, content=item if content else None)
     fields = obj(item)
     known_as = fields["id"] if type(fields.get("id")) in (str, int) else position
     if not content:

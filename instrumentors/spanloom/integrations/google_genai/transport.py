@@ -7,7 +7,7 @@ from time import time_ns
 from typing import Any
 
 from spanloom.core.hosts import origin_of
-from spanloom.core.http_calls import Call, current_call, failure_type, read_headers
+from spanloom.core.http_calls import HEADERS, Call, current_call, failure_type, read_headers
 from spanloom.core.patcher import Patcher
 from spanloom.core.stainless import Stainless
 from spanloom.core.streams import Documents
@@ -89,10 +89,9 @@ class _Request(Call):
             self.endpoint.read_reply(self.operation.record, reply, self.operation.wants_content)
 
     def _read_headers(self, response: Any) -> None:
-        headers = (response.headers or {}).items()
-        read_headers(
-            self.operation.record, [(k.encode(), v.encode("latin-1", "replace")) for k, v in headers]
-        )
+        for name, value in (response.headers or {}).items():
+            if (raw := name.lower().encode()) in HEADERS:
+                read_headers(self.operation.record, [(raw, value.encode("latin-1", "replace"))])
 
 
 class _Try(Watch):

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 from time import time_ns
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from opentelemetry.context import Context, get_current
+from opentelemetry.context import Context
 
+from spanloom.core.context import current as current_context
 from spanloom.core.context import current_operation
 from spanloom.core.delegates import start_model_call
 from spanloom.core.operation import Operation
@@ -40,6 +41,7 @@ class Call(Watch, Generic[R]):
         if self.operation.observed:
             guarded(self.read, result)
         self.operation.end()
+        self.context = None  # It may hold this object, which would then wait for the collector.
 
     def raised(self, error: BaseException) -> None:
         retry: Any = self.operation.parent_context.get(_RETRY_KEY)
@@ -74,7 +76,7 @@ def is_nested(tracing: Tracing) -> bool:
 
 def start(tracing: Tracing, record: R, instance: object, *, hosts: bool = False) -> Operation[R] | None:
     """A new operation, or the one that this call tries again."""
-    context: Any = get_current()
+    context: Any = current_context()
     if _RETRY_KEY in context and (again := context[_RETRY_KEY].resume(instance)) is not None:
         return again  # type: ignore[no-any-return]
     if FALLBACK_KEY in context and context[FALLBACK_KEY].claim(instance):
@@ -92,7 +94,7 @@ class Retry(Watch):
     """Holds a failed call's span open in case it is tried again, so that all its tries are one operation."""
 
     def __init__(self) -> None:
-        self.context = Context({**get_current(), _RETRY_KEY: self})
+        self.context = Context({**current_context(), _RETRY_KEY: self})
         self._parent = current_operation()
         self._failure: _Failure | None = None
         self._is_open = True

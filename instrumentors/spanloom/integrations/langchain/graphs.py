@@ -6,9 +6,8 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from opentelemetry.context import get_current
-
 from spanloom.core import failures
+from spanloom.core.context import current
 from spanloom.core.frameworks import argument
 from spanloom.core.operation import Operation
 from spanloom.core.patcher import Patcher
@@ -41,6 +40,7 @@ class _GraphRun(calls.Call[Run]):
     def __init__(self, operation: Operation[Run], graph: Any) -> None:
         super().__init__(operation, graph)
         self.path: list[str] = []
+        self.entrypoint = _entrypoint_name(graph)
         self.loop: Any = None
         self.ran: set[str] = set()  # task ids
         self.pauses = pauses.current() or pauses.Pauses()
@@ -138,7 +138,7 @@ def _node_name(graph: Any, config: Kwargs) -> str | None:
 
 
 def _current_run() -> _GraphRun | None:
-    run: Any = get_current().get(_GRAPH_KEY)
+    run: Any = current().get(_GRAPH_KEY)
     return run  # type: ignore[no-any-return]
 
 
@@ -176,7 +176,7 @@ def _node(tracing: Tracing, module: Any, args: Args, kwargs: Kwargs) -> Watch | 
     if len(run.path) < _MAX_PATH:
         run.path.append(task.name)
     work = fields_of(task.proc).get("steps", [task.proc])[0]
-    stands_for_graph = is_a(work, "Pregel") or task.name == _entrypoint_name(run.instance)
+    stands_for_graph = task.name == run.entrypoint or is_a(work, "Pregel")
     step = None
     if not stands_for_graph and (tracing.settings.detail == "steps" or not _is_prebuilt(work)):
         step = _start_node(tracing, task)

@@ -53,7 +53,7 @@ class _Generation(calls.Call[Inference]):
         operation = self.operation
         if operation.wants_content:
             self.prompt = list(prompt)  # The caller may append to it before the reply is whole.
-        if any(field.startswith("prompt_") for field in operation.scope.for_models):
+        if (stated := operation.scope.for_models) and any(field.startswith("prompt_") for field in stated):
             return
         if (template := prompts.template_of(prompt)) is not None:
             vars(operation.record).update(prompts.describe(template, operation.wants_content))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from opentelemetry.context import Context, get_current
+from opentelemetry.context import Context
 
-from spanloom.core.context import current_operation
+from spanloom.core.context import current, current_operation
 from spanloom.core.frameworks import Framework
 from spanloom.core.watch import Watch
 
@@ -37,8 +37,8 @@ def query_text(query: Any) -> str | None:
 
 def carrying(key: str, value: object) -> Watch:
     """A watch that only hands a value to what the call runs."""
-    return Watch(Context({**get_current(), key: value}))
+    return Watch(Context({**current(), key: value}))
 
 
 def carried(key: str) -> Any:
-    return get_current().get(key)
+    return current().get(key)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import lru_cache, partial
 from time import time_ns
 from typing import Any
 
@@ -49,13 +49,23 @@ def _begin(tracing: Tracing, stream: bool, model: Any, args: Args, kwargs: Kwarg
 
 def _identify(model: Any) -> tuple[str | None, str | None]:
     name = string(getattr(model, "model", None))
-    homes = [kind.__module__ for kind in type(model).__mro__]
-    if any(home.startswith("agents.models.openai_") for home in homes):
+    kind: type = type(model)
+    is_openai, is_router = _family(kind)
+    if is_openai:
         return "openai", name
-    if name and "/" in name and any(home.startswith("agents.extensions.models.") for home in homes):
+    if is_router and name and "/" in name:
         prefix, _, name = name.partition("/")
         return provider_named(prefix), name
     return None, name
+
+
+@lru_cache(maxsize=64)
+def _family(kind: type) -> tuple[bool, bool]:
+    homes = [base.__module__ for base in kind.__mro__]
+    return (
+        any(home.startswith("agents.models.openai_") for home in homes),
+        any(home.startswith("agents.extensions.models.") for home in homes),
+    )
 
 
 class _Call(OperationWatch):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -65,15 +66,13 @@ class _Runs:
         return _Run(operation, given.get("streamed_result"))
 
     def _conversation_id(self, given: Kwargs, state: Any) -> str | None:
-        from agents.tracing import get_current_trace
-
-        config, trace = given.get("run_config"), get_current_trace()
+        config, trace = given.get("run_config"), sys.modules["agents.tracing"].get_current_trace()
         # A session's id can be a property that raises until the server has assigned one.
         session = getattr(given.get("session"), "__dict__", {})
         return (
             string(obj(config).get("group_id") or getattr(config, "group_id", None))
             or string(getattr(getattr(state, "_trace_state", None), "group_id", None))
-            or (self._declared[trace][1] if trace in self._declared else None)
+            or (self._declared[trace][1] if trace is not None and trace in self._declared else None)
             or string(session.get("session_id") or session.get("_session_id"))
             or string(given.get("conversation_id"))
         )
@@ -160,7 +159,7 @@ class _Run(Watch):
             self._successor.end(error, early=early)
         self.operation.end(error, early=early)
         self._extra.clear()
-        self._streamed_result = self.step_limit_error = None
+        self.context = self._streamed_result = self.step_limit_error = None
 
 
 def _read_answer(record: Agent, answer: Any) -> None:

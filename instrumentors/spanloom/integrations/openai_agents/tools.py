@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from functools import partial
 from typing import Any
 
@@ -84,12 +85,13 @@ def _built_in(tracing: Tracing, member: str, _: Any, args: Args, kwargs: Kwargs)
 
 
 def _read_result(operation: Operation[Tool], result: Any) -> None:
-    from agents import FunctionToolResult, ToolApprovalItem, ToolCallOutputItem
-
-    if isinstance(result.run_item if type(result) is FunctionToolResult else result, ToolApprovalItem):
+    sdk = sys.modules["agents"]
+    if isinstance(
+        result.run_item if type(result) is sdk.FunctionToolResult else result, sdk.ToolApprovalItem
+    ):
         operation.record.ended_early = failures.PAUSED
     elif operation.wants_content and operation.record.ended_early is None:
-        is_wrapped = type(result) in (FunctionToolResult, ToolCallOutputItem)
+        is_wrapped = type(result) in (sdk.FunctionToolResult, sdk.ToolCallOutputItem)
         operation.record.output = plain(result.output if is_wrapped else result)
 
 
