@@ -1,3 +1,6 @@
+import gc
+import sys
+
 import genai_prices
 import pytest
 from hypothesis import given
@@ -80,3 +83,21 @@ def test_gateways_bill_comes_first(telemetry, reply):
     ask(reply)
     attributes = telemetry.attributes()
     assert (attributes["app.cost_usd"], attributes["app.price_version"]) == (0.25, "gateway")
+
+
+def test_model_names_are_not_kept_without_bound():
+    def price(numbers):
+        for number in numbers:
+            record = Inference(provider="openai", request_model=f"gpt-4o-mini-{number}", input_tokens=9)
+            pricer.price(record)
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    pricer = Pricer(None)
+    once_full = price(range(1000, 1300))
+    assert price(range(1300, 1700)) - once_full < 200
+
+
+def test_an_endless_price_is_refused():
+    with pytest.raises(ValueError, match="input"):
+        parse_prices({"models": {"m": {"input": float("inf")}}})

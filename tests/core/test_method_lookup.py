@@ -1,3 +1,4 @@
+import inspect
 import weakref
 from unittest import mock
 
@@ -15,6 +16,24 @@ def test_a_traced_method_can_be_held_weakly():
 
     desk = Desk()
     assert weakref.WeakMethod(desk.answer)()() is desk
+
+
+@pytest.mark.parametrize("name", ["run", "_run"])
+def test_a_patched_method_describes_itself_as_before(name):
+    def run(self, count: int = 1) -> str:
+        """Runs."""
+
+    def described(method):
+        return inspect.signature(method), method.__doc__, method.__annotations__, method.__module__
+
+    owner, patcher = type("Owner", (), {name: run}), Patcher()
+    before = described(getattr(owner(), name))
+    patcher.watch_attribute(owner, name, lambda *_: None)
+    assert patcher.is_ours(vars(owner)[name])
+    assert described(getattr(owner(), name)) == before
+    assert described(vars(owner)[name]) == described(run)
+    patcher.undo()
+    assert vars(owner)[name] is run
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
 import asyncio
 import copy
+import gc
 import json
+import weakref
 from unittest.mock import ANY
 
 import pytest
@@ -14,6 +16,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, RetryPolicy, interrupt
 
 import spanloom
+from spanloom.core.context import current_operation
 from tests.support import langchain as lc
 from tests.support import openai_replies as replies
 from tests.support.modes import collect_garbage, done, read_one
@@ -369,3 +372,20 @@ async def test_human_in_the_loop_middleware(telemetry, is_async, mode, decision,
     ]
     assert states == [("pending", "pending_approval"), ending]
     assert linked(resumed) == ids(paused)
+
+
+def test_a_finished_graph_is_freed_without_the_collector(telemetry):
+    telemetry.instrument(capture_content=True)
+    operations = []
+
+    def note(state):
+        operations.append(weakref.ref(current_operation().root))
+        return {}
+
+    graph = StateGraph(dict).add_node(note).add_edge(START, "note").compile()
+    gc.disable()
+    try:
+        graph.invoke({})
+        assert [operation() for operation in operations] == [None]
+    finally:
+        gc.enable()

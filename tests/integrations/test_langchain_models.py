@@ -1,5 +1,6 @@
 import asyncio
 import json
+import time
 from unittest.mock import ANY
 
 import openai
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core.caches import InMemoryCache
+from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import FakeStreamingListLLM
 from langchain_core.language_models.llms import LLM
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, SystemMessage, ToolMessage
@@ -14,9 +16,11 @@ from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
 from langchain_core.outputs import GenerationChunk
 from langchain_core.prompts import ChatPromptTemplate, PromptTemplate
 from langchain_core.runnables import RunnableLambda
+from langchain_core.runnables.config import ContextThreadPoolExecutor
 from langchain_openai import OpenAIEmbeddings
 
 import spanloom
+from spanloom.core import guests
 from spanloom.integrations.langchain.replies import Reply
 from tests.support import langchain as lc
 from tests.support import openai_replies as replies
@@ -217,6 +221,32 @@ async def test_embedding_batches_are_one_span(telemetry, is_async):
     await done((model.aembed_documents if is_async else model.embed_documents)(["a", "b", "c"]))
     attributes = telemetry.attributes("embeddings text-embedding-3-small")
     assert (attributes["gen_ai.usage.input_tokens"], attributes["spanloom.input_count"]) == (15, 3)
+
+
+def test_embedding_batches_that_end_on_several_threads_all_count(telemetry, monkeypatch):
+    client = replies.client(Script(replies.embeddings()), False)
+
+    class Parallel(Embeddings):
+        def embed_query(self, text):
+            return []
+
+        def embed_documents(self, texts):
+            with ContextThreadPoolExecutor(len(texts)) as pool:
+                list(pool.map(lambda text: client.embeddings.create(model="m", input=[text]), texts))
+            return []
+
+    class Dawdling(tuple):
+        """Lets another thread in while one is adding up."""
+
+        def __iter__(self):
+            for name in super().__iter__():
+                yield name
+                time.sleep(0.005)
+
+    monkeypatch.setattr(guests, "_SUMMED_FIELDS", Dawdling(guests._SUMMED_FIELDS))
+    telemetry.instrument()
+    Parallel().embed_documents(list("abcdef"))
+    assert telemetry.attributes()["spanloom.input_count"] == 6
 
 
 def prompt_of(span):

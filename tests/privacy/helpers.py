@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 from spanloom.privacy.gate import Gate
 from spanloom.privacy.policy import parse_privacy
+from spanloom.privacy.treatments import Treatment
 from spanloom_conventions import messages
 from spanloom_conventions.records import Inference, Record
 
@@ -10,6 +11,14 @@ def gate(capture=True, store=None, **policy):
     return Gate(
         capture=capture, policy=parse_privacy(policy), content_store=store and str(store), hash_key="key"
     )
+
+
+_REDACTOR = gate().redactor(Treatment.REDACT)
+
+
+def scanned_whole(text, counts):
+    """Redaction with none of its short cuts: no memory, no shared scan, and from the first byte."""
+    return _REDACTOR._redact(text, counts, 0)
 
 
 class Turn:

@@ -1,4 +1,5 @@
 import asyncio
+import hmac
 import json
 import subprocess
 import sys
@@ -344,3 +345,9 @@ Gate().view(None, {}).admit(Inference(request_model="m", input_messages=[]), Non
 print(sorted({"re2", "fsspec", "presidio_analyzer"}.intersection(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+def test_a_pseudonym_is_the_documented_hmac():
+    signer = gate()
+    for user in ("ada", "é" * 3000, "ada"):
+        assert signer.pseudonym(user) == hmac.digest(b"key", user.encode(), "sha256")[:16].hex()

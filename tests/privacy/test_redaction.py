@@ -1,16 +1,20 @@
 import base64
+import copy
 import json
 import random
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from benchmarks.redaction.score import cases, score
 from spanloom.privacy import detectors, scanner, secret_names
+from spanloom.privacy.history import History
 from spanloom.privacy.treatments import Counts, Treatment
-from tests.privacy.helpers import gate
+from spanloom_conventions import messages
+from spanloom_conventions.records import Inference, Retrieval
+from tests.privacy.helpers import Turn, gate, scanned_whole
 from tests.support.secrets import API_KEY, CARD, EMAIL, PASSWORD
 
 REDACTOR = gate().redactor(Treatment.REDACT)
@@ -104,9 +108,36 @@ def test_redaction_is_idempotent():
     assert REDACTOR.value(once, counts) == once and not counts
 
 
-@given(st.lists(st.sampled_from([case.text for case in CASES]) | st.text(max_size=9), max_size=12))
+# A secret alone touches both ends of its text, where the neighbours in a shared scan begin.
+PIECES = [*(case.text for case in CASES), EMAIL, CARD, API_KEY, BLOB, "", "\n", "é", "password="]
+TEXTS = st.lists(st.sampled_from(PIECES) | st.sampled_from(PIECES[-8:]) | st.text(max_size=9), max_size=12)
+
+
+@given(TEXTS)
+@example([EMAIL, BLOB, "", CARD, "plain", BLOB[4:]])
 def test_one_pass_over_many_texts_gives_what_a_pass_over_each_does(texts):
-    assert redacted(texts) == [redacted(text) for text in texts]
+    forgetful = copy.copy(REDACTOR)
+    forgetful._history = History()
+    assert forgetful.value(texts, Counts()) == [scanned_whole(text, Counts()) for text in texts]
+
+
+@given(TEXTS, st.sampled_from([{}, {"name": "desk"}]), st.sampled_from([{}, {"metadata": {"by": EMAIL}}]))
+def test_messages_and_documents_lose_what_their_texts_would(texts, named, described):
+    counts, turn = Counts(), Turn(gate())
+    clean = [scanned_whole(text, counts) for text in texts]
+    said = turn.admit(Inference(input_messages=[messages.said("user", text) | named for text in texts]))
+    assert said.input_messages == [messages.said("user", text) | named for text in clean]
+    assert (said.redactions or {}) == {kind.lower(): count for kind, count in counts.items()}
+    found = turn.admit(Retrieval(documents=[{"id": "7", "content": text} | described for text in texts]))
+    masked = described and {"metadata": {"by": "<EMAIL>"}}
+    assert found.documents == [{"id": "7", "content": text} | masked for text in clean]
+
+
+@given(st.lists(st.text("0123456789abcdef- ", max_size=300) | st.uuids().map(str) | st.sampled_from(PIECES)))
+def test_ids_that_are_not_scanned_hold_nothing_to_remove(ids):
+    guard = gate(secret_keys=["cafe"])
+    admitted = guard.document_ids([{"id": each} for each in ids], Counts())
+    assert admitted == [{"id": guard.locator(each, Counts())} for each in ids]
 
 
 @given(st.uuids() | st.dates() | st.datetimes() | st.floats(-1e11, 1e11) | st.integers(-(10**12), 10**12))
@@ -123,6 +154,7 @@ def test_every_head_is_bounded():
 
 def test_the_limit_on_candidates_is_for_a_whole_value(monkeypatch):
     monkeypatch.setattr(scanner, "MAX_CANDIDATES", 2)
+    monkeypatch.setattr(REDACTOR, "_history", History())
     assert redacted([EMAIL, EMAIL, f"to {EMAIL}", "plain"]) == [
         "<EMAIL>",
         "<EMAIL>",

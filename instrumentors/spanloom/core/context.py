@@ -28,7 +28,7 @@ def _fastest_access() -> tuple[Callable[[], Any], Callable[[Context], Any], Call
     return get_current, otel_context.attach, otel_context.detach
 
 
-# `leave` raises where `detach` logs, so it is only for the frame that called `enter`.
+# `leave` raises where `detach` logs: for a token that another context made.
 current, enter, leave = _fastest_access()
 
 

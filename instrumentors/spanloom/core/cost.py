@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, partial
 from time import time_ns
 from typing import Any
 
@@ -44,11 +45,15 @@ _LISTED_USAGE = {
 }
 
 
+# Takes a `genai_prices.Usage`, and gives the list's calculation for one model.
+_Query = Callable[[Any], Any]
+
+
 class _Tariff(msgspec.Struct, frozen=True):
     price: Price
     version: str
     # For a listed model: how to ask the list itself, and the input size up to which `price` is exact.
-    query: dict[str, Any] | None = None
+    query: _Query | None = None
     flat_up_to: int = sys.maxsize
 
 
@@ -122,14 +127,24 @@ class Pricer:
 
 def _listed(provider: str | None, host: str | None, model: str, service_tier: str | None) -> _Tariff | None:
     import genai_prices
+    from genai_prices.data_snapshot import DataSnapshot, get_snapshot
 
-    common = {"model_ref": model, "price_context": {"service_tier": service_tier} if service_tier else None}
-    queries: list[dict[str, Any]] = [{"provider_api_url": f"https://{host}/"}] if host else []
-    queries.append({"provider_id": _LISTED_PROVIDERS.get(provider, provider) if provider else None})
-    for query in queries:
-        query.update(common)
+    # A snapshot remembers every name that it is asked about, without bound. This one goes with the tariff.
+    snapshot = DataSnapshot(get_snapshot().providers, from_auto_update=False)
+    context: Any = {"service_tier": service_tier} if service_tier else None
+    places: list[tuple[str | None, str | None]] = [(None, f"https://{host}/")] if host else []
+    places.append((_LISTED_PROVIDERS.get(provider, provider) if provider else None, None))
+    for provider_id, url in places:
+        query = partial(
+            snapshot.calc,
+            model_ref=model,
+            provider_id=provider_id,
+            provider_api_url=url,
+            genai_request_timestamp=None,
+            price_context=context,
+        )
         try:
-            listed = genai_prices.calc_price(genai_prices.Usage(), **query).model_price
+            listed = query(genai_prices.Usage()).model_price
         except LookupError:
             continue
         rates, flat_up_to = {}, sys.maxsize
@@ -149,12 +164,12 @@ def _listed(provider: str | None, host: str | None, model: str, service_tier: st
     return None
 
 
-def _ask_list(query: dict[str, Any], fields: dict[str, Any]) -> float | None:
+def _ask_list(query: _Query, fields: dict[str, Any]) -> float | None:
     """In millionths of a dollar."""
     import genai_prices
 
     try:
         usage = genai_prices.Usage(**{theirs: fields.get(ours) for ours, theirs in _LISTED_USAGE.items()})
-        return float(genai_prices.calc_price(usage, **query).total_price * 10**6)
+        return float(query(usage).total_price * 10**6)
     except ValueError:
         return None  # The counts contradict each other, or do not say how much cached input was audio.

@@ -10,7 +10,7 @@ from time import time_ns
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from opentelemetry.context import Context, detach
+from opentelemetry.context import Context
 
 from spanloom.core.context import current, enter, leave
 from spanloom.diagnostics import contain, guarded
@@ -189,7 +189,10 @@ async def _step_async(watch: Watch, step: Awaitable[Any], normal_endings: tuple[
         if token is not None:
             # A generator resumes in the context that it paused in, which may hold a span of its own.
             watch.context = current()
-            detach(token)
+            try:
+                leave(token)
+            except ValueError:
+                pass  # It was resumed in another context than it began in, which has nothing to undo.
 
 
 def _iterate(source: Generator[Any, Any, Any], begin: Callable[[], Watch | None]) -> Generator[Any, Any, Any]:
@@ -249,7 +252,10 @@ async def _iterate_async(
             return
         finally:
             step = value = None
-        guarded(watch.yielded, item)
+        try:
+            watch.yielded(item)
+        except Exception as failure:
+            contain(failure)
         try:
             resume, value = source.asend, (yield item)
         except GeneratorExit as error:

@@ -60,9 +60,10 @@ def obj(value: Any) -> Json:
         return value
     if value is None:
         return _NOTHING
-    if isinstance(value, Mapping):
-        return dict(value)
-    return vars(value) if hasattr(type(value), "__pydantic_fields__") else _NOTHING
+    if hasattr(type(value), "__pydantic_fields__"):
+        members: Json = value.__dict__
+        return members
+    return dict(value) if isinstance(value, Mapping) else _NOTHING
 
 
 def objs(value: Any) -> list[Json]:

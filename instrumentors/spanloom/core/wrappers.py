@@ -68,4 +68,4 @@ class Wrapped(_FunctionWrapper):  # type: ignore[misc]
 class Internal(Wrapped):
     """For a library's private method. No application holds one weakly, so binding it runs no Python."""
 
-    __bound_function_wrapper__ = _Bound  # type: ignore[assignment]
+    __bound_function_wrapper__ = _Bound

@@ -5,34 +5,41 @@ Text is recognised by its length and Python's keyed 64-bit hash, so no secret is
 
 from __future__ import annotations
 
+from array import array
 from collections import OrderedDict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from spanloom.privacy.scanner import Scanner
 from spanloom.privacy.treatments import Counts
 
-_MAX_CLEAN = 16_384
+_SLOTS = 32_768
 _MAX_REDACTED = 512
 _LONGEST_REDACTED = 16_384
 
 
 class History:
     def __init__(self) -> None:
-        self._clean: set[int] = set()
+        # Each key has one slot, and takes it from the last. The size is fixed, and nothing is ever cleared.
+        self._clean = array("q", bytes(8 * _SLOTS))
         # The redacted text, or None if it only looked suspect.
         self._redacted: OrderedDict[int, tuple[str | None, Counts]] = OrderedDict()
 
     def suspect_lines(self, data: bytes, scanner: Scanner) -> list[int]:
         """Only the lines that are not known to be clean are scanned."""
-        clean, lines = self._clean, data.split(b"\n")[:-1]
-        # Bytes and a text can hash alike, so the length is taken away here and added there.
-        new = {at: key for at, line in enumerate(lines) if (key := hash(line) - len(line)) not in clean}
+        clean, lines, new = self._clean, data.split(b"\n")[:-1], {}
+        for position, line in enumerate(lines):
+            key = hash(line) ^ ~len(
+                line
+            )  # Bytes and a text can hash alike, so their keys are made to differ.
+            if clean[key % _SLOTS] != key:
+                new[position] = key
         positions = list(new)
         found = scanner.suspect_lines(b"".join([lines[position] + b"\n" for position in positions]))
         suspects = [positions[index] for index in found]
         for position in suspects:
             del new[position]
-        self._note_clean(new.values())
+        for key in new.values():
+            clean[key % _SLOTS] = key
         return suspects
 
     def recall(
@@ -41,7 +48,8 @@ class History:
         """By position: what known texts were redacted to, and where each new one begins to look suspect."""
         clean, recalled, new = self._clean, {}, {}
         for position, text in enumerate(texts):
-            if (key := hash(text) + len(text)) in clean:
+            key = hash(text) ^ len(text)
+            if clean[key % _SLOTS] == key:
                 continue
             if (known := self._redacted.get(key)) is None:
                 new[position] = key
@@ -52,21 +60,16 @@ class History:
         suspects = {}
         if new:
             positions = [*new]
-            for index, start in scanner.suspect_texts([*map(texts.__getitem__, new)]).items():
+            for index, start in scanner.suspect_texts([texts[position] for position in new]).items():
                 suspects[positions[index]] = start
                 del new[positions[index]]
-            self._note_clean(new.values())
+            for key in new.values():
+                clean[key % _SLOTS] = key
         return recalled, suspects
-
-    def _note_clean(self, keys: Collection[int]) -> None:
-        if len(self._clean) + len(keys) > _MAX_CLEAN:
-            self._clean = set()
-        if len(keys) <= _MAX_CLEAN:
-            self._clean.update(keys)
 
     def remember(self, text: str, clean: str, counts: Counts) -> None:
         if len(text) > _LONGEST_REDACTED:
             return
-        self._redacted[hash(text) + len(text)] = None if clean is text else clean, counts
+        self._redacted[hash(text) ^ len(text)] = None if clean is text else clean, counts
         if len(self._redacted) > _MAX_REDACTED:
             self._redacted.popitem(last=False)

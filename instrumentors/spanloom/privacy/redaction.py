@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -29,6 +30,12 @@ _PERSONAL_NAMES = {
 }
 
 
+@lru_cache(maxsize=16)
+def _history_for(*rules: Hashable) -> History:
+    """One for all the redactors that find the same things."""
+    return History()
+
+
 class Redactor:
     """Removes credentials, and the personal data of the given types."""
 
@@ -49,10 +56,12 @@ class Redactor:
             *detectors.BLOBS,
         ]
         hints = rf'(?:{secret_name}s?|(?i:-key))\\{{0,15}}"[:,}}]'
-        self._scanner = Scanner(chosen, policy.patterns if custom else {}, hints)
+        patterns = policy.patterns if custom else {}
+        self._scanner = Scanner(chosen, patterns, hints)
         self._functions: Sequence[Callable[[str], str]] = policy.redactors if custom else ()
         self._sees_all_text = custom and bool(policy.patterns or policy.redactors)
-        self._history = History()
+        # Each instrumentor has its own gate, and a turn shows the same text to several.
+        self._history = _history_for(policy.secret_keys, personal_types, (*patterns.items(),))
 
     def suspects(self, items: Sequence[Any]) -> Iterable[int]:
         """The positions of the items that may hold a secret, found in one pass over them all."""

@@ -84,13 +84,12 @@ class _Call(OperationWatch):
         operation = self.operation
         if not operation.observed or self._assembler is None:
             return
-        event = obj(item)
         if operation.guest is None:
             self._clock.tick(self._asked_at)
             self._asked_at = time_ns()
-        elif "response" not in event:
+        elif "response" not in getattr(item, "__dict__", item):
             return  # The client beneath has the reply. All that matters here is whether it is whole.
-        self._assembler.add([event])
+        self._assembler.add([obj(item)])
 
     def returned(self, result: Any) -> None:
         self._result = result
