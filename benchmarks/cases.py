@@ -19,6 +19,7 @@ GROUPS = {
     "larger": "Ten times larger",
     "pipelines": "Metrics, sampling, launch and export",
     "scaling": "Stream length and image size",
+    "shapes": "Other shapes",
     "held-out": "Held-out shapes",
     FLOOR: "The floor: a hand-written span and no suite",
 }
@@ -170,9 +171,8 @@ _ALL = [
         _image.but("small", "{} of 5 KB", {"size": 5000}, weight=0.5, has_peers=False),
         _large_image,
     ),
-    # Kept out of tuning, to show whether gains on the cases above are general.
     *_group(
-        "held-out",
+        "shapes",
         stream.but("tool-calls", "Stream of 3 tool calls", {"tools": 3, "tool_calls": 3, "chunks": 100}),
         _responses,
         _responses.streamed(),
@@ -186,6 +186,29 @@ _ALL = [
             needs=langchain.needs,
         ),
         sql.but("unique", "SQL that never repeats", {"repeats": False}),
+        Case("tool-loop", "Chat after 15 tool calls", "openai_calls:tool_loop", _OPENAI),
+        anthropic.but("tool-loop", "{} after 15 tool calls", workload="anthropic_calls:tool_loop"),
+    ),
+    # Kept out of tuning, to show whether gains on the cases above are general.
+    *_group(
+        "held-out",
+        Case(
+            "responses-tool-loop",
+            "Responses API after 15 tool calls",
+            "openai_calls:responses_tool_loop",
+            _OPENAI,
+        ),
+        Case(
+            "reasoning",
+            "Stream of 200 chunks, half of them reasoning",
+            "openai_calls:reasoning_stream",
+            _OPENAI,
+        ),
+        Case("extraction", "A document of 20 KB in, JSON out", "openai_calls:extraction", _OPENAI),
+        google.but("long", "{}, 30 messages", {"messages": 30}),
+        cohere.but("long", "{}, 30 messages", {"messages": 30}),
+        agent.but("long", "{}, 30 messages", {"messages": 30}),
+        sql.but("insert", "SQL insert of 20 rows", workload="sql:bulk_insert"),
     ),
     *_group(
         FLOOR, _floor(chat, attributes=14), _floor(_large_image, attributes=14), _floor(sql, attributes=5)

@@ -10,6 +10,7 @@ import httpx2
 
 from benchmarks.workloads import Workload
 from benchmarks.workloads.text import Conversation, Prose, tool_schemas
+from benchmarks.workloads.tool_loop import TOOL, Loop
 from benchmarks.workloads.wire import Reply, Wire, events, whole
 
 _MODEL = "claude-haiku-4-5"
@@ -17,15 +18,10 @@ _MODEL = "claude-haiku-4-5"
 
 def chat(messages: int = 2, tools: int = 0, chunks: int = 0, is_async: bool = False) -> Workload:
     prose, wire = Prose(), Wire(httpx2)
-    make = anthropic.AsyncAnthropic if is_async else anthropic.Anthropic
-    client: Any = make(api_key="unused", max_retries=0, http_client=wire.client(is_async))
-    conversation = Conversation(prose, messages)
+    client, conversation = _client(wire, is_async), Conversation(prose, messages)
     options = {"model": _MODEL, "max_tokens": 1024, "system": conversation.system, "stream": bool(chunks)}
     if tools:
-        options["tools"] = [
-            {"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]}
-            for tool in tool_schemas(prose, tools)
-        ]
+        options["tools"] = _tools(tool_schemas(prose, tools))
 
     def prepare() -> list[dict[str, Any]]:
         sent, answer = conversation.turn()
@@ -36,6 +32,35 @@ def chat(messages: int = 2, tools: int = 0, chunks: int = 0, is_async: bool = Fa
         return client.messages.create(messages=sent, **options)
 
     return Workload(prepare, call, is_async, bool(chunks))
+
+
+def tool_loop(exchanges: int = 15) -> Workload:
+    prose, wire = Prose(), Wire(httpx2)
+    client, loop = _client(wire, is_async=False), Loop(prose, exchanges)
+    options = {"model": _MODEL, "max_tokens": 1024, "tools": _tools(loop.tools)}
+
+    def prepare() -> list[dict[str, Any]]:
+        wire.queue(whole(_message(prose, prose(400))))
+        sent: list[dict[str, Any]] = [{"role": "user", "content": loop.task}]
+        for each in loop.step():
+            call = {"type": "tool_use", "id": each.id, "name": TOOL, "input": each.arguments}
+            result = {"type": "tool_result", "tool_use_id": each.id, "content": each.result}
+            sent += [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
+        return sent
+
+    return Workload(prepare, lambda sent: client.messages.create(messages=sent, **options))
+
+
+def _client(wire: Wire, is_async: bool) -> Any:
+    make = anthropic.AsyncAnthropic if is_async else anthropic.Anthropic
+    return make(api_key="unused", max_retries=0, http_client=wire.client(is_async))
+
+
+def _tools(schemas: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [
+        {"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]}
+        for tool in schemas
+    ]
 
 
 def _message(prose: Prose, text: str) -> dict[str, Any]:

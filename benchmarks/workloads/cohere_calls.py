@@ -30,9 +30,9 @@ def rerank(documents: int = 20, is_async: bool = False) -> Workload:
     return Workload(prepare, lambda sent: client.rerank(model="rerank-v3.5", top_n=top_n, **sent), is_async)
 
 
-def chat(chunks: int = 0, is_async: bool = False) -> Workload:
+def chat(messages: int = 2, chunks: int = 0, is_async: bool = False) -> Workload:
     prose, wire = Prose(), Wire(httpx)
-    client, conversation = _client(wire, is_async), Conversation(prose, 2)
+    client, conversation = _client(wire, is_async), Conversation(prose, messages)
 
     def prepare() -> list[dict[str, Any]]:
         sent, answer = conversation.turn()

@@ -17,6 +17,7 @@ from langgraph.graph import START, StateGraph
 from benchmarks.workloads import Workload
 from benchmarks.workloads.openai_calls import Server
 from benchmarks.workloads.openai_replies import EMBEDDING_MODEL, MODEL
+from benchmarks.workloads.text import Conversation
 from benchmarks.workloads.tools import search_docs
 
 
@@ -63,8 +64,9 @@ def _join(documents: list[Document]) -> str:
     return "\n\n".join(document.page_content for document in documents)
 
 
-def agent(is_async: bool = False) -> Workload:
+def agent(messages: int = 0, is_async: bool = False) -> Workload:
     server = Server()
+    conversation = Conversation(server.prose, messages) if messages else None
     graph: Any = create_agent(
         _model(server), [search_docs], system_prompt=server.prose(300), name="assistant"
     )
@@ -72,7 +74,9 @@ def agent(is_async: bool = False) -> Workload:
     def prepare() -> dict[str, Any]:
         replies, prose = server.replies, server.prose
         server.wire.queue(replies.tool_call("search_docs", query=prose(60)), replies.chat(prose(400)))
-        return {"messages": [{"role": "user", "content": prose(60)}]}
+        return {
+            "messages": conversation.turn()[0] if conversation else [{"role": "user", "content": prose(60)}]
+        }
 
     return Workload(prepare, lambda sent: (graph.ainvoke if is_async else graph.invoke)(sent), is_async)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import json
 from typing import Any
 
 import httpx2
@@ -12,6 +13,7 @@ import openai.resources  # Loaded on first use otherwise, again in every fork.
 from benchmarks.workloads import Workload
 from benchmarks.workloads.openai_replies import EMBEDDING_MODEL, MODEL, Replies
 from benchmarks.workloads.text import Conversation, Prose, tool_schemas
+from benchmarks.workloads.tool_loop import TOOL, Loop
 from benchmarks.workloads.wire import Wire
 
 STREAMED = {"stream": True, "stream_options": {"include_usage": True}}
@@ -69,6 +71,71 @@ def responses(messages: int = 2, chunks: int = 0) -> Workload:
         return sent
 
     return Workload(prepare, lambda sent: client.responses.create(input=sent, **options), False, bool(chunks))
+
+
+def tool_loop(exchanges: int = 15) -> Workload:
+    server = Server()
+    client, loop = server.client(), Loop(server.prose, exchanges)
+    tools = [{"type": "function", "function": tool} for tool in loop.tools]
+
+    def prepare() -> list[dict[str, Any]]:
+        server.wire.queue(server.replies.tool_call(TOOL, query=server.prose(60)))
+        sent: list[dict[str, Any]] = [{"role": "user", "content": loop.task}]
+        for each in loop.step():
+            function = {"name": TOOL, "arguments": json.dumps(each.arguments)}
+            calls = [{"id": each.id, "type": "function", "function": function}]
+            sent.append({"role": "assistant", "content": None, "tool_calls": calls})
+            sent.append({"role": "tool", "tool_call_id": each.id, "content": each.result})
+        return sent
+
+    return Workload(
+        prepare, lambda sent: client.chat.completions.create(model=MODEL, messages=sent, tools=tools)
+    )
+
+
+def responses_tool_loop(exchanges: int = 15) -> Workload:
+    server = Server()
+    client, loop = server.client(), Loop(server.prose, exchanges)
+    tools = [{"type": "function", "strict": False, **tool} for tool in loop.tools]
+
+    def prepare() -> list[dict[str, Any]]:
+        server.wire.queue(server.replies.response(server.prose(400)))
+        sent: list[dict[str, Any]] = [{"role": "user", "content": loop.task}]
+        for each in loop.step():
+            call = {"name": TOOL, "arguments": json.dumps(each.arguments)}
+            sent.append({"type": "function_call", "call_id": each.id, **call})
+            sent.append({"type": "function_call_output", "call_id": each.id, "output": each.result})
+        return sent
+
+    return Workload(prepare, lambda sent: client.responses.create(model=MODEL, input=sent, tools=tools))
+
+
+def reasoning_stream(chunks: int = 200) -> Workload:
+    server = Server()
+    client = server.client()
+
+    def prepare() -> list[dict[str, Any]]:
+        server.wire.queue(server.replies.reasoning_stream(chunks))
+        return [{"role": "user", "content": [{"type": "text", "text": server.prose(900)} for _ in range(3)]}]
+
+    def call(sent: list[dict[str, Any]]) -> Any:
+        return client.chat.completions.create(model=MODEL, messages=sent, **STREAMED)
+
+    return Workload(prepare, call, is_streamed=True)
+
+
+def extraction(rows: int = 40) -> Workload:
+    """One long document in, and JSON out."""
+    server = Server()
+    client, prose = server.client(), server.prose
+    options = {"model": MODEL, "response_format": {"type": "json_object"}}
+
+    def prepare() -> list[dict[str, Any]]:
+        facts = [{"page": number, "claim": prose(60)} for number in range(rows)]
+        server.wire.queue(server.replies.chat(json.dumps({"facts": facts})))
+        return [{"role": "user", "content": prose(500 * rows)}]
+
+    return Workload(prepare, lambda sent: client.chat.completions.create(messages=sent, **options))
 
 
 def embeddings(texts: int = 16, is_async: bool = False) -> Workload:

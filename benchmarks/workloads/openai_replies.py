@@ -31,6 +31,11 @@ class Replies:
     def chat_stream(self, chunks: int) -> Reply:
         return self._stream([{"content": piece} for piece in self._prose.pieces(chunks)], "stop")
 
+    def reasoning_stream(self, chunks: int) -> Reply:
+        thought = [{"content": None, "reasoning_content": piece} for piece in self._prose.pieces(chunks // 2)]
+        answer = [{"content": piece, "reasoning_content": None} for piece in self._prose.pieces(chunks // 2)]
+        return self._stream(thought + answer, "stop")
+
     def tool_call_stream(self, calls: int, chunks: int) -> Reply:
         deltas = []
         for index in range(calls):

@@ -35,6 +35,16 @@ def statement(conditions: int = 2, repeats: bool = True, is_async: bool = False)
     return Workload(prepare, call, is_async)
 
 
+def bulk_insert(rows: int = 20) -> Workload:
+    prose, connection = Prose(), _connect(is_async=False)
+    table = sqlalchemy.Table("fct_revenue", sqlalchemy.MetaData(), autoload_with=connection)
+
+    def prepare() -> list[dict[str, Any]]:
+        return [{"region": prose.identifier(""), "amount": prose.random.randrange(9000)} for _ in range(rows)]
+
+    return Workload(prepare, lambda sent: connection.execute(table.insert(), sent))
+
+
 def _connect(is_async: bool) -> Any:
     # The factories are looked up late, because the official instrumentor replaces them.
     if not is_async:
