@@ -24,6 +24,12 @@ POSITIVE = [case for case in CASES if case.secrets and SPELT_OUT not in case.tex
 BLOB = base64.b64encode(random.Random(1).randbytes(3000)).decode()
 
 
+def forgetful():
+    redactor = copy.copy(REDACTOR)
+    redactor._history = History()
+    return redactor
+
+
 def redacted(value):
     return REDACTOR.value(value, Counts())
 
@@ -116,9 +122,7 @@ TEXTS = st.lists(st.sampled_from(PIECES) | st.sampled_from(PIECES[-8:]) | st.tex
 @given(TEXTS)
 @example([EMAIL, BLOB, "", CARD, "plain", BLOB[4:]])
 def test_one_pass_over_many_texts_gives_what_a_pass_over_each_does(texts):
-    forgetful = copy.copy(REDACTOR)
-    forgetful._history = History()
-    assert forgetful.value(texts, Counts()) == [scanned_whole(text, Counts()) for text in texts]
+    assert forgetful().value(texts, Counts()) == [scanned_whole(text, Counts()) for text in texts]
 
 
 @given(TEXTS, st.sampled_from([{}, {"name": "desk"}]), st.sampled_from([{}, {"metadata": {"by": EMAIL}}]))
@@ -140,6 +144,19 @@ def test_ids_that_are_not_scanned_hold_nothing_to_remove(ids):
     assert admitted == [{"id": guard.locator(each, Counts())} for each in ids]
 
 
+@given(st.text("0a._ \n\x01é%41", max_size=3), st.booleans())
+def test_a_card_is_found_whatever_comes_before_it(before, is_after_a_secret):
+    text, lead = before + CARD.replace(" ", ""), [EMAIL] * is_after_a_secret
+    expected = scanned_whole(text, Counts())
+    assert forgetful().value([*lead, text], Counts())[-1] == expected
+    assert forgetful().value([*lead, {"note": text}], Counts())[-1] == {"note": expected}
+
+
+def test_a_card_that_is_a_number_is_found_after_another():
+    number = int(CARD.replace(" ", ""))
+    assert redacted([number, number, 0.4111111111111111]) == ["<CARD>", "<CARD>", 0.4111111111111111]
+
+
 @given(st.uuids() | st.dates() | st.datetimes() | st.floats(-1e11, 1e11) | st.integers(-(10**12), 10**12))
 def test_ordinary_values_survive(value):
     assert redacted([f"was {value}."]) == [f"was {value}."]
@@ -154,8 +171,7 @@ def test_every_head_is_bounded():
 
 def test_the_limit_on_candidates_is_for_a_whole_value(monkeypatch):
     monkeypatch.setattr(scanner, "MAX_CANDIDATES", 2)
-    monkeypatch.setattr(REDACTOR, "_history", History())
-    assert redacted([EMAIL, EMAIL, f"to {EMAIL}", "plain"]) == [
+    assert forgetful().value([EMAIL, EMAIL, f"to {EMAIL}", "plain"], Counts()) == [
         "<EMAIL>",
         "<EMAIL>",
         "to <WITHHELD>",

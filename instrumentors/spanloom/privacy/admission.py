@@ -142,36 +142,56 @@ class Admission:
         return self._selected(value, rules.result, max(found))
 
     def _messages(self, messages: list[Any], field: str, treatment: Treatment) -> list[Any]:
-        changed: dict[int, Any] = {}
-        positions: set[int] = set()
         if treatment is HASH or self._gate.hiding.switches or self._seen.quotes:
-            positions.update(range(len(messages)))
-        else:
-            redactor, texts = self._gate.redactor(treatment), sole_texts(messages)
-            for position, text in redactor.changed_texts(texts, self.counts).items():
-                changed[position] = messages[position] | said(messages[position]["role"], text)
-            if not all(texts):
-                others = [position for position, text in enumerate(texts) if not text]
-                found = redactor.suspects([messages[position] for position in others])
-                positions.update(others[index] for index in found)
-        if not self._is_uniform:
-            for position, message in enumerate(messages):
-                for part in message["parts"]:
-                    if "tool_call" in part["type"] or message["role"] in ("tool", "function"):
-                        positions.add(position)
-                        self._seen.tool_called(_word(part, "id"), _word(part, "name"))
-        for position in positions:
-            message = messages[position]
-            clean = message | {"parts": [self._part(part, field, treatment) for part in message["parts"]]}
-            # A speaker's name, and whatever else another instrumentation has added.
-            for member in message.keys() - {"role", "parts", "finish_reason"}:
-                clean[member] = self.treated(message[member], treatment)
-            clean["role"] = self._gate.label(message["role"], self.counts)
-            if message["role"] in ("tool", "function") and not self._is_uniform:
-                clean["parts"] = [self._as_result(part, _word(message, "name")) for part in clean["parts"]]
-            changed[position] = clean
+            self._note_tool_calls(messages)
+            return [self._message(message, field, treatment) for message in messages]
+        redactor, texts = self._gate.redactor(treatment), sole_texts(messages)
+        changed: dict[int, Any] = {}
+        for position, text in redactor.changed_texts(texts, self.counts).items():
+            changed[position] = messages[position] | said(messages[position]["role"], text)
+        if not all(texts):
+            others = [position for position, text in enumerate(texts) if not text]
+            found = self._changed_messages([messages[position] for position in others], field, treatment)
+            changed.update((others[index], message) for index, message in found.items())
         result: list[Any] = replaced(messages, changed)
         return result
+
+    def _changed_messages(self, messages: list[Any], field: str, treatment: Treatment) -> dict[int, Any]:
+        """By position, among messages that are more than a text."""
+        redactor = self._gate.redactor(treatment)
+        if not self._is_uniform:
+            positions = self._note_tool_calls(messages).union(redactor.suspects(messages))
+            return {at: self._message(messages[at], field, treatment) for at in positions}
+
+        def admit(message: Any, counts: Counts) -> Any:
+            whole, self.counts = self.counts, counts
+            try:
+                return self._message(message, field, treatment)
+            finally:
+                self.counts = whole
+
+        # With one treatment for every tier, a message's result depends on nothing else in the turn.
+        return redactor.changed_items(messages, admit, self._gate.salt, self.counts)
+
+    def _note_tool_calls(self, messages: list[Any]) -> set[int]:
+        """Gives the positions of the messages that the rules for tools and tiers may apply to."""
+        positions = set()
+        for position, message in enumerate(() if self._is_uniform else messages):
+            for part in message["parts"]:
+                if "tool_call" in part["type"] or message["role"] in ("tool", "function"):
+                    positions.add(position)
+                    self._seen.tool_called(_word(part, "id"), _word(part, "name"))
+        return positions
+
+    def _message(self, message: Any, field: str, treatment: Treatment) -> Any:
+        clean = message | {"parts": [self._part(part, field, treatment) for part in message["parts"]]}
+        # A speaker's name, and whatever else another instrumentation has added.
+        for member in message.keys() - {"role", "parts", "finish_reason"}:
+            clean[member] = self.treated(message[member], treatment)
+        clean["role"] = self._gate.label(message["role"], self.counts)
+        if message["role"] in ("tool", "function") and not self._is_uniform:
+            clean["parts"] = [self._as_result(part, _word(message, "name")) for part in clean["parts"]]
+        return clean
 
     def _as_result(self, part: dict[str, Any], tool: str | None) -> dict[str, Any]:
         """Plain text in a tool's message is its result too."""

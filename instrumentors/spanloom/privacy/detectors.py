@@ -27,10 +27,13 @@ class Detector(NamedTuple):
     pattern: str
     # How many bytes of the candidate are the secret. Zero rejects it.
     measure: Callable[[bytes], int] = len
+    # Takes the head's place in the first scan. It is narrower, and may begin a byte or two sooner.
+    sieve: str | None = None
 
 
 # The start of a word. In JSON, the letter or digit before it may be the end of an escape.
-_EDGE = r"(?:\b|\\[bfnrt]|\\u[0-9a-fA-F]{4}|\\x[0-9a-f]{2}|%[0-9A-F]{2})"
+_END_OF_ESCAPE = r"\\[bfnrt]|\\u[0-9a-fA-F]{4}|\\x[0-9a-f]{2}|%[0-9A-F]{2}"
+_EDGE = rf"(?:\b|{_END_OF_ESCAPE})"
 QUOTE = r"""\\{0,15}["'`]"""
 # Between groups of digits: a space or hyphen, also in their typographic forms.
 _GAP = r"(?:[ -]|\xc2\xa0|\xe2\x80[\x89\xaf\x90-\x93])"
@@ -140,6 +143,7 @@ _PHONE_LABEL = (
     r"|(?:手机号|号码|电话|電話)(?:[: ]|：){0,2})"
 )
 _BLOB_TAIL = rf"(?:[A-Za-z0-9+/_-]++|(?:\r?\n|(?:\\r)?\\n)(?={_BASE64}{{20}})|\\/)*+={{0,2}}"
+_CARD_DIGITS = "[2-6][0-9]{12,18}"
 _KEY_BLOCK = "-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY"
 
 CREDENTIALS = (
@@ -207,7 +211,10 @@ PERSONAL = (
         rf".(?<!\bgit)(?P<secret>(?:@|%40)(?![0-9]x\.)(?:{_LETTER}(?:{_LETTER}|-){{0,62}}+\.){{1,8}}"
         r"(?:[A-Za-z]|[\xc3-\xdf][\x80-\xbf]){2,24})",
     ),
-    _number("CARD", r"[2-6][0-9]{12,18}", _passes(_is_card), alone=False),
+    # The decimals of every score would look like one.
+    _number("CARD", _CARD_DIGITS, _passes(_is_card), alone=False)._replace(
+        sieve=rf"(?:^|[^\w.]|(?:^|[^0-9])\.|{_END_OF_ESCAPE}|_){_CARD_DIGITS}"
+    ),
     *(
         _number("CARD", rf"[2-6][0-9]{{3}}{_LOCAL_GAP}{groups}", _passes(_is_card), alone=False)
         for groups in (

@@ -55,6 +55,8 @@ class Gate:
         self.clean_definitions: dict[tuple[Treatment, str], tuple[Any, Counts]] = {}
         key = hash_key.encode("utf-8", "replace") if hash_key else _PROCESS_KEY
         self._signer = hmac.new(key, digestmod="sha256")
+        # Keeps what this gate made of a message apart from what a gate with another policy did.
+        self.salt = int.from_bytes(os.urandom(8), signed=True)
         self._tenants = policy.tenants if policy else {}
         self._known_labels: set[str] = set()
         self._known_locators: set[str] = set()

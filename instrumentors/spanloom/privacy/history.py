@@ -1,15 +1,15 @@
 """Remembers what redaction found, because an agent sends its whole conversation again with every call.
 
-Text is recognised by its length and Python's keyed 64-bit hash, so no secret is kept.
+An item is recognised by a key made of its length and Python's keyed 64-bit hash, so no secret is kept.
 """
 
 from __future__ import annotations
 
 from array import array
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable
 
-from spanloom.privacy.scanner import Scanner
+from spanloom.privacy.scanner import MAX_CANDIDATES, WITHHELD
 from spanloom.privacy.treatments import Counts
 
 _SLOTS = 32_768
@@ -21,55 +21,49 @@ class History:
     def __init__(self) -> None:
         # Each key has one slot, and takes it from the last. The size is fixed, and nothing is ever cleared.
         self._clean = array("q", bytes(8 * _SLOTS))
-        # The redacted text, or None if it only looked suspect.
-        self._redacted: OrderedDict[int, tuple[str | None, Counts]] = OrderedDict()
+        self._redacted: OrderedDict[int, tuple[str, Counts]] = OrderedDict()
 
-    def suspect_lines(self, data: bytes, scanner: Scanner) -> list[int]:
-        """Only the lines that are not known to be clean are scanned."""
-        clean, lines, new = self._clean, data.split(b"\n")[:-1], {}
-        for position, line in enumerate(lines):
-            key = hash(line) ^ ~len(
-                line
-            )  # Bytes and a text can hash alike, so their keys are made to differ.
-            if clean[key % _SLOTS] != key:
-                new[position] = key
-        positions = list(new)
-        found = scanner.suspect_lines(b"".join([lines[position] + b"\n" for position in positions]))
-        suspects = [positions[index] for index in found]
-        for position in suspects:
-            del new[position]
-        for key in new.values():
-            clean[key % _SLOTS] = key
-        return suspects
+    def changes(
+        self,
+        keys: list[int],
+        scan: Callable[[list[int]], dict[int, int]],
+        redact: Callable[[int, Counts, int], str | None],
+        counts: Counts,
+    ) -> dict[int, str]:
+        """By position, what takes the place of each item that redaction changes.
 
-    def recall(
-        self, texts: Sequence[str], scanner: Scanner, counts: Counts
-    ) -> tuple[dict[int, str], dict[int, int]]:
-        """By position: what known texts were redacted to, and where each new one begins to look suspect."""
-        clean, recalled, new = self._clean, {}, {}
-        for position, text in enumerate(texts):
-            key = hash(text) ^ len(text)
+        `scan` gets the positions of the new items, and gives the suspects by their index among those, each
+        with an offset. `redact` gets a suspect's position and offset, and gives None if it stays as it is.
+        """
+        clean, changed, new = self._clean, {}, []
+        for position, key in enumerate(keys):
             if clean[key % _SLOTS] == key:
                 continue
             if (known := self._redacted.get(key)) is None:
-                new[position] = key
-                continue
-            counts.add(known[1])
-            if known[0] is not None:
-                recalled[position] = known[0]
-        suspects = {}
-        if new:
-            positions = [*new]
-            for index, start in scanner.suspect_texts([texts[position] for position in new]).items():
-                suspects[positions[index]] = start
-                del new[positions[index]]
-            for key in new.values():
+                new.append(position)
+            else:
+                changed[position] = known[0]
+                counts.add(known[1])
+        suspects = scan(new) if new else {}
+        for index, position in enumerate(new):
+            key = keys[position]
+            if index not in suspects:
                 clean[key % _SLOTS] = key
-        return recalled, suspects
+                continue
+            own = Counts()
+            own.candidates = counts.candidates
+            if (result := redact(position, own, suspects[index])) is not None:
+                changed[position] = result
+            own.candidates -= counts.candidates
+            counts.add(own)
+            if counts.candidates < MAX_CANDIDATES and WITHHELD not in own:
+                self._remember(key, result, own)
+        return changed
 
-    def remember(self, text: str, clean: str, counts: Counts) -> None:
-        if len(text) > _LONGEST_REDACTED:
-            return
-        self._redacted[hash(text) ^ len(text)] = None if clean is text else clean, counts
-        if len(self._redacted) > _MAX_REDACTED:
-            self._redacted.popitem(last=False)
+    def _remember(self, key: int, result: str | None, counts: Counts) -> None:
+        if result is None:
+            self._clean[key % _SLOTS] = key
+        elif len(result) <= _LONGEST_REDACTED:
+            self._redacted[key] = result, counts
+            if len(self._redacted) > _MAX_REDACTED:
+                self._redacted.popitem(last=False)

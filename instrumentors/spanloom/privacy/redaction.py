@@ -13,12 +13,12 @@ from spanloom.privacy import detectors, secret_names
 from spanloom.privacy.detectors import SECRET
 from spanloom.privacy.history import History
 from spanloom.privacy.policy import Policy
-from spanloom.privacy.scanner import MAX_CANDIDATES, WITHHELD, Scanner
+from spanloom.privacy.scanner import MAX_CANDIDATES, Scanner
 from spanloom.privacy.treatments import MAX_ADMITTED_NODES, Counts
-from spanloom_conventions.values import dumps, parsed, plain, replaced
+from spanloom_conventions.values import dumps, loads, parsed, plain, replaced
 
+_encode = msgspec.json.Encoder().encode
 _encode_lines = msgspec.json.Encoder().encode_lines
-_WORTH_REMEMBERING = 16_384  # bytes in a list
 _ONLY_TEXT = frozenset((str,))
 _SHORTEST_CARD = 10**12
 # In a JSON schema a secret's name describes a parameter, and only these members can hold its value.
@@ -67,10 +67,7 @@ class Redactor:
         """The positions of the items that may hold a secret, found in one pass over them all."""
         if not self._sees_all_text:
             try:
-                data = _encode_lines(items)
-                if len(data) < _WORTH_REMEMBERING:
-                    return self._scanner.suspect_lines(data)
-                return self._history.suspect_lines(data, self._scanner)
+                return self._scanner.suspect_lines(_encode_lines(items))
             except (TypeError, ValueError, RecursionError):
                 pass  # Such as half a surrogate pair. Each item is then looked at by itself.
         return range(len(items))
@@ -83,20 +80,42 @@ class Redactor:
 
     def changed_texts(self, texts: Sequence[str], counts: Counts) -> dict[int, str]:
         """By position, what redaction makes of the texts that it changes. The new ones share one scan."""
+
+        def scan(positions: list[int]) -> dict[int, int]:
+            return self._scanner.suspect_texts([texts[position] for position in positions])
+
+        def redact(position: int, counts: Counts, start: int) -> str | None:
+            return (
+                None if (clean := self._redact(texts[position], counts, start)) is texts[position] else clean
+            )
+
         if self._functions:  # A user's function may answer differently the next time.
-            each = ((position, text, self._redact(text, counts, 0)) for position, text in enumerate(texts))
-            return {position: clean for position, text, clean in each if clean is not text}
-        changed, suspects = self._history.recall(texts, self._scanner, counts)
-        for position, start in suspects.items():
-            text, own = texts[position], Counts()
-            own.candidates = counts.candidates
-            if (clean := self._redact(text, own, start)) is not text:
-                changed[position] = clean
-            own.candidates -= counts.candidates
-            counts.add(own)
-            if counts.candidates < MAX_CANDIDATES and WITHHELD not in own:
-                self._history.remember(text, clean, own)
-        return changed
+            return {at: clean for at in range(len(texts)) if (clean := redact(at, counts, 0)) is not None}
+        return self._history.changes([hash(text) ^ len(text) for text in texts], scan, redact, counts)
+
+    def changed_items(
+        self, items: Sequence[Any], admit: Callable[[Any, Counts], Any], salt: int, counts: Counts
+    ) -> dict[int, Any]:
+        """As `changed_texts`, for JSON data that `admit` redacts. A `salt` stands for one such function."""
+        try:
+            lines = [] if self._functions else [_encode(item) for item in items]
+        except (TypeError, ValueError, RecursionError):
+            lines = []
+        if not lines:
+            return {position: admit(item, counts) for position, item in enumerate(items)}
+
+        def scan(positions: list[int]) -> dict[int, int]:
+            if self._sees_all_text:
+                return dict.fromkeys(range(len(positions)), 0)
+            data = b"".join([lines[position] + b"\n" for position in positions])
+            return dict.fromkeys(self._scanner.suspect_lines(data), 0)
+
+        def redact(position: int, counts: Counts, start: int) -> str | None:
+            # Kept as text, which shares nothing with the application's objects.
+            return None if (clean := admit(items[position], counts)) == items[position] else dumps(clean)
+
+        keys = [hash(line) ^ len(line) ^ salt for line in lines]
+        return {at: loads(text) for at, text in self._history.changes(keys, scan, redact, counts).items()}
 
     def _redact(self, text: str, counts: Counts, start: int) -> str:
         # JSON is redacted as data, so that it is still JSON afterwards.

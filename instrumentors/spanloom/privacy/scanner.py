@@ -81,7 +81,8 @@ class Scanner:
         self._patterns = patterns
         self._each_head = tuple(each.head for each in self._detectors)
         self._heads = "|".join(dict.fromkeys(self._each_head))
-        self._suspicious = "|".join((self._heads, _ESCAPE, hints))
+        sieves = dict.fromkeys(each.sieve or each.head for each in self._detectors)
+        self._suspicious = "|".join((*sieves, _ESCAPE, hints))
 
     def suspect_texts(self, texts: Sequence[str]) -> dict[int, int]:
         """By position, the texts that a detector may match, each with the first byte at which it can."""
@@ -105,8 +106,8 @@ class Scanner:
         """The lines of JSON that a detector may match."""
         search = compile_pattern(self._suspicious, True).search
         line = position = 0
-        while hit := search(data, position):
-            # A head may begin with the newline before its line.
+        # A head may begin with the newline before its line.
+        while hit := search(data, position - 1):
             inside = hit.start() + 1
             line += data.count(b"\n", position, inside)
             yield line
