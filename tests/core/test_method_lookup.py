@@ -18,8 +18,20 @@ def test_a_traced_method_can_be_held_weakly():
     assert weakref.WeakMethod(desk.answer)()() is desk
 
 
+class Clerk:
+    def _file(self):
+        return self
+
+
+def test_the_applications_private_method_can_be_held_weakly_too(telemetry):
+    telemetry.instrument(trace={"tools": [f"{__name__}:Clerk._file"]})
+    clerk = Clerk()
+    assert (clerk._file(), telemetry.tree()) == (clerk, ["execute_tool _file"])
+    assert weakref.WeakMethod(clerk._file)()() is clerk
+
+
 @pytest.mark.parametrize("name", ["run", "_run"])
-def test_a_patched_method_describes_itself_as_before(name):
+def test_a_patched_method_describes_itself_as_before(name, monkeypatch):
     def run(self, count: int = 1) -> str:
         """Runs."""
 
@@ -28,7 +40,8 @@ def test_a_patched_method_describes_itself_as_before(name):
 
     owner, patcher = type("Owner", (), {name: run}), Patcher()
     before = described(getattr(owner(), name))
-    patcher.watch_attribute(owner, name, lambda *_: None)
+    monkeypatch.setitem(globals(), "Owner", owner)
+    patcher.watch(f"{__name__}:Owner.{name}", lambda *_: None)
     assert patcher.is_ours(vars(owner)[name])
     assert described(getattr(owner(), name)) == before
     assert described(vars(owner)[name]) == described(run)

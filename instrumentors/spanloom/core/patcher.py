@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -50,7 +51,7 @@ class Patcher:
 
     def watch(self, target: str, begin: Begin, *, optional: bool = False) -> None:
         """Follow each call with the `Watch` that `begin` returns."""
-        self.resolve(target, lambda owner, name: self.watch_attribute(owner, name, begin), optional=optional)
+        self.wrap_with(target, partial(watching, begin), optional=optional)
 
     def before(
         self, target: str, hook: Callable[[Any, Args, Kwargs], object], *, optional: bool = False
@@ -68,7 +69,18 @@ class Patcher:
 
     def wrap(self, target: str, wrapper: Wrapper, *, optional: bool = False) -> None:
         """Apply a raw wrapt wrapper, which must guard its own work."""
-        self.resolve(target, lambda owner, name: self.wrap_attribute(owner, name, wrapper), optional=optional)
+        self.wrap_with(target, lambda _: wrapper, optional=optional)
+
+    def wrap_with(
+        self, target: str, wrapper_for: Callable[[Any], Wrapper], *, optional: bool = False
+    ) -> None:
+        """As `wrap`, for a wrapper that depends on the function."""
+
+        def apply(owner: Any, name: str) -> None:
+            kind = Internal if name.startswith("_") and not name.endswith("__") else Wrapped
+            self.wrap_attribute(owner, name, wrapper_for(inspect.getattr_static(owner, name)), kind)
+
+        self.resolve(target, apply, optional=optional)
 
     def resolve(self, target: str, apply: Callable[[Any, str], object], *, optional: bool = False) -> None:
         """Call `apply` with the target's owner and name, once its module is imported."""
@@ -95,10 +107,9 @@ class Patcher:
     def watch_attribute(self, owner: Any, name: str, begin: Begin) -> None:
         self.wrap_attribute(owner, name, watching(begin, inspect.getattr_static(owner, name)))
 
-    def wrap_attribute(self, owner: Any, name: str, wrapper: Wrapper) -> None:
+    def wrap_attribute(self, owner: Any, name: str, wrapper: Wrapper, kind: type = Wrapped) -> None:
         """`owner` is a class or a module."""
         self._patched.setdefault(owner, {}).setdefault(name, name in vars(owner))
-        kind = Internal if name.startswith("_") and not name.endswith("__") else Wrapped
         setattr(owner, name, kind(inspect.getattr_static(owner, name), wrapper, self._switch))
 
     def wrapped(self, function: Any, wrapper: Wrapper) -> Any:

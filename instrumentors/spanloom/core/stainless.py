@@ -49,9 +49,7 @@ class Stainless:
         load_price_list()
 
     def begin(self, client: Any, args: Args, kwargs: Kwargs) -> Watch | None:
-        return (
-            self.start(client, args[1] if len(args) > 1 else kwargs["options"]) or apart_from_current_call()
-        )
+        return self.start(client, options_of(args, kwargs)) or apart_from_current_call()
 
     def start(self, client: Any, options: Any, kind: type[Call] = Call) -> Call | None:
         endpoint = self.endpoint_at(options.url)

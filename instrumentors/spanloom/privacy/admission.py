@@ -6,6 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from spanloom.diagnostics import contain
+from spanloom.privacy.documents import DOCUMENT_FIELDS, redacted, without_content
 from spanloom.privacy.field_rules import FieldRules, ToolRules
 from spanloom.privacy.provenance import Provenance
 from spanloom.privacy.treatments import DROPPED, MAX_ADMITTED_NODES, Counts, Treatment, Treatments
@@ -16,18 +17,14 @@ from spanloom_conventions.values import dumps, plain, replaced
 
 if TYPE_CHECKING:
     from spanloom.privacy.gate import Gate
-    from spanloom.privacy.redaction import Redactor
 
 KEEP, REDACT, HASH, DROP = Treatment
-DOCUMENT_FIELDS = ("documents", "input_documents")
-DOCUMENT_METADATA = frozenset(("id", "score", "version"))
 # What a part says about itself. Its other members are content.
 _PART_METADATA = frozenset(("type", "id", "modality", "size"))
 _PART_LABELS = frozenset(("name", "mime_type"))
 _FETCHED = frozenset((Tier.RETRIEVED_CONTENT, Tier.SQL_RESULTS))
 _NO_RULES = ToolRules()
 _MESSAGE_FIELDS = ("input_messages", "output_messages")
-_TEXT_DOCUMENT = DOCUMENT_METADATA | {"content"}
 _MAX_CACHED_BYTES = 256 * 1024
 
 
@@ -238,26 +235,10 @@ class Admission:
                 if treatment is HASH and document.get("content"):
                     clean["content"] = self._gate.digest(document["content"])
         else:
-            result = self._redacted_documents(documents, self._gate.redactor(treatment))
+            result = redacted(documents, self._gate.redactor(treatment), self.counts)
         if treatment > self._treatments.user_content:
             for document, clean in zip(documents, result, strict=True):
                 self._seen.retrieved(document, clean)
-        return result
-
-    def _redacted_documents(self, documents: list[Any], redactor: Redactor) -> list[Any]:
-        """Their texts are taken apart from the rest, so that one which is found again is recognised."""
-        result = list(documents)
-        texts = [text if type(text := each.get("content")) is str else "" for each in documents]
-        if not (all(texts) and all(map(_TEXT_DOCUMENT.issuperset, documents))):
-            rests = [each | {"content": ""} if texts[at] else each for at, each in enumerate(documents)]
-            for position in redactor.suspects(rests):
-                result[position] = documents[position] | {
-                    member: redactor.value(value, self.counts)
-                    for member, value in rests[position].items()
-                    if value and member not in DOCUMENT_METADATA
-                }
-        for position, text in redactor.changed_texts(texts, self.counts).items():
-            result[position] = result[position] | {"content": text}
         return result
 
     def _definitions(self, definitions: list[Any], treatment: Treatment) -> list[Any]:
@@ -288,10 +269,6 @@ class Admission:
 @cache
 def _admitted_fields(kind: Any) -> frozenset[str]:
     return frozenset((*kind.content_fields, *DOCUMENT_FIELDS))
-
-
-def without_content(documents: list[Any]) -> list[Any]:
-    return [{name: item for name, item in each.items() if name in DOCUMENT_METADATA} for each in documents]
 
 
 def _word(holder: dict[str, Any], member: str) -> str | None:

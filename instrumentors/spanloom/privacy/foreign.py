@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from spanloom.diagnostics import contain
-from spanloom.privacy.admission import DOCUMENT_FIELDS, DOCUMENT_METADATA, Admission, without_content
+from spanloom.privacy.admission import Admission
+from spanloom.privacy.documents import DOCUMENT_FIELDS, DOCUMENT_METADATA, without_content
 from spanloom.privacy.gate import WITHHELD, Gate
 from spanloom.privacy.provenance import Provenance
 from spanloom.privacy.sql import sanitise

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Protocol
 
-from spanloom.privacy.admission import DOCUMENT_FIELDS, DOCUMENT_METADATA, Admission, without_content
+from spanloom.privacy.admission import Admission
+from spanloom.privacy.documents import DOCUMENT_FIELDS, DOCUMENT_METADATA, without_content
 from spanloom.privacy.provenance import Provenance
 from spanloom.privacy.treatments import (
     NOTHING,

@@ -12,7 +12,7 @@ from spanloom.core.frameworks import argument
 from spanloom.core.operation import Operation
 from spanloom.core.patcher import Patcher
 from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Begin, Kwargs, Watch, follow, watching
+from spanloom.core.watch import Args, Begin, Kwargs, Watch, Wrapper, follow, watching
 from spanloom.diagnostics import guarded
 from spanloom.integrations.langchain import calls, content, prompts, retries
 from spanloom.integrations.langchain.objects import (
@@ -172,17 +172,17 @@ def _relay(items: Iterator[Any]) -> Iterator[Any]:
 def _watch_outermost(patcher: Patcher, chains: Chains, target: str, begin: Begin) -> None:
     """As `Patcher.watch`, but a call inside a chain goes straight through."""
 
-    def apply(owner: Any, name: str) -> None:
-        watched = watching(begin, inspect.getattr_static(owner, name))
+    def wrapper_for(function: Any) -> Wrapper:
+        watched = watching(begin, function)
 
         def wrapper(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
             if guarded(chains.may_be_traced):
                 return watched(wrapped, instance, args, kwargs)
             return wrapped(*args, **kwargs)
 
-        patcher.wrap_attribute(owner, name, wrapper)
+        return wrapper
 
-    patcher.resolve(target, apply)
+    patcher.wrap_with(target, wrapper_for)
 
 
 def install(patcher: Patcher, tracing: Tracing) -> None:
