@@ -10,7 +10,7 @@ from spanloom.core.cost import Pricer
 from spanloom.core.operation import Operation
 from spanloom.core.sections import Sampling
 from spanloom.core.settings import Settings
-from spanloom.core.totals import INCIDENT_FIELDS, Totals, incidents, outcome
+from spanloom.core.totals import Totals, incidents, outcome
 from spanloom_conventions import records
 from spanloom_conventions.record_base import Tier
 
@@ -119,7 +119,7 @@ class Enricher:
         is_run = isinstance(record, records.Run)
         if is_run and totals is not None:
             totals.write_to(record, operation.started)
-        reasons = [] if INCIDENT_FIELDS.isdisjoint(fields) else incidents(record)
+        reasons = incidents(record)
         if totals is not None:
             reasons.extend(totals.reasons)
         if is_run and record.outcome is None:

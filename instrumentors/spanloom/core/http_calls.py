@@ -15,7 +15,7 @@ from spanloom.core.streams import PlainBody, ReplyStream, stream_of
 from spanloom.core.tracing import Tracing
 from spanloom.core.watch import Watch
 from spanloom.core.wire import Endpoint
-from spanloom.diagnostics import contain, guarded
+from spanloom.diagnostics import guarded
 from spanloom_conventions.records import ModelCall
 
 _CALL_KEY = "spanloom.http_call"
@@ -55,13 +55,9 @@ class Call(Watch):
 
     def sending(self, body: object) -> None:
         """`body` is plain data, as it goes on the wire. Only the first try's is read."""
-        operation = self.operation
-        if operation.observed and not self._has_request and isinstance(body, dict):
+        if self.operation.observed and not self._has_request and isinstance(body, dict):
             self._has_request = True
-            try:
-                self.endpoint.read_request(operation.record, body, operation.wants_content)
-            except Exception as error:
-                contain(error)
+            guarded(self.endpoint.read_request, self.operation.record, body, self.operation.wants_content)
 
     def received(self, response: Any) -> None:
         operation = self.operation
@@ -101,27 +97,30 @@ class Call(Watch):
     def _leave(self) -> None:
         self.is_open, self.context = False, None
         response, self._response = self._response, None
-        if response is None:
-            return
-        operation, endpoint = self.operation, self.endpoint
-        record = operation.record
-        try:
-            read_headers(record, response.headers.raw)
-            if response.status_code >= FIRST_UNSUCCESSFUL:
-                record.error_type = str(response.status_code)
-                if operation.wants_content and hasattr(response, "_content"):
-                    record.error_message = response._content.decode(errors="replace")
-            elif record.__dict__.get("stream"):
-                self._reader(response).feed(response._content, operation.started)
-            elif (reply := endpoint.parse(response._content)) is not None:
-                endpoint.read_reply(record, reply, operation.wants_content)
-        except Exception as error:
-            contain(error)
+        if response is not None:
+            guarded(self._read_whole, response)
 
     def _reader(self, response: Any) -> ReplyStream:
         if getattr(self.operation.record, "stream", None):
             return stream_of(response.headers.get("content-type", ""), self.operation, self.endpoint)
         return PlainBody(self.operation, self.endpoint)
+
+    def _read_whole(self, response: Any) -> None:
+        operation = self.operation
+        record = operation.record
+        read_headers(record, response.headers.raw)
+        if response.status_code >= FIRST_UNSUCCESSFUL:
+            record.error_type = str(response.status_code)
+            if operation.wants_content and hasattr(response, "_content"):
+                record.error_message = response._content.decode(errors="replace")
+        elif getattr(record, "stream", None):
+            self._reader(response).feed(response._content, operation.started)
+        else:
+            self.read_document(response._content)
+
+    def read_document(self, document: str | bytes) -> None:
+        if (reply := self.endpoint.parse(document)) is not None:
+            self.endpoint.read_reply(self.operation.record, reply, self.operation.wants_content)
 
 
 def current_call(*, even_if_over: bool = False) -> Call | None:

@@ -149,7 +149,7 @@ class Documents(ReplyStream):
 
     def take_events(self, last: bool) -> list[Any]:
         documents, self.pending = self.pending, []
-        return _decode(documents, documents, self._assembler.event_type)
+        return self._decode(documents, documents)
 
     def digest(self, last: bool) -> None:
         self._assembler.add(self.take_events(last))
@@ -157,13 +157,25 @@ class Documents(ReplyStream):
     def reply(self) -> tuple[Json | None, bool]:
         return self._assembler.reply(), self.saw_end or self._assembler.complete
 
+    def _decode(self, documents: list[bytes], one_by_one: Iterable[bytes]) -> list[Any]:
+        """All in one go, unless one is damaged, unfinished, spread over several lines or not an object."""
+        kind = self._assembler.event_type
+        try:
+            events: list[Any] = _decoder(kind)(b"[%b]" % b",".join(documents))
+        except (ValueError, msgspec.DecodeError):
+            events = []
+            for document in one_by_one:
+                with suppress(ValueError, msgspec.DecodeError):
+                    events.append(msgspec.convert(loads(document), kind))
+        return events
+
 
 class JsonLines(Documents):
     def take_events(self, last: bool) -> list[Any]:
         lines = b"".join(self.pending).split(b"\n")
         self.pending = [] if last else [lines.pop()]
         lines = [line for line in lines if line.strip()]
-        return _decode(lines, lines, self._assembler.event_type)
+        return self._decode(lines, lines)
 
 
 class EventStream(Documents):
@@ -181,7 +193,7 @@ class EventStream(Documents):
         if lines and lines[-1].startswith(b"[DONE]"):
             self.saw_end = True
             lines.pop()
-        return _decode(lines, _data_of_each_event(data), self._assembler.event_type)
+        return self._decode(lines, _data_of_each_event(data))
 
 
 def _data_of_each_event(data: bytes) -> Iterable[bytes]:
@@ -209,19 +221,7 @@ class AwsEventStream(Documents):
                     events.append(b64decode(payload["bytes"]))
         except (eventstream.ParserError, ValueError):
             pass  # The client raises at the same frame.
-        return _decode(events, events, self._assembler.event_type)
-
-
-def _decode(documents: list[bytes], one_by_one: Iterable[bytes], kind: Any) -> list[Any]:
-    """All in one go, unless one is damaged, unfinished, spread over several lines or not an object."""
-    try:
-        events: list[Any] = _decoder(kind)(b"[%b]" % b",".join(documents))
-    except (ValueError, msgspec.DecodeError):
-        events = []
-        for document in one_by_one:
-            with suppress(ValueError, msgspec.DecodeError):
-                events.append(msgspec.convert(loads(document), kind))
-    return events
+        return self._decode(events, events)
 
 
 @cache

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 BLOCK = "block"
 # A record with none of these gives no reason to keep its trace.
-INCIDENT_FIELDS = frozenset(("keep_reasons", "error_type", "fallback_used", "decision", "step_limit_hit"))
+_INCIDENT_FIELDS = frozenset(("keep_reasons", "error_type", "fallback_used", "decision", "step_limit_hit"))
 # MLflow takes a trace's usage from its root alone, so the cached tokens are added up too.
 _LEFT_OUT_IF_ZERO = ("cache_read_tokens", "cache_write_tokens")
 _SUMMED = ("input_tokens", "output_tokens", "cost_usd", *_LEFT_OUT_IF_ZERO)
@@ -43,8 +43,7 @@ class Totals:
                     self.counts["tool_calls"] = self.counts.get("tool_calls", 0) + 1
             elif isinstance(record, Run) and operation.parent is operation.root:
                 self.paused = record.ended_early == PAUSED
-            if not INCIDENT_FIELDS.isdisjoint(record.__dict__):
-                self.reasons.update(incidents(record))
+            self.reasons.update(incidents(record))
 
     def _add_model_call(self, operation: Operation[Any], record: ModelCall) -> None:
         counts, get = self.counts, record.__dict__.get
@@ -86,6 +85,8 @@ def _was_billed(record: ModelCall) -> bool:
 
 def incidents(record: Any) -> list[str]:
     """The reasons to keep a trace that one record gives."""
+    if _INCIDENT_FIELDS.isdisjoint(record.__dict__):
+        return []
     reasons = list(record.keep_reasons or ())
     # A failed attempt that was retried is not an incident; its operation fails too if they all do.
     if record.error_type and record.attempt is None:

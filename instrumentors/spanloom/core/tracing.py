@@ -111,9 +111,7 @@ class Tracing:
             attributes = opening.attributes
             if scope is not EMPTY_SCOPE:
                 attributes = attributes | scope.attributes(self.writer)
-            view = self.gate.default_view
-            if view.wants_content:
-                view = self.gate.view(scope.shared.tenant, context)
+            view = self.gate.view(scope.shared.tenant, context)
             started = start_time or time_ns()
             kind = kind or (_CLIENT if opening.is_client else _INTERNAL)
             span = self._tracer.start_span(name or opening.name, context, kind, attributes, links, started)

@@ -62,8 +62,7 @@ class Admission:
     def field(self, name: str, value: Any) -> Any:
         """What may leave of one field, or None."""
         record = self._record
-        hiding = self._gate.hiding
-        is_hidden = bool(hiding.switches) and hiding.hides(record, name)
+        is_hidden = self._gate.hiding.hides(record, name)
         if name in DOCUMENT_FIELDS:
             return self._documents(value, DROP if is_hidden else self._treatments.retrieved_content)
         if is_hidden:

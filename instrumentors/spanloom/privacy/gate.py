@@ -72,7 +72,7 @@ class Gate:
                 "Presidio is too slow for a request's thread and needs content_store. No content is captured."
             )
             capture = False
-        self.default_view = self._view_of(treatments if capture or content_store else NOTHING)
+        self._default = self._view_of(treatments if capture or content_store else NOTHING)
 
     @cached_property
     def policy(self) -> Policy:
@@ -82,10 +82,10 @@ class Gate:
 
     def view(self, tenant: str | None, context: Mapping[str, Any]) -> View:
         """The policy in force for an operation that starts in `context`."""
-        view = self.default_view
+        view = self._default
         if view.wants_content:
-            for limit in (tenant and self.tenant_limit(tenant), context.get(LIMIT_KEY), block_limit.get()):
-                if limit:
+            for limit in (self.tenant_limit(tenant), context.get(LIMIT_KEY), block_limit.get()):
+                if limit is not None:
                     view = self._view_of(view.treatments.narrowed(limit))
         return view
 
@@ -93,7 +93,7 @@ class Gate:
         return self._tenants.get(str(tenant).strip().casefold()) if self._tenants and tenant else None
 
     def tenant_view(self, tenant: object) -> View:
-        return self._view_of(self.default_view.treatments.narrowed(self.tenant_limit(tenant)))
+        return self._view_of(self._default.treatments.narrowed(self.tenant_limit(tenant)))
 
     def _view_of(self, treatments: Treatments) -> View:
         return self._views.get(treatments) or self._views.setdefault(treatments, View(self, treatments))

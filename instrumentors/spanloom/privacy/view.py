@@ -107,9 +107,7 @@ class View:
 
     def _admit_content(self, record: Record, origin: Origin) -> Counts:
         # The tenant may have been named since the operation started.
-        treatments = self.treatments
-        if tenant := origin.scope.shared.tenant:
-            treatments = treatments.narrowed(self.gate.tenant_limit(tenant))
+        treatments = self.treatments.narrowed(self.gate.tenant_limit(origin.scope.shared.tenant))
         memo = origin.memo
         seen = memo.get(__name__) or memo.setdefault(__name__, Provenance())
         admission = Admission(self.gate, treatments, record, seen)

@@ -40,14 +40,14 @@ def _read_rerank_request(record: Rerank, body: Json, content: bool) -> None:
 
 def _document(position: int, item: Any, content: bool) -> Document:
     """One without an id is known by its position, as it is in the reply."""
-    if type(item) is str:
+    if isinstance(item, str):
         return messages.document(position, content=item if content else None)
     fields = obj(item)
     known_as = fields["id"] if type(fields.get("id")) in (str, int) else position
     if not content:
         return messages.document(known_as)
     rest = {name: value for name, value in fields.items() if name not in ("id", "text")}
-    return messages.document(known_as, content=string(item) or string(fields.get("text")), metadata=rest)
+    return messages.document(known_as, content=string(fields.get("text")), metadata=rest)
 
 
 def _read_rerank_reply(record: Rerank, reply: Json, content: bool) -> None:

@@ -80,13 +80,9 @@ class _Request(Call):
 
     def returned(self, result: Any) -> None:
         if result is not None and self.operation.observed:
-            guarded(self._read_whole, result)
+            guarded(self._read_headers, result)
+            guarded(self.read_document, result.body)
         super().returned(result)
-
-    def _read_whole(self, response: Any) -> None:
-        self._read_headers(response)
-        if (reply := self.endpoint.parse(response.body)) is not None:
-            self.endpoint.read_reply(self.operation.record, reply, self.operation.wants_content)
 
     def _read_headers(self, response: Any) -> None:
         for name, value in (response.headers or {}).items():

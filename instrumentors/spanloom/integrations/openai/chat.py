@@ -12,8 +12,6 @@ from spanloom_conventions import messages
 from spanloom_conventions.messages import Message, Part
 from spanloom_conventions.records import Inference
 
-_FURTHER_PARTS = ("tool_calls", "reasoning_content", "reasoning", "refusal", "audio", "function_call")
-
 
 def _read_request(record: Inference, body: Json, content: bool) -> None:
     shared.read_parameters(record, body)
@@ -46,8 +44,6 @@ def _message(given: Any, default_role: str = "user", reason: str | None = None) 
 
 def _parts(item: Json) -> list[Part]:
     parts = shared.content_parts(item.get("content"))
-    if not any(map(item.get, _FURTHER_PARTS)):
-        return parts
     if thought := string(item.get("reasoning_content")) or string(item.get("reasoning")):
         parts.insert(0, messages.reasoning(thought))
     if refusal := string(item.get("refusal")):
@@ -86,8 +82,7 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
         record.finish_reasons = reasons
     if outputs:
         record.output_messages = outputs
-    if calls:
-        note_tool_calls(record, calls)
+    note_tool_calls(record, calls)
 
 
 CHAT = Endpoint(partial(Inference, api_type="chat_completions"), _read_request, _read_reply, ChatAssembler)
