@@ -131,7 +131,7 @@ def test_strict_mypy_accepts_the_sample_and_finds_a_mistake(wheel, tmp_path):
     environment.install(wheel, "mypy", "-c", REQUIREMENTS / "checks.txt")
     # Strict mode reports an ignore that is not needed, so these lines fail if the types are Any.
     mistakes = [
-        "from spanloom_conventions.records import Record",
+        "from spanloom_conventions.model.records import Record",
         "number: int = turn.trace_id  # type: ignore[assignment]",
         "is_on_topic(1)  # type: ignore[arg-type]",
         "number = Record  # type: ignore[assignment]",

@@ -19,7 +19,8 @@ from typing import Any
 from openinference.instrumentation._genai_conversion import get_genai_attributes, is_openinference_attribute
 
 from benchmarks import translation_peers as peers
-from spanloom_conventions import genai, translate
+from spanloom_conventions import translate
+from spanloom_conventions.tables import genai
 
 TARGET = 2.0
 # The largest file may need this much more memory than one a sixteenth of its size.

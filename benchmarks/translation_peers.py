@@ -18,7 +18,7 @@ from benchmarks import environments
 from spanloom.export.otlp_json import decode_attributes
 from spanloom.export.otlp_reader import read_requests, spans_of
 from spanloom_conventions import read, translate
-from spanloom_conventions.receipt import is_equal, leftovers_of
+from spanloom_conventions.translation.round_trip import is_equal, leftovers_of
 
 PEERS = ("official", "openinference", "openllmetry")
 # Its instrumentor fails on import with the pinned release of `mcp`.

@@ -8,7 +8,7 @@ from hypothesis import settings
 
 import spanloom
 from spanloom import diagnostics
-from spanloom.core import active
+from spanloom.runtime import active
 from tests.support.telemetry import Telemetry
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)

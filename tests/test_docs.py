@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from spanloom.core.settings import resolve
+from spanloom.config.settings import resolve
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

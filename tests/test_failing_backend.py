@@ -15,7 +15,7 @@ APPLICATION = f"""
 import gc, json
 from openai import OpenAI
 from opentelemetry.sdk.trace import ReadableSpan
-from spanloom.core.operation import Operation
+from spanloom.runtime.operation import Operation
 
 client = OpenAI()
 

@@ -8,10 +8,10 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from spanloom.instrumentors import INSTRUMENTORS
+from spanloom.instrumentors import integrations
 
 ROOT = Path(__file__).parent.parent
-LIBRARIES = [kind.library for kind in INSTRUMENTORS if kind.library]
+LIBRARIES = [kind.library for kind in integrations() if kind.library]
 TRACED = [Requirement(library.distribution + library.versions) for library in LIBRARIES]
 DEPENDENCIES = [
     Requirement(line)

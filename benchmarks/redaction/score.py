@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from spanloom.privacy.gate import Gate
-from spanloom.privacy.treatments import Counts, Treatment
-from spanloom_conventions.values import dumps, parsed
+from spanloom.privacy.policy.gate import Gate
+from spanloom.privacy.policy.treatments import Counts, Treatment
+from spanloom_conventions.model.values import dumps, parsed
 
 PARTS = ("tuning", "held_out")
 _LABEL = re.compile(r"⟦([A-Z_]+):(.*?)⟧", re.DOTALL)

@@ -6,11 +6,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from spanloom_conventions.reader import read as read
-    from spanloom_conventions.translation import translate as translate
+    from spanloom_conventions.translation.reader import read as read
+    from spanloom_conventions.translation.translator import translate as translate
 
 # Loaded on first use: a traced application that only writes never needs them.
-_HOME = {"read": "reader", "translate": "translation"}
+_HOME = {"read": "translation.reader", "translate": "translation.translator"}
 
 if not TYPE_CHECKING:
     __all__ = list(_HOME)

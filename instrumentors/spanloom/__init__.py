@@ -25,28 +25,15 @@ if TYPE_CHECKING:
     from spanloom.export.file import FileSpanExporter as FileSpanExporter
     from spanloom.export.tail import TailSampler as TailSampler
     from spanloom.export.translating import TranslatingSpanExporter as TranslatingSpanExporter
-    from spanloom.instrumentors import AnthropicInstrumentor as AnthropicInstrumentor
-    from spanloom.instrumentors import CohereInstrumentor as CohereInstrumentor
-    from spanloom.instrumentors import GoogleGenAIInstrumentor as GoogleGenAIInstrumentor
-    from spanloom.instrumentors import LangChainInstrumentor as LangChainInstrumentor
-    from spanloom.instrumentors import LlamaIndexInstrumentor as LlamaIndexInstrumentor
-    from spanloom.instrumentors import MCPInstrumentor as MCPInstrumentor
-    from spanloom.instrumentors import OpenAIAgentsInstrumentor as OpenAIAgentsInstrumentor
-    from spanloom.instrumentors import OpenAIInstrumentor as OpenAIInstrumentor
-    from spanloom.instrumentors import SQLAlchemyInstrumentor as SQLAlchemyInstrumentor
-    from spanloom.instrumentors import ToolRegistryInstrumentor as ToolRegistryInstrumentor
+    from spanloom.instrumentors import *  # noqa: F403
     from spanloom.instrumentors import instrument as instrument
     from spanloom.instrumentors import uninstrument as uninstrument
     from spanloom.integrations.tools.registries import instrument_tools as instrument_tools
-    from spanloom.privacy.treatments import limit_capture as limit_capture
+    from spanloom.privacy.policy.treatments import limit_capture as limit_capture
 
 # Names load on first use, because every process under zero-code launch imports this package.
 _EXPORTS = {
-    "spanloom.instrumentors": (
-        "AnthropicInstrumentor CohereInstrumentor GoogleGenAIInstrumentor LangChainInstrumentor "
-        "LlamaIndexInstrumentor MCPInstrumentor OpenAIAgentsInstrumentor OpenAIInstrumentor "
-        "SQLAlchemyInstrumentor ToolRegistryInstrumentor instrument uninstrument"
-    ),
+    "spanloom.instrumentors": "instrument uninstrument",
     "spanloom.api.operations": "attempt prompt rerank retrieval step tool turn",
     "spanloom.api.guardrails": "guardrail",
     "spanloom.api.handles": "current_guardrail current_retrieval current_tool current_turn",
@@ -55,21 +42,28 @@ _EXPORTS = {
     "spanloom.integrations.tools.registries": "instrument_tools",
     "spanloom.export.file": "FileSpanExporter",
     "spanloom.export.tail": "TailSampler",
-    "spanloom.privacy.treatments": "limit_capture",
+    "spanloom.privacy.policy.treatments": "limit_capture",
     "spanloom.export.translating": "TranslatingSpanExporter",
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 
+def _public_names() -> list[str]:
+    instrumentors = vars(import_module("spanloom.instrumentors"))
+    return [*_HOME, *(name for name in instrumentors if name.endswith("Instrumentor"))]
+
+
 def __dir__() -> list[str]:
-    return [*_HOME, "__version__"]
+    return [*_public_names(), "__version__"]
 
 
 if not TYPE_CHECKING:
-    __all__ = list(_HOME)
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOME:
+        if name == "__all__":
+            return _public_names()
+        home = "spanloom.instrumentors" if name.endswith("Instrumentor") else _HOME.get(name)
+        if home is None or not hasattr(module := import_module(home), name):
             raise AttributeError(f"module 'spanloom' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(_HOME[name]), name)
+        value = globals()[name] = getattr(module, name)
         return value

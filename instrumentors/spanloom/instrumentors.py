@@ -1,84 +1,79 @@
-"""One instrumentor for each library, with the versions that it is tested on."""
+"""Our integrations, with the versions that each is tested on, and the functions that start them all."""
 
 from __future__ import annotations
 
 import sys
-from pkgutil import resolve_name
+from collections.abc import Iterable
 from typing import Any
 
-from spanloom.core.instrumentor import Instrumentor, Library
-from spanloom.core.patcher import Patcher
-from spanloom.core.providers import Providers
-from spanloom.core.settings import Settings
+from opentelemetry.util._importlib_metadata import entry_points
+
+from spanloom.config.settings import Settings
 from spanloom.diagnostics import guarded
+from spanloom.integration import ENTRY_POINT_PREFIX, Integration, Library, configuration
 
 
-class _Instrumentor(Instrumentor):
-    def _prepare_export(self, settings: Settings, providers: Providers, patcher: Patcher) -> None:
-        """Each `attach` is called by every instrumentor, so it counts its users. It returns its undo."""
-        sampling = settings.sections.get("sampling")
-        stages = {
-            "spanloom.export.delivery:attach": True,
-            "spanloom.export.foreign:attach": settings.translate or "privacy" in settings.sections,
-            "spanloom.export.tail:attach": sampling is not None and sampling.keep_share is not None,
-        }
-        for stage, is_wanted in stages.items():
-            attach = guarded(resolve_name, stage) if is_wanted else None
-            if attach is not None and (undo := guarded(attach, settings, providers)) is not None:
-                patcher.on_undo(undo)
-
-
-class OpenAIInstrumentor(_Instrumentor):
+class OpenAIInstrumentor(Integration):
     name = "openai"
     library = Library("openai", "openai", ">=1.66.3,<4")
+    hooks = "spanloom.integrations.openai:HOOKS"
 
 
-class AnthropicInstrumentor(_Instrumentor):
+class AnthropicInstrumentor(Integration):
     name = "anthropic"
     library = Library("anthropic", "anthropic", ">=0.49,<3")
+    hooks = "spanloom.integrations.anthropic:HOOKS"
 
 
-class GoogleGenAIInstrumentor(_Instrumentor):
+class GoogleGenAIInstrumentor(Integration):
     name = "google_genai"
     library = Library("google.genai", "google-genai", ">=2,<4")
+    hooks = "spanloom.integrations.google_genai:HOOKS"
 
 
-class CohereInstrumentor(_Instrumentor):
+class CohereInstrumentor(Integration):
     name = "cohere"
     library = Library("cohere", "cohere", ">=5.18,<8")
+    hooks = "spanloom.integrations.cohere:HOOKS"
 
 
-class LangChainInstrumentor(_Instrumentor):
+class LangChainInstrumentor(Integration):
     name = "langchain"
     library = Library("langchain_core", "langchain-core", ">=0.3.60,<2")
+    hooks = "spanloom.integrations.langchain:HOOKS"
 
 
-class LlamaIndexInstrumentor(_Instrumentor):
+class LlamaIndexInstrumentor(Integration):
     name = "llama_index"
     library = Library("llama_index.core", "llama-index-core", ">=0.12,<0.15")
+    hooks = "spanloom.integrations.llama_index:HOOKS"
 
 
-class SQLAlchemyInstrumentor(_Instrumentor):
+class SQLAlchemyInstrumentor(Integration):
     name = "sqlalchemy"
     library = Library("sqlalchemy", "sqlalchemy", ">=2.0.28,<2.2")
+    hooks = "spanloom.integrations.sqlalchemy:HOOKS"
 
 
-class OpenAIAgentsInstrumentor(_Instrumentor):
+class OpenAIAgentsInstrumentor(Integration):
     name = "openai_agents"
     library = Library("agents", "openai-agents", ">=0.23.1,<1")
+    hooks = "spanloom.integrations.openai_agents:HOOKS"
 
 
-class MCPInstrumentor(_Instrumentor):
+class MCPInstrumentor(Integration):
     name = "mcp"
     library = Library("mcp", "mcp", ">=1.10,<3")
+    hooks = "spanloom.integrations.mcp:HOOKS"
 
 
-class ToolRegistryInstrumentor(_Instrumentor):
+class ToolRegistryInstrumentor(Integration):
     """Traces the functions and registries that the `trace` setting lists."""
 
     name = "tools"
+    hooks = "spanloom.integrations.tools:HOOKS"
 
-    def _is_needed(self, settings: Settings) -> bool:
+    def is_needed(self, settings: Settings) -> bool:
         return "trace" in settings.sections
 
     def _uninstrument(self, **kwargs: Any) -> None:
@@ -92,18 +87,30 @@ def _release_registries() -> None:
         registries.uninstrument_tools()
 
 
-INSTRUMENTORS: tuple[type[Instrumentor], ...] = tuple(_Instrumentor.__subclasses__())
+def integrations() -> list[type[Integration]]:
+    """Ours, and those that other packages offer through an entry point named `spanloom_*`."""
+    for point in entry_points(group="opentelemetry_instrumentor"):
+        name = point.name.removeprefix(ENTRY_POINT_PREFIX)
+        if name != point.name and name not in Integration.registered:
+            guarded(point.load)
+    return list(Integration.registered.values())
+
+
+def start(kinds: Iterable[type[Integration]], keywords: dict[str, Any]) -> None:
+    """Start those that are not running yet. The settings are read once for all."""
+    settings, providers = configuration(keywords)
+    for integration in (kind() for kind in kinds):
+        if not integration.is_instrumented_by_opentelemetry:
+            integration.instrument_with(settings, providers)
 
 
 def instrument(**settings: Any) -> None:
     """Trace every supported library, now or when it is imported. Takes providers and settings."""
-    for instrumentor in (kind() for kind in INSTRUMENTORS):
-        if not instrumentor.is_instrumented_by_opentelemetry:
-            instrumentor.instrument(**settings)
+    start(integrations(), settings)
 
 
 def uninstrument() -> None:
-    for instrumentor in (kind() for kind in reversed(INSTRUMENTORS)):
-        if instrumentor.is_instrumented_by_opentelemetry:
-            instrumentor.uninstrument()
+    for integration in [kind() for kind in reversed(Integration.registered.values())]:
+        if integration.is_instrumented_by_opentelemetry:
+            integration.uninstrument()
     _release_registries()

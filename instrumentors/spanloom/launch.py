@@ -1,29 +1,23 @@
-"""Runs once under zero-code launch, after every instrumentor. It warns of suites that double the spans."""
+"""Runs once under zero-code launch. It starts the remaining integrations, and warns of rival suites."""
 
 from __future__ import annotations
 
 import os
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from opentelemetry.instrumentation.environment_variables import OTEL_PYTHON_DISABLED_INSTRUMENTATIONS
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 
+from spanloom import instrumentors
 from spanloom.diagnostics import guarded, warn_once
-
-if TYPE_CHECKING:
-    from spanloom.core.instrumentor import Instrumentor
+from spanloom.integration import ENTRY_POINT_PREFIX, Integration
 
 DISABLED = OTEL_PYTHON_DISABLED_INSTRUMENTATIONS
 
-# What other suites call our libraries in their module names.
-_OUR_NAMES = {
-    **{name: name for name in ("openai", "anthropic", "google_genai", "cohere", "langchain", "llama_index")},
-    **{name: name for name in ("sqlalchemy", "openai_agents", "mcp")},
-    "google_generativeai": "google_genai",
-    "llamaindex": "llama_index",
-}
+# What other suites call our libraries in their module names, where that is not our name for them.
+_OTHER_NAMES = {"google_generativeai": "google_genai", "llamaindex": "llama_index"}
 # It passes context along and makes no spans.
 _HARMLESS = "openinference.instrumentation.mcp"
 
@@ -37,8 +31,20 @@ class Rival(NamedTuple):
 
 
 def after_instrumentors() -> None:
+    guarded(_start_the_rest)
     guarded(_warn_of_clashes)
     guarded(_reach_spawned_children)
+
+
+def _start_the_rest() -> None:
+    """Most integrations have no entry point, because the launcher spends milliseconds on each that does."""
+    kinds = list(Integration.registered.values())
+    if any(map(_is_running, kinds)):
+        instrumentors.start([kind for kind in kinds if not is_disabled(kind.name)], {})
+
+
+def is_disabled(name: str) -> bool:
+    return not {"*", ENTRY_POINT_PREFIX + name}.isdisjoint(disabled())
 
 
 def _reach_spawned_children() -> None:
@@ -59,9 +65,9 @@ def _warn_of_clashes() -> None:
     }
     if not running:
         return
-    from spanloom.instrumentors import INSTRUMENTORS
-
-    ours = {kind.name for kind in INSTRUMENTORS if kind.name in running and _is_tracing(kind)}
+    ours = {
+        kind.name for kind in Integration.registered.values() if kind.name in running and _is_tracing(kind)
+    }
     if ours and (clashes := [rival for rival in rivals() if rival.library in ours]):
         names = ", ".join(dict.fromkeys(rival.distribution for rival in clashes))
         warn_once(f"calls will be traced twice, also by {names}. To stop that, set {remedy(clashes)}")
@@ -78,7 +84,7 @@ def _is_running(kind: type) -> bool:
     return bool(getattr(vars(kind).get("_instance"), "is_instrumented_by_opentelemetry", False))
 
 
-def _is_tracing(kind: type[Instrumentor]) -> bool:
+def _is_tracing(kind: type[Integration]) -> bool:
     if kind.library is None or not _is_running(kind):
         return False
     version = kind.library.installed_version()
@@ -88,8 +94,9 @@ def _is_tracing(kind: type[Instrumentor]) -> bool:
 def _library_of(module: str) -> str | None:
     if module.startswith(("spanloom.", _HARMLESS)):
         return None
-    names = (_OUR_NAMES.get(part.removesuffix("_v2")) for part in module.split("."))
-    return next(filter(None, names), None)
+    parts = (part.removesuffix("_v2") for part in module.split("."))
+    kinds = (Integration.registered.get(_OTHER_NAMES.get(part, part)) for part in parts)
+    return next((kind.name for kind in kinds if kind and kind.library and kind.__module__ != module), None)
 
 
 def disabled() -> list[str]:
@@ -107,6 +114,7 @@ def rivals() -> list[Rival]:
         Rival(point.name, point.dist.name, library)
         for point in points
         if point.name not in skipped
+        and not point.name.startswith(ENTRY_POINT_PREFIX)
         and (library := _library_of(point.module)) is not None
         and get_dist_dependency_conflicts(point.dist) is None
     )

@@ -9,8 +9,8 @@ from opentelemetry import context
 from sqlalchemy import orm
 
 import spanloom
-from spanloom.core import active
-from spanloom_conventions.records import Agent
+from spanloom.runtime import active
+from spanloom_conventions.model.records import Agent
 from tests.support.modes import collect_garbage
 
 REMOTE = f"00-{'1' * 32}-{'2' * 16}-01"
@@ -153,5 +153,5 @@ def test_a_turn_is_paused_if_its_last_agent_is(telemetry, endings, outcome):
     telemetry.instrument()
     with spanloom.turn("t"):
         for ending in endings:
-            active.tracing().start(Agent(name="inner")).end(early=ending)
+            active.latest().runtime().start(Agent(name="inner")).end(early=ending)
     assert telemetry.attributes("invoke_agent t")["app.outcome"] == outcome

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from spanloom.cli import main
-from spanloom.core.instrumentor import Library
-from spanloom.instrumentors import INSTRUMENTORS, SQLAlchemyInstrumentor
+from spanloom.instrumentors import SQLAlchemyInstrumentor, integrations
+from spanloom.integration import Library
 
 DISABLED = "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"
 # Importing every library is slow, so most tests leave only SQLAlchemy on.
-OTHERS = ",".join(f"spanloom_{kind.name}" for kind in INSTRUMENTORS if kind is not SQLAlchemyInstrumentor)
+OTHERS = ",".join(f"spanloom_{kind.name}" for kind in integrations() if kind is not SQLAlchemyInstrumentor)
 
 RIVAL = """
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
@@ -70,7 +70,7 @@ def test_every_installed_library_is_patched_and_released_again(doctor):
     report = doctor(**{DISABLED: ""})
     assert {item["status"] for item in report["libraries"] if item["version"]} == {"patched"}
     assert report["problems"] == []
-    assert not any(kind().is_instrumented_by_opentelemetry for kind in INSTRUMENTORS)
+    assert not any(kind().is_instrumented_by_opentelemetry for kind in integrations())
 
 
 def test_a_disabled_or_absent_library_is_skipped_and_no_problem(doctor, monkeypatch):
@@ -82,11 +82,11 @@ def test_a_disabled_or_absent_library_is_skipped_and_no_problem(doctor, monkeypa
     assert report["ok"]
 
 
-def lose_a_target(patcher, tracing):
+def lose_a_target(patcher, runtime):
     patcher.before("sqlalchemy.dialects.oracle.base:Gone.method", print)
 
 
-def break_down(patcher, tracing):
+def break_down(patcher, runtime):
     raise KeyError("hook")
 
 
@@ -95,8 +95,8 @@ def break_down(patcher, tracing):
     [
         ({"library": Library("sqlalchemy", "sqlalchemy", "<1")}, "unsupported", "supported versions are <1"),
         ({"library": Library("sqlalchemy.gone", "sqlalchemy", ">1")}, "failed", "raises ModuleNotFoundError"),
-        ({"_install": staticmethod(lose_a_target)}, "partly patched", "oracle.base:Gone.method"),
-        ({"_install": staticmethod(break_down)}, "failed", "patching it raises KeyError"),
+        ({"hooks": [lose_a_target]}, "partly patched", "oracle.base:Gone.method"),
+        ({"hooks": [break_down]}, "failed", "patching it raises KeyError"),
     ],
 )
 def test_a_library_that_is_not_fully_traced_is_a_problem(

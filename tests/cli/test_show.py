@@ -13,8 +13,8 @@ from rich.cells import cell_len
 from spanloom.cli import main
 from spanloom.cli.show import catalog, units
 from spanloom.export.otlp_json import encode_attributes
-from spanloom_conventions import dialects, messages
-from spanloom_conventions.records import (
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.records import (
     RECORD_TYPES,
     Agent,
     Evaluation,
@@ -25,6 +25,7 @@ from spanloom_conventions.records import (
     Sql,
     Tool,
 )
+from spanloom_conventions.tables import dialects
 from tests.support.trace_files import TraceFile
 
 NEGATIVE = {"name": "thumbs", "score": 0.0, "source": "user", "keep_reasons": ["negative_feedback"]}

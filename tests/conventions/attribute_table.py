@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from spanloom_conventions import dialects, legacy, neutral, openinference, records
-from spanloom_conventions.rows import Derived, Flat, Spread, rows_for
-from spanloom_conventions.unmapped import OPENINFERENCE_UNMAPPED
+from spanloom_conventions.model import records
+from spanloom_conventions.tables import dialects, legacy, neutral, openinference
+from spanloom_conventions.tables.rows import Derived, Flat, Spread, rows_for
+from spanloom_conventions.tables.unmapped import OPENINFERENCE_UNMAPPED
 
 PAGE = Path(__file__).parents[2] / "docs" / "attributes.md"
 INTRODUCTION = f"""\

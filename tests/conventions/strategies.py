@@ -4,7 +4,8 @@ import random
 
 from hypothesis import strategies as st
 
-from spanloom_conventions import messages, openinference, records
+from spanloom_conventions.model import messages, records
+from spanloom_conventions.tables import openinference
 
 DIALECTS = [("genai", "1.41"), ("genai", "0.1"), ("openinference", "1.41"), ("both", "1.41"), ("both", "0.1")]
 

@@ -8,10 +8,12 @@ from hypothesis import strategies as st
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 
-from spanloom.core.providers import TAKES_ANY_VALUE
-from spanloom_conventions import genai, messages, read, records
-from spanloom_conventions.limits import UNLIMITED, Limits
-from spanloom_conventions.writer import Writer
+from spanloom.config.otel_providers import TAKES_ANY_VALUE
+from spanloom_conventions import read
+from spanloom_conventions.model import messages, records
+from spanloom_conventions.tables import genai
+from spanloom_conventions.write.limits import UNLIMITED, Limits
+from spanloom_conventions.write.writer import Writer
 from tests.conventions.strategies import DIALECTS, any_record
 
 STRUCTURE = {"type", "role", "finish_reason", "modality", "parameters", "operation", "content_refs"}

@@ -1,9 +1,10 @@
 import pytest
 from hypothesis import given, settings
 
-from spanloom_conventions import read, records
-from spanloom_conventions.limits import UNLIMITED
-from spanloom_conventions.writer import Writer
+from spanloom_conventions import read
+from spanloom_conventions.model import records
+from spanloom_conventions.write.limits import UNLIMITED
+from spanloom_conventions.write.writer import Writer
 from tests.conventions.strategies import DIALECTS, any_record
 
 WRITERS = [Writer(*dialect, UNLIMITED) for dialect in DIALECTS]

@@ -1,7 +1,7 @@
 from openinference.semconv.trace import OpenInferenceSpanKindValues, RerankerAttributes, SpanAttributes
 
-from spanloom_conventions import openinference
-from spanloom_conventions.unmapped import OPENINFERENCE_UNMAPPED
+from spanloom_conventions.tables import openinference
+from spanloom_conventions.tables.unmapped import OPENINFERENCE_UNMAPPED
 from tests.conventions import attribute_table
 
 # A key such as `evaluations.0.evaluation.name` maps the list `evaluations`.

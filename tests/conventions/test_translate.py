@@ -6,11 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spanloom_conventions import read, records, translate
-from spanloom_conventions.limits import UNLIMITED
-from spanloom_conventions.receipt import leftovers_of
-from spanloom_conventions.translation import SpanData, translate_span
-from spanloom_conventions.writer import Writer
+from spanloom_conventions import read, translate
+from spanloom_conventions.model import records
+from spanloom_conventions.translation.round_trip import leftovers_of
+from spanloom_conventions.translation.translator import SpanData, translate_span
+from spanloom_conventions.write.limits import UNLIMITED
+from spanloom_conventions.write.writer import Writer
 from tests.conventions import samples
 from tests.conventions.samples import comparable, text
 from tests.conventions.strategies import DIALECTS, any_record

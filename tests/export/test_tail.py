@@ -16,8 +16,8 @@ from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, StatusCode,
 import spanloom
 from spanloom.export import tail_buffer
 from spanloom.export.tail import TailSampler
-from spanloom_conventions.records import Evaluation, Inference
-from spanloom_conventions.writer import Writer
+from spanloom_conventions.model.records import Evaluation, Inference
+from spanloom_conventions.write.writer import Writer
 
 SLOW = {"app.keep_reasons": ["slow"]}
 

@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import Link, SpanKind, Status, StatusCode
 
 import spanloom
-from spanloom.core.providers import TAKES_ANY_VALUE
+from spanloom.config.otel_providers import TAKES_ANY_VALUE
 from spanloom.export import translating
 from spanloom.export.otlp_json import decode_attributes
 from spanloom.export.otlp_reader import read_requests, spans_of

@@ -3,9 +3,10 @@ import json
 import pytest
 from opentelemetry.context import attach, detach
 
-from spanloom.core import active
-from spanloom_conventions import messages
-from spanloom_conventions.records import Rerank
+from spanloom.runtime import active
+from spanloom.runtime.operation import Layer
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.records import Rerank
 from tests.support import cohere_replies as replies
 from tests.support.http import Script
 from tests.support.modes import done, read_all
@@ -76,7 +77,7 @@ async def test_rerank_that_is_billed_by_the_token(telemetry):
 async def test_rerank_beneath_a_framework_keeps_its_documents(telemetry):
     telemetry.instrument()
     record = Rerank(input_documents=[messages.document(name) for name in "abc"])
-    host = active.tracing().start(record, hosts=True)
+    host = active.latest().runtime().start(record, layer=Layer.FRAMEWORK)
     token = attach(host.context())
     await rerank(replies.client(Script(replies.rerank((2, 0.9)))))
     detach(token)

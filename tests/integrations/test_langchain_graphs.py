@@ -16,7 +16,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, RetryPolicy, interrupt
 
 import spanloom
-from spanloom.core.context import current_operation
+from spanloom.runtime.operation import current_operation
 from tests.support import langchain as lc
 from tests.support import openai_replies as replies
 from tests.support.modes import collect_garbage, done, read_one

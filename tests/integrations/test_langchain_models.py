@@ -20,8 +20,8 @@ from langchain_core.runnables.config import ContextThreadPoolExecutor
 from langchain_openai import OpenAIEmbeddings
 
 import spanloom
-from spanloom.core import guests
 from spanloom.integrations.langchain.replies import Reply
+from spanloom.runtime import merging
 from tests.support import langchain as lc
 from tests.support import openai_replies as replies
 from tests.support.http import STALL, Script, sse_reply
@@ -243,7 +243,7 @@ def test_embedding_batches_that_end_on_several_threads_all_count(telemetry, monk
                 yield name
                 time.sleep(0.005)
 
-    monkeypatch.setattr(guests, "_SUMMED_FIELDS", Dawdling(guests._SUMMED_FIELDS))
+    monkeypatch.setattr(merging, "_SUMMED_OVER_BATCHES", Dawdling(merging._SUMMED_OVER_BATCHES))
     telemetry.instrument()
     Parallel().embed_documents(list("abcdef"))
     assert telemetry.attributes()["spanloom.input_count"] == 6

@@ -18,7 +18,7 @@ from llama_index.core.workflow import (
 
 from tests.support import openai_replies as replies
 from tests.support.http import Script
-from tests.support.llama_index_parts import LocalModel, call, endings, openai_model, settle, weather_index
+from tests.support.llama_index_parts import LocalModel, before_end, call, endings, openai_model, weather_index
 
 try:
     from llama_index.core.agent import workflow as agents
@@ -173,7 +173,7 @@ async def test_waiting_for_a_person_is_no_error(telemetry, answered):
             await handler.cancel_run()
             break
     await asyncio.gather(handler, return_exceptions=True)
-    await settle()
+    await before_end()
     assert all(span.status.is_ok and not span.events for span in telemetry.spans)
     statuses = [span.attributes["app.tool.status"] for span in telemetry.named("execute_tool")]
     outcome = telemetry.attributes("invoke_agent")["app.outcome"]

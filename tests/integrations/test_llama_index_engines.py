@@ -24,10 +24,10 @@ from tests.support.http import STALL, Script, sse_reply
 from tests.support.llama_index_parts import (
     LocalModel,
     Reverser,
+    before_end,
     call,
     endings,
     openai_model,
-    settle,
     weather_index,
 )
 from tests.support.modes import collect_garbage, read_all, read_one
@@ -204,7 +204,7 @@ async def test_chat_engine(telemetry, is_async, name, method):
     if method == "stream_chat":
         pieces = await read_all(response.async_response_gen() if is_async else response.response_gen)
         assert "".join(pieces) == "Sunny."
-        await settle()
+        await before_end()
     retrieves = name != "SimpleChatEngine"
     assert telemetry.tree() == [f"invoke_workflow {name}", *RETRIEVAL * retrieves, "  chat gpt-4o-mini"]
     root = telemetry.one("invoke_workflow")

@@ -16,10 +16,10 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from pydantic import BaseModel
 
 import spanloom
-from spanloom.core.fingerprints import fingerprint
 from spanloom.integrations.llama_index import content
 from spanloom.integrations.llama_index.replies import read_metadata
-from spanloom_conventions.records import Inference
+from spanloom.kinds.fingerprints import fingerprint
+from spanloom_conventions.model.records import Inference
 from tests.support import openai_replies as replies
 from tests.support.http import STALL, Script, sse_reply
 from tests.support.llama_index_parts import (

@@ -11,7 +11,7 @@ from opentelemetry import trace
 
 import spanloom
 from spanloom.integrations.llama_index import workflows
-from tests.support.llama_index_parts import LocalModel, endings, settle, weather_index
+from tests.support.llama_index_parts import LocalModel, before_end, endings, weather_index
 from tests.support.modes import collect_garbage, read_all
 
 
@@ -142,7 +142,7 @@ async def test_stopped_run(telemetry, way):
     if way == "cancel_run":
         await handler.cancel_run()
     await asyncio.gather(handler, return_exceptions=True)
-    await settle()
+    await before_end()
     assert endings(telemetry)[DRAFT] == "cancelled"
     assert endings(telemetry)[ROOT].endswith("cancelled" if way == "cancel_run" else "WorkflowTimeoutError")
 
@@ -183,7 +183,7 @@ async def test_other_users_of_the_dispatcher_see_what_they_did(telemetry, monkey
         handler = SimpleSpanHandler()
         monkeypatch.setattr(get_dispatcher(), "span_handlers", [handler])
         await Writer().run()
-        await settle()
+        await before_end()
         return sorted(span.id_.partition("-")[0] for span in handler.completed_spans)
 
     untraced = await seen()
@@ -230,7 +230,7 @@ async def test_run_outlasts_the_branches_that_its_stop_cancels(telemetry):
 
     telemetry.instrument()
     assert await Race().run() == 1
-    await settle()
+    await before_end()
     root = telemetry.one("invoke_workflow")
     assert (root.attributes["app.outcome"], endings(telemetry)["execute_step slow"]) == (
         "success",

@@ -17,10 +17,8 @@ from opentelemetry.instrumentation.utils import suppress_instrumentation
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 import spanloom
-from spanloom.core.providers import Providers
-from spanloom.core.settings import resolve
-from spanloom.core.tracing import Tracing
-from spanloom_conventions.records import Agent, Tool
+from spanloom.runtime import active
+from spanloom_conventions.model.records import Agent, Tool
 from tests.support import mcp_server
 from tests.support.mcp_server import IS_V1
 
@@ -54,7 +52,7 @@ def connect(request, telemetry):
 
 @asynccontextmanager
 async def framework(telemetry, record):
-    operation = Tracing("framework", resolve(), Providers(telemetry.provider, None, None)).start(record)
+    operation = active.latest().runtime().start(record)
     token = context.attach(operation.context())
     yield
     context.detach(token)

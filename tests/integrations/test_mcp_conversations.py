@@ -2,10 +2,8 @@ import pytest
 from opentelemetry import baggage, context
 
 import spanloom
-from spanloom.core.providers import Providers
-from spanloom.core.settings import resolve
-from spanloom.core.tracing import Tracing
 from spanloom.integrations.mcp import server
+from spanloom.runtime import active
 from tests.integrations.test_mcp import connect as connect
 
 
@@ -15,8 +13,9 @@ from tests.integrations.test_mcp import connect as connect
     ids=["genai", "openinference", "too long"],
 )
 def test_server_reads_it_from_baggage(telemetry, sent, recorded):
-    tracing = Tracing("server", resolve(), Providers(telemetry.provider, None, None))
-    server.begin_serving(tracing, {"name": "weather"}, {"baggage": sent}, None, None).operation.end()
+    telemetry.instrument()
+    runtime = active.latest().runtime()
+    server.begin_serving(runtime, {"name": "weather"}, {"baggage": sent}, None, None).operation.end()
     assert telemetry.attributes().get("gen_ai.conversation.id") == recorded
 
 

@@ -12,7 +12,7 @@ from opentelemetry.instrumentation.utils import suppress_instrumentation
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 import spanloom
-from spanloom.core.operation import Operation
+from spanloom.runtime.operation import Operation
 from tests.support.http import STALL, Script
 from tests.support.model_apis import APIS, SECRET, GoogleInteractions
 from tests.support.modes import collect_garbage, done, entered, read_all
@@ -260,8 +260,8 @@ async def test_500_keeps_the_request_and_hides_the_message(telemetry, api, is_as
 async def test_timing_leaves_out_the_reader(telemetry, api, monkeypatch):
     telemetry.instrument()
     skipped = []
-    for module in ("streams", "responses", "watch"):
-        monkeypatch.setattr(f"spanloom.core.{module}.time_ns", lambda: time.time_ns() + sum(skipped) * 10**9)
+    for module in ("http.streams", "http.responses", "patching.calls"):
+        monkeypatch.setattr(f"spanloom.{module}.time_ns", lambda: time.time_ns() + sum(skipped) * 10**9)
 
     def after(seconds, frame):
         return lambda: skipped.append(seconds) or frame

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from spanloom.core import streams
-from spanloom.core.http_calls import Call
+from spanloom.http import streams
+from spanloom.http.model_request import ModelRequest
 from tests.support import anthropic_replies, cohere_replies, google_replies, openai_replies
 from tests.support.http import Reply, Script, json_reply
 from tests.support.model_apis import APIS, Anthropic
@@ -157,9 +157,9 @@ def with_tool_calls(api):
 def test_readers_take_any_value_in_any_place(telemetry, monkeypatch, api):
     """Too many cases to send, so the functions that read them are called directly."""
     telemetry.instrument()
-    endpoints, sending = [], Call.sending
+    endpoints, sending = [], ModelRequest.sending
     monkeypatch.setattr(
-        Call, "sending", lambda call, body: endpoints.append(call.endpoint) or sending(call, body)
+        ModelRequest, "sending", lambda call, body: endpoints.append(call.endpoint) or sending(call, body)
     )
     script = Script(api.reply(True))
     list(api.create(api.client(script), True, api.image("AAAA") or "Weather?"))

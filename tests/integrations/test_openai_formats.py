@@ -2,6 +2,7 @@
 
 import json
 from itertools import permutations
+from unittest.mock import ANY
 
 import openai
 import pydantic
@@ -68,6 +69,7 @@ async def test_parameters_come_from_an_allow_list(telemetry):
     assert {
         key: value for key, value in telemetry.attributes().items() if "messages" not in key
     } == METADATA | {
+        "app.user.id_hash": ANY,
         "gen_ai.request.temperature": 0,
         "gen_ai.request.seed": 7,
         "gen_ai.request.top_k": 5,

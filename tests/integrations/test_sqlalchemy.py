@@ -7,18 +7,13 @@ from unittest.mock import ANY
 
 import pytest
 import sqlalchemy as sa
-from opentelemetry import context
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from sqlalchemy import orm
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 import spanloom
-from spanloom.core.providers import Providers
-from spanloom.core.settings import resolve
-from spanloom.core.tracing import Tracing
 from spanloom.integrations.sqlalchemy.databases import describe
-from spanloom_conventions.records import Tool
 from tests.support.modes import done, entered
 
 POSTGRES_URL = os.environ.get("SPANLOOM_TEST_POSTGRES_URL")
@@ -278,38 +273,6 @@ def test_a_columns_default_query(telemetry):
         telemetry.instrument()
         connection.execute(table.insert())
     assert telemetry.tree() == ["SELECT", "INSERT keys"]
-
-
-@pytest.mark.parametrize("convention", ["genai", "openinference", "both"])
-@pytest.mark.parametrize(
-    "settings", [{}, {"schema_version": "7", "env": "test"}, {"sampling": {"slow_seconds": 1e-9}}]
-)
-def test_the_short_way_gives_what_an_operation_gives(telemetry, monkeypatch, convention, settings):
-    def counts():
-        points = telemetry.metrics()["db.client.operation.duration"]
-        return {frozenset(point.attributes.items()): point.count for point in points}
-
-    def work():
-        with sa.create_engine("sqlite://").connect() as connection:
-            PEOPLE.create(connection)
-            connection.execute(PEOPLE.insert(), THREE)
-            with suppress_instrumentation():
-                connection.execute(PEOPLE.select())
-            tracing = Tracing("test", resolve(), Providers(telemetry.provider, None, None))
-            tool = tracing.start(Tool(name="run_sql", conversation_id="c1", tenant="acme"))
-            token = context.attach(tool.context())
-            connection.execute(PEOPLE.delete())
-            context.detach(token)
-            assert tool.record.result_tiers == {"sql_results"}
-            tool.end()
-        return telemetry.tree(), [(span.kind, dict(span.attributes)) for span in telemetry.spans]
-
-    telemetry.instrument(convention=convention, **settings)
-    spans, measured = work(), counts()
-    telemetry.clear()
-    monkeypatch.setattr(Tracing, "emit_statement", lambda *arguments: False)
-    assert work() == spans
-    assert counts() == {labels: 2 * count for labels, count in measured.items()}
 
 
 def test_suppressed_and_unsampled(telemetry):

@@ -1,10 +1,10 @@
 from types import SimpleNamespace
 
-from spanloom.privacy.gate import Gate
-from spanloom.privacy.policy import parse_privacy
-from spanloom.privacy.treatments import Treatment
-from spanloom_conventions import messages
-from spanloom_conventions.records import Inference, Record
+from spanloom.privacy.policy.config import parse_privacy
+from spanloom.privacy.policy.gate import Gate
+from spanloom.privacy.policy.treatments import Treatment
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.records import Inference, Record
 
 
 def gate(capture=True, store=None, **policy):

@@ -229,7 +229,7 @@ async def llama_index_agent(plant):
     tools = [FunctionTool.from_defaults(tool_function(plant))]
     agent = workflow.FunctionAgent(llm=li.openai_model(script), tools=tools, system_prompt=plant("system"))
     await agent.run(plant("question"))
-    await li.settle()
+    await li.before_end()
 
 
 @scenario

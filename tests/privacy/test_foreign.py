@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spanloom.privacy.foreign import clean_span
+from spanloom.privacy.foreign.spans import clean_span
 from spanloom.privacy.store import flush, read_content
-from spanloom_conventions import messages, records
-from spanloom_conventions.writer import Writer
+from spanloom_conventions.model import messages, records
+from spanloom_conventions.write.writer import Writer
 from tests.privacy.helpers import gate
 from tests.support.secrets import API_KEY, EMAIL, PASSWORD, REDACTED, SECRETS
 

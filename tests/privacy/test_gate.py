@@ -7,14 +7,14 @@ from copy import deepcopy
 
 import pytest
 
-from spanloom.core.settings import resolve
-from spanloom.privacy import provenance
-from spanloom.privacy.gate import Gate
-from spanloom.privacy.policy import parse_privacy
-from spanloom.privacy.treatments import limit_capture
-from spanloom_conventions import messages
-from spanloom_conventions.record_base import Tier
-from spanloom_conventions.records import Agent, Embeddings, Inference, Record, Retrieval, Step, Tool
+from spanloom.config.settings import resolve
+from spanloom.privacy.policy import provenance
+from spanloom.privacy.policy.config import parse_privacy
+from spanloom.privacy.policy.gate import Gate
+from spanloom.privacy.policy.treatments import limit_capture
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.fields import Tier
+from spanloom_conventions.model.records import Agent, Embeddings, Inference, Record, Retrieval, Step, Tool
 from tests.privacy.helpers import Turn, chat, gate
 from tests.support import openai_replies as replies
 from tests.support.http import Script
@@ -339,8 +339,8 @@ def test_pseudonyms_are_keyed():
 
 def test_a_chat_without_content_loads_no_scanner_or_store():
     program = """import sys
-from spanloom.privacy.gate import Gate
-from spanloom_conventions.records import Inference
+from spanloom.privacy.policy.gate import Gate
+from spanloom_conventions.model.records import Inference
 Gate().view(None, {}).admit(Inference(request_model="m", input_messages=[]), None)
 print(sorted({"re2", "fsspec", "presidio_analyzer"}.intersection(sys.modules)))
 """

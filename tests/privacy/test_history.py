@@ -1,10 +1,10 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spanloom.privacy.gate import Gate
-from spanloom.privacy.treatments import Counts, Treatment
-from spanloom_conventions.messages import message, tool_call, tool_result
-from spanloom_conventions.records import Inference
+from spanloom.privacy.policy.gate import Gate
+from spanloom.privacy.policy.treatments import Counts, Treatment
+from spanloom_conventions.model.messages import message, tool_call, tool_result
+from spanloom_conventions.model.records import Inference
 from tests.api.test_turn import ask
 from tests.privacy.helpers import Turn, gate, scanned_whole
 from tests.support import openai_replies as replies

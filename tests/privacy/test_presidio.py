@@ -4,10 +4,10 @@ from importlib.util import find_spec
 
 import pytest
 
-from spanloom.privacy import presidio
+from spanloom.privacy.redact import presidio
 from spanloom.privacy.store import flush, read_content
-from spanloom_conventions import messages
-from spanloom_conventions.records import Retrieval, Tool
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.records import Retrieval, Tool
 from tests.privacy.helpers import Turn, chat, gate
 from tests.support.secrets import EMAIL
 

@@ -9,11 +9,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from benchmarks.redaction.score import cases, score
-from spanloom.privacy import detectors, scanner, secret_names
-from spanloom.privacy.history import History
-from spanloom.privacy.treatments import Counts, Treatment
-from spanloom_conventions import messages
-from spanloom_conventions.records import Inference, Retrieval
+from spanloom.privacy.policy.treatments import Counts, Treatment
+from spanloom.privacy.redact import detectors, scanner, secret_names
+from spanloom.privacy.redact.cache import RedactionCache
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.records import Inference, Retrieval
 from tests.privacy.helpers import Turn, gate, scanned_whole
 from tests.support.secrets import API_KEY, CARD, EMAIL, PASSWORD
 
@@ -26,7 +26,7 @@ BLOB = base64.b64encode(random.Random(1).randbytes(3000)).decode()
 
 def forgetful():
     redactor = copy.copy(REDACTOR)
-    redactor._history = History()
+    redactor._history = RedactionCache()
     return redactor
 
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlglot.tokens import TokenType
 
-from spanloom.privacy.sql import MAX_LENGTH, sanitise
+from spanloom.privacy.sql.sanitiser import MAX_LENGTH, sanitise
 
 SECRET = "wombat"
 SYSTEMS = ["postgresql", "mysql", "sqlite", "microsoft.sql_server", "oracle.db", "snowflake", None]

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from spanloom.cli import main
 from spanloom.privacy.store import StoreError, entries, files, flush, read_content, writing
-from spanloom_conventions import messages
-from spanloom_conventions.records import Agent, Rerank, Retrieval
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.records import Agent, Rerank, Retrieval
 from tests.privacy.helpers import Turn, chat, gate
 from tests.support import openai_replies as replies
 from tests.support.http import Script

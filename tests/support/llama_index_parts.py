@@ -25,7 +25,7 @@ async def call(component, method, is_async, *args, **kwargs):
     return await done(getattr(component, "a" * is_async + method)(*args, **kwargs))
 
 
-async def settle():
+async def before_end():
     """Let a workflow's tasks finish."""
     others = asyncio.all_tasks() - {asyncio.current_task()}
     if others:

@@ -2,9 +2,9 @@
 
 from spanloom.cli import main
 from spanloom.export.otlp_json import encode_attributes, to_line
-from spanloom_conventions.naming import span_name
-from spanloom_conventions.records import Record
-from spanloom_conventions.writer import Writer
+from spanloom_conventions.model.naming import span_name
+from spanloom_conventions.model.records import Record
+from spanloom_conventions.write.writer import Writer
 
 EPOCH = 1_800_000_000 * 10**9
 

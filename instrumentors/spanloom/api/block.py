@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping
-from functools import cached_property
-from types import TracebackType
+from functools import cached_property, partial
+from types import FrameType, TracebackType
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
-from opentelemetry.context import Context, attach, get_current
-
-from spanloom.api import leaving
 from spanloom.api.handles import Handle
-from spanloom.core import active
-from spanloom.core.context import current_operation
-from spanloom.core.operation import Operation
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, Watch, Wrapper, watching
-from spanloom.core.wrappers import Wrapped
 from spanloom.diagnostics import guarded, warn_once
+from spanloom.patching.calls import Args, CallObserver, Kwargs, Wrapper, observing
+from spanloom.patching.context import enter, leave
+from spanloom.patching.wrappers import Wrapped
+from spanloom.runtime import active
+from spanloom.runtime.generator_blocks import GeneratorBlock, generator_frame
+from spanloom.runtime.operation import Operation, current_operation
+from spanloom.runtime.runtime import Runtime
 
 H = TypeVar("H", bound=Handle)
 F = TypeVar("F", bound=Callable[..., Any])
@@ -66,11 +65,24 @@ class Function:
 
 
 class _Entry(NamedTuple):
-    """One `with` statement. It has a token if the operation is the block's own."""
+    """One `with` statement."""
 
-    current: Operation[Any] | None
-    token: Any
-    before: Context
+    frame: FrameType  # where the statement is
+    current: Operation[Any] | None  # inside it
+    leave: Callable[[], object] | None  # puts the context back, if the operation is the block's own
+
+
+def current_runtime() -> Runtime:
+    """The runtime of the enclosing operation, so that a turn has one set of settings and providers."""
+    outer = current_operation()
+    return active.latest().runtime() if outer is None else cast(Runtime, outer.runtime)
+
+
+def _leave(token: Any) -> None:
+    try:
+        leave(token)
+    except ValueError:
+        pass  # The block began in another task or thread.
 
 
 class Block(Generic[H]):
@@ -86,7 +98,9 @@ class Block(Generic[H]):
         self._facts = facts
         self._entered: list[_Entry] = []
 
-    def start(self, tracing: Tracing, name: str | None, function: Function | None) -> Operation[Any] | None:
+    def start(
+        self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
+    ) -> Operation[Any] | None:
         raise NotImplementedError
 
     def already_open(self, name: str | None) -> Operation[Any] | None:
@@ -102,42 +116,51 @@ class Block(Generic[H]):
     def finish(self, operation: Operation[Any], error: BaseException | None) -> None:
         operation.end(error)
 
-    def _open(self, function: Function | None) -> tuple[Operation[Any] | None, bool]:
+    def _open(
+        self, function: Function | None, arguments: dict[str, Any]
+    ) -> tuple[Operation[Any] | None, bool]:
         """The operation, and whether it is this block's own to end."""
         name = self._name or (function.name if function else None)
-        leaving.drop_stranded()
         operation = self.already_open(name)
         is_own = operation is None
         if is_own:
-            outer = current_operation()
-            operation = self.start(active.tracing() if outer is None else outer.tracing, name, function)
+            operation = self.start(current_runtime(), name, function, arguments)
         self.handle(operation).state(self._facts)
         return operation, is_own
 
-    def __enter__(self) -> H:
-        operation, is_own = guarded(self._open, None) or (None, False)
-        before = get_current()
-        token = attach(operation.context()) if is_own and operation is not None else None
-        self._entered.append(_Entry(current_operation(), token, before))
+    def _enter(self, frame: FrameType) -> H:
+        operation, is_own = guarded(self._open, None, {}) or (None, False)
+        undo: Callable[[], object] | None = None
+        if is_own and operation is not None:
+            if (generator := generator_frame(frame)) is not None:
+                undo = GeneratorBlock(generator, operation).close
+            else:
+                undo = partial(_leave, enter(operation.context()))
+        self._entered.append(_Entry(frame, current_operation(), undo))
         return cast(H, self.handle(operation))
 
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        # Tasks and threads may share one block, and leave it in any order.
+    def _exit(self, frame: FrameType, error: BaseException | None) -> None:
+        # Tasks, threads and generators may share one block, and leave it in any order.
         current, entries = current_operation(), self._entered[::-1]
-        entry = next((each for each in entries if each.current is current), entries[0])
+        entry = max(entries, key=lambda each: (each.frame is frame, each.current is current))
         self._entered.remove(entry)
-        operation, token, before = entry
-        if operation is not None and token is not None:
-            guarded(leaving.leave, operation, token, before, error)
-            guarded(self.finish, operation, error)
+        if entry.current is not None and entry.leave is not None:
+            guarded(entry.leave)
+            guarded(self.finish, entry.current, error)
+
+    def __enter__(self) -> H:
+        return self._enter(sys._getframe(1))
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._exit(sys._getframe(1), error)
 
     async def __aenter__(self) -> H:
-        return self.__enter__()
+        return self._enter(sys._getframe(1))
 
     async def __aexit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self.__exit__(kind, error, trace)
+        self._exit(sys._getframe(1), error)
 
     def __call__(self, function: F) -> F:
         target: object = function
@@ -150,13 +173,14 @@ class Block(Generic[H]):
     def wrapper_for(self, target: Any) -> Wrapper:
         function = Function(target)
 
-        def begin(instance: Any, args: Args, kwargs: Kwargs) -> Watch | None:
-            operation, is_own = self._open(function)
+        def begin(instance: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
+            arguments = function.arguments(instance, args, kwargs)
+            operation, is_own = self._open(function, arguments)
             if operation is None or not is_own:
                 return None
-            return _CallWatch(self, operation, function, (instance, args, kwargs))
+            return _CallWatch(self, operation, function, (instance, args, kwargs), arguments)
 
-        wrapper = watching(begin, target)
+        wrapper = observing(begin, target)
         vars(wrapper)["block"] = self
         return wrapper
 
@@ -166,15 +190,20 @@ class Block(Generic[H]):
         return isinstance(getattr(getattr(function, "_self_wrapper", None), "block", None), cls)
 
 
-class _CallWatch(Watch):
+class _CallWatch(CallObserver):
     def __init__(
-        self, block: Block[Any], operation: Operation[Any], function: Function, call: tuple[Any, Args, Kwargs]
+        self,
+        block: Block[Any],
+        operation: Operation[Any],
+        function: Function,
+        call: tuple[Any, Args, Kwargs],
+        arguments: dict[str, Any],
     ) -> None:
         super().__init__(operation.context())
         self._block, self._operation, self._function, self._call = block, operation, function, call
         self._items: list[Any] = []
         if operation.observed:
-            guarded(lambda: self._infer(block.read_arguments(function.arguments(*call))))
+            guarded(lambda: self._infer(block.read_arguments(arguments)))
 
     def _infer(self, facts: Mapping[str, object]) -> None:
         """What the application stated beats what its arguments and result suggest."""

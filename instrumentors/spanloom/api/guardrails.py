@@ -8,12 +8,12 @@ from typing import Any, Unpack
 
 from spanloom.api import handles
 from spanloom.api.block import Block, Function
-from spanloom.api.documents import member
-from spanloom.core.operation import Operation
-from spanloom.core.totals import BLOCK
-from spanloom.core.tracing import Tracing
-from spanloom_conventions.records import Guardrail
-from spanloom_conventions.values import plain
+from spanloom.kinds.documents import member
+from spanloom.runtime.operation import Operation
+from spanloom.runtime.runtime import Runtime
+from spanloom.runtime.totals import BLOCK
+from spanloom_conventions.model.records import Guardrail
+from spanloom_conventions.model.values import plain
 
 ALLOW = "allow"
 # Any other text that a guardrail returns may be the user's, and a decision is metadata.
@@ -46,8 +46,10 @@ class guardrail(Block[handles.GuardrailHandle]):
         super().__init__(name, facts)
         self._detects = detects
 
-    def start(self, tracing: Tracing, name: str | None, function: Function | None) -> Operation[Any] | None:
-        return tracing.start(Guardrail(name=name))
+    def start(
+        self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
+    ) -> Operation[Any] | None:
+        return runtime.start(Guardrail(name=name))
 
     def read_result(self, operation: Operation[Any], result: Any) -> Mapping[str, object]:
         score, reason = member(result, ("score",)), member(result, ("reason",))

@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from time import time_ns
 from typing import Any, ClassVar, Literal, Self, TypedDict, Unpack
 
-from spanloom.api.documents import read_documents
 from spanloom.api.references import reference_to
-from spanloom.core.context import current_operation
-from spanloom.core.enrichment import totals_of
-from spanloom.core.fingerprints import fingerprint
-from spanloom.core.operation import Operation
 from spanloom.diagnostics import guarded
-from spanloom_conventions import messages, records
-from spanloom_conventions.values import plain
+from spanloom.kinds.documents import read_documents
+from spanloom.kinds.fingerprints import fingerprint
+from spanloom.kinds.tool import read_arguments
+from spanloom.runtime.operation import Operation, current_operation
+from spanloom.runtime.totals import totals_of
+from spanloom_conventions.model import messages, records
+from spanloom_conventions.model.values import plain
 
 
 class Facts(TypedDict, total=False):
@@ -93,13 +93,13 @@ def _state(operation: Operation[Any], fact: str, value: Any) -> None:
     """Put one fact on the record, in the record's own terms."""
     record, field = operation.record, _RENAMED.get(fact, fact)
     if field == "input" and isinstance(record, records.Tool):
-        operation.take_arguments(value)
+        read_arguments(operation, value)
         return
     if field in record.content_fields and not operation.wants_content:
         return
     annotation = record.annotations[field]
     if fact == "approver":
-        value = operation.tracing.gate.pseudonym(value)
+        value = operation.runtime.pseudonym(value)
     elif fact == "config":
         value = fingerprint(value)
     elif fact in ("documents", "input_documents"):

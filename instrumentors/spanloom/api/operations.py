@@ -6,19 +6,19 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
-from opentelemetry.context import Context, get_current
+from opentelemetry.context import Context
 from opentelemetry.trace import Link, NonRecordingSpan
 
 from spanloom.api import handles
 from spanloom.api.block import Block, Function
 from spanloom.api.references import referenced
-from spanloom.core import call_ids
-from spanloom.core.context import OPERATION_KEY, SPAN_KEY, current_operation
-from spanloom.core.fingerprints import fingerprint
-from spanloom.core.operation import Operation
-from spanloom.core.tracing import Tracing
-from spanloom_conventions import records
-from spanloom_conventions.values import plain
+from spanloom.kinds.fingerprints import fingerprint
+from spanloom.runtime import call_ids
+from spanloom.runtime.context import OPERATION_KEY, SPAN_KEY
+from spanloom.runtime.operation import Layer, Operation, current_context, current_operation
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model import records
+from spanloom_conventions.model.values import plain
 
 _SIZE_ARGUMENTS = ("top_k", "top_n", "k", "n_results", "limit")
 _FILTER_ARGUMENTS = ("filters", "filter", "where")
@@ -67,20 +67,24 @@ class turn(Block[handles.TurnHandle]):
         self._metadata, self._tags = metadata, [tags] if isinstance(tags, str) else tags
         self._continue_from, self._follows = continue_from, follows
 
-    def start(self, tracing: Tracing, name: str | None, function: Function | None) -> Operation[Any] | None:
+    def start(
+        self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
+    ) -> Operation[Any] | None:
         record = records.Agent(
             name=name,
             conversation_id=_text(self._session),
             tenant=_text(self._tenant),
-            user_id_hash=None if self._user is None else tracing.gate.pseudonym(self._user),
+            user_id=_text(self._user),
             metadata=plain(self._metadata) or None,
             tags=[str(tag) for tag in self._tags or ()] or None,
         )
+        if function is not None:
+            runtime.identities.read(record, arguments)
         parent = None
         if (ids := referenced(self._continue_from)) is not None:
-            parent = Context({**get_current(), SPAN_KEY: NonRecordingSpan(ids), OPERATION_KEY: None})
+            parent = Context({**current_context(), SPAN_KEY: NonRecordingSpan(ids), OPERATION_KEY: None})
         links = [Link(ids)] if (ids := referenced(self._follows)) is not None else []
-        return tracing.start(record, parent, explicit=True, links=links)
+        return runtime.start(record, parent, explicit=True, links=links)
 
     def read_arguments(self, arguments: dict[str, Any]) -> Mapping[str, object]:
         texts = [value for value in arguments.values() if isinstance(value, str)]
@@ -95,8 +99,10 @@ class step(Block[handles.StepHandle]):
     def __init__(self, name: str | None = None, **facts: Unpack[handles.Facts]) -> None:
         super().__init__(name, facts)
 
-    def start(self, tracing: Tracing, name: str | None, function: Function | None) -> Operation[Any] | None:
-        return tracing.start(records.Step(name=name))
+    def start(
+        self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
+    ) -> Operation[Any] | None:
+        return runtime.start(records.Step(name=name))
 
 
 class tool(Block[handles.ToolHandle]):
@@ -112,14 +118,16 @@ class tool(Block[handles.ToolHandle]):
         if outer is None or outer.ended or not isinstance(outer.record, records.Tool):
             return None
         # A tool that calls itself is two calls.
-        is_same_call = outer.owner is not self and name in (None, outer.record.name)
+        is_same_call = outer.call is not self and name in (None, outer.record.name)
         return outer if is_same_call else None
 
-    def start(self, tracing: Tracing, name: str | None, function: Function | None) -> Operation[Any] | None:
+    def start(
+        self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
+    ) -> Operation[Any] | None:
         record = records.Tool(name=name, tool_type="function", declared=function is not None or None)
-        operation = tracing.start(record)
+        operation = runtime.start(record)
         if operation is not None:
-            operation.owner = self
+            operation.call = self
             record.call_id = call_ids.claim(operation, name) if name else None
             if function is not None and operation.wants_content:
                 record.description = function.description
@@ -137,8 +145,10 @@ class retrieval(Block[handles.RetrievalHandle]):
     def __init__(self, data_source: str | None = None, **facts: Unpack[handles.RetrievalFacts]) -> None:
         super().__init__(data_source, facts)
 
-    def start(self, tracing: Tracing, name: str | None, function: Function | None) -> Operation[Any] | None:
-        return tracing.start(records.Retrieval(data_source=name))
+    def start(
+        self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
+    ) -> Operation[Any] | None:
+        return runtime.start(records.Retrieval(data_source=name), layer=Layer.FRAMEWORK)
 
     def read_arguments(self, arguments: dict[str, Any]) -> Mapping[str, object]:
         keys = _first({name: arguments.get(name) for name in _FILTER_ARGUMENTS}, Mapping) or None
@@ -156,9 +166,11 @@ class rerank(Block[handles.RerankHandle]):
     def __init__(self, model: str | None = None, **facts: Unpack[handles.RerankFacts]) -> None:
         super().__init__(model, facts)
 
-    def start(self, tracing: Tracing, name: str | None, function: Function | None) -> Operation[Any] | None:
+    def start(
+        self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
+    ) -> Operation[Any] | None:
         record = records.Rerank(request_model=name) if self._name else records.Rerank(name=name)
-        return tracing.start(record, hosts=True)
+        return runtime.start(record, layer=Layer.FRAMEWORK)
 
     def read_arguments(self, arguments: dict[str, Any]) -> Mapping[str, object]:
         documents = _first(arguments, list | tuple)
@@ -185,8 +197,10 @@ class prompt(Block[handles.StepHandle]):
         self._version = _text(version) or (None if template is None else fingerprint(template))
         self._template, self._variables = template, variables
 
-    def start(self, tracing: Tracing, name: str | None, function: Function | None) -> Operation[Any] | None:
-        operation = tracing.start(records.Prompt(prompt_name=name, prompt_version=self._version))
+    def start(
+        self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
+    ) -> Operation[Any] | None:
+        operation = runtime.start(records.Prompt(prompt_name=name, prompt_version=self._version))
         if operation is not None:
             operation.hand_to_models(**operation.record.present())
             if operation.wants_content:
@@ -206,7 +220,9 @@ class attempt(Block[handles.StepHandle]):
         super().__init__(None, facts)
         self._operation_id, self._number = _text(operation_id), number
 
-    def start(self, tracing: Tracing, name: str | None, function: Function | None) -> Operation[Any] | None:
+    def start(
+        self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
+    ) -> Operation[Any] | None:
         number, operation_id = self._number, self._operation_id
         if (outer := current_operation()) is not None:
             record = outer.record
@@ -214,4 +230,4 @@ class attempt(Block[handles.StepHandle]):
             number = number or (2 + (record.retry_count or 0) if is_next else 1)
             record.operation_id = operation_id = operation_id or record.operation_id or os.urandom(8).hex()
             record.retry_count = number - 1 or None
-        return tracing.start(records.Attempt(attempt=number or 1, operation_id=operation_id))
+        return runtime.start(records.Attempt(attempt=number or 1, operation_id=operation_id))

@@ -7,6 +7,7 @@ from opentelemetry.trace import Span, SpanContext, get_current_span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from spanloom.diagnostics import warn_once
+from spanloom.runtime.operation import current_context
 
 _HEADER = "traceparent"
 _FORMAT = TraceContextTextMapPropagator()
@@ -19,7 +20,7 @@ def reference_to(span: Span) -> str | None:
 
 def current_ref() -> str | None:
     """A reference to the current span, whoever started it, or None outside a trace."""
-    return reference_to(get_current_span())
+    return reference_to(get_current_span(current_context()))
 
 
 def referenced(ref: object) -> SpanContext | None:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from opentelemetry.context import Context, get_current
+from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN, Link, NonRecordingSpan
 
+from spanloom.api.block import current_runtime
 from spanloom.api.references import referenced
-from spanloom.core import active
-from spanloom.core.context import OPERATION_KEY, SPAN_KEY, current_operation
 from spanloom.diagnostics import guarded
-from spanloom_conventions.records import Evaluation
+from spanloom.runtime.context import SPAN_KEY, without_trace
+from spanloom.runtime.operation import current_context, current_operation
+from spanloom_conventions.model.records import Evaluation
 
 Source = Literal["judge", "heuristic", "user"]
 _SOURCES = ("judge", "heuristic", "user")
@@ -55,6 +56,7 @@ def score(
             "response_id": response_id,
             "conversation_id": session,
             "tenant": tenant,
+            "user_id": user,
         }
         result = Evaluation(
             score=number, source=source, keep_reasons=[NEGATIVE_FEEDBACK] if is_negative else None
@@ -62,24 +64,22 @@ def score(
         vars(result).update({field: str(text) for field, text in texts.items() if text is not None})
         return result
 
-    guarded(lambda: _emit(record(), ref, user))
+    guarded(lambda: _emit(record(), ref))
 
 
-def _emit(record: Evaluation, ref: str | None, user: object) -> None:
-    outer = current_operation()
-    tracing = active.tracing() if outer is None else outer.tracing
-    if user is not None:
-        record.user_id_hash = tracing.gate.pseudonym(user)
-    if outer is not None:
-        record.__dict__ = vars(outer.scope.shared) | record.present()
+def _emit(record: Evaluation, ref: str | None) -> None:
+    runtime = current_runtime()
+    if (outer := current_operation()) is not None:
+        outer.scope.identity.fill_in(record)
+        record.metadata, record.tags = outer.scope.shared.metadata, outer.scope.shared.tags
     judged = referenced(ref)
     # In a trace of its own: the judged one may be long exported, and a link says what was judged.
-    apart = Context({**get_current(), SPAN_KEY: INVALID_SPAN, OPERATION_KEY: None})
-    operation = tracing.start(record, apart, explicit=True, links=[Link(judged)] if judged else [])
+    links = [Link(judged)] if judged else []
+    operation = runtime.start(record, without_trace(current_context()), explicit=True, links=links)
     if operation is None:
         return
-    if tracing.settings.convention != "openinference":
+    if runtime.settings.convention != "openinference":
         target = Context({SPAN_KEY: NonRecordingSpan(judged) if judged else INVALID_SPAN})
         operation.observed = True
-        operation.on_admitted = lambda: tracing.events.evaluation(operation, target)
+        operation.on_admitted = lambda: runtime.pipeline.events.evaluation(operation, target)
     operation.end()

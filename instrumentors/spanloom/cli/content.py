@@ -9,8 +9,8 @@ import sys
 from datetime import UTC, datetime, timedelta
 
 from spanloom.cli import CommandError
-from spanloom.core.settings import OPTIONS, Settings, resolve
-from spanloom.privacy.gate import Gate
+from spanloom.config.settings import OPTIONS, Settings, resolve
+from spanloom.privacy.policy.gate import Gate
 from spanloom.privacy.store import StoreError, layout, read_content
 from spanloom.privacy.store.purging import key_ids, purge
 from spanloom.privacy.store.reading import log_access, open_store

@@ -28,9 +28,9 @@ from spanloom.export.otlp_json import (
 )
 from spanloom.export.otlp_reader import STANDARD_INPUT, Entry, read_requests
 from spanloom.export.otlp_schema import ERROR, SPAN_KINDS
-from spanloom_conventions import dialects
-from spanloom_conventions.receipt import leftovers_of
-from spanloom_conventions.translation import SpanData, is_spanloom_scope, translate_span
+from spanloom_conventions.tables import dialects
+from spanloom_conventions.translation.round_trip import leftovers_of
+from spanloom_conventions.translation.translator import SpanData, is_spanloom_scope, translate_span
 
 _INDEX = re.compile(r"(?<=\.)[0-9]+(?=\.)")
 _MAX_REPORTED_KEYS = 200

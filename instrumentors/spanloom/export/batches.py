@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from spanloom.core.patcher import Patcher
-from spanloom.core.watch import Args, Kwargs
 from spanloom.diagnostics import guarded
+from spanloom.patching.calls import Args, Kwargs
+from spanloom.patching.patcher import Patcher
 
 MAX_REQUEST_BYTES = 3_500_000
 _SPAN_OVERHEAD = 400
@@ -32,7 +32,7 @@ def _export(wrapped: Any, exporter: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _split(spans: Iterable[Any]) -> Iterator[list[Any]]:
-    from spanloom_conventions.limits import measure
+    from spanloom_conventions.write.limits import measure
 
     batch: list[Any] = []
     room = MAX_REQUEST_BYTES

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from spanloom.core.patcher import Patcher
-from spanloom.core.providers import Providers
-from spanloom.core.settings import Settings
+from spanloom.config.otel_providers import Providers
+from spanloom.config.settings import Settings
 from spanloom.export import batches, exits
+from spanloom.patching.patcher import Patcher
 
 _users: list[Providers] = []
 _patchers: list[Patcher] = []

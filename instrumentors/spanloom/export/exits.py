@@ -9,10 +9,10 @@ import sys
 import threading
 from typing import Any
 
-from spanloom.core.patcher import Patcher
-from spanloom.core.providers import Providers
-from spanloom.core.watch import Args, Kwargs, Watch
+from spanloom.config.otel_providers import Providers
 from spanloom.diagnostics import guarded, warn_once
+from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.patcher import Patcher
 
 _FLUSH_SECONDS = 5
 _GLOBAL_PROVIDERS = (
@@ -26,15 +26,15 @@ _GLOBAL_PROVIDERS = (
 def install(patcher: Patcher, in_use: list[Providers]) -> None:
     flush = _Flush(in_use)
 
-    def on_server_shutdown(server: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+    def on_server_shutdown(server: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
         # With no signal the process goes on, and its event loop must not wait for an export.
         return flush if getattr(server, "_captured_signals", None) else None
 
-    patcher.watch("uvicorn.server:Server.shutdown", on_server_shutdown, optional=True)
-    patcher.watch("multiprocessing.process:BaseProcess._bootstrap", lambda *_: flush, optional=True)
+    patcher.observe("uvicorn.server:Server.shutdown", on_server_shutdown, optional=True)
+    patcher.observe("multiprocessing.process:BaseProcess._bootstrap", lambda *_: flush, optional=True)
 
 
-class _Flush(Watch):
+class _Flush(CallObserver):
     def __init__(self, in_use: list[Providers]) -> None:
         super().__init__(None)
         self._in_use = in_use

@@ -8,8 +8,8 @@ from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
-from spanloom.core.providers import Providers
-from spanloom.core.settings import Settings
+from spanloom.config.otel_providers import Providers
+from spanloom.config.settings import Settings
 from spanloom.diagnostics import guarded
 from spanloom.export import pipeline
 

@@ -16,9 +16,9 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.sdk.trace.export import SpanExporter
 
-from spanloom.core.patcher import Patcher
-from spanloom.core.providers import Providers
+from spanloom.config.otel_providers import Providers
 from spanloom.diagnostics import guarded, warn_once
+from spanloom.patching.patcher import Patcher
 
 _METHODS = ("on_start", "on_end", "force_flush", "shutdown")
 # Where the SDK's processors keep an exporter, which need not subclass `SpanExporter`.

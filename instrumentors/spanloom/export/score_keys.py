@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from spanloom_conventions import dialects
-from spanloom_conventions.records import Evaluation, Inference, Record
-from spanloom_conventions.rows import Key
+from spanloom_conventions.model.records import Evaluation, Inference, Record
+from spanloom_conventions.tables import dialects
+from spanloom_conventions.tables.rows import Key
 
 
 def _keys(field: str, *kinds: type[Record]) -> frozenset[str]:

@@ -14,14 +14,14 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.trace import StatusCode
 
-from spanloom.core.providers import Providers
-from spanloom.core.sections import Sampling, parse_sampling
-from spanloom.core.settings import Settings
+from spanloom.config.otel_providers import Providers
+from spanloom.config.sections import Sampling, parse_sampling
+from spanloom.config.settings import Settings
 from spanloom.diagnostics import contain, guarded
 from spanloom.export import pipeline
 from spanloom.export.score_keys import RESPONSE_ID_KEYS, SCORE_KEYS
 from spanloom.export.tail_buffer import Buffer, span_size
-from spanloom_conventions import neutral
+from spanloom_conventions.tables import neutral
 
 _DEFAULTS = Sampling()
 # W3C Trace Context makes only the last 56 bits of a trace id random.

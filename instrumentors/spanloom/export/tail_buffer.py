@@ -11,7 +11,7 @@ from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from spanloom.core.sections import Sampling
+from spanloom.config.sections import Sampling
 from spanloom.diagnostics import warn_once
 
 # A trace that stays unfinished and silent for this long is stuck, which is an incident.

@@ -10,13 +10,18 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.trace import Link, SpanKind, Status, StatusCode
 
-from spanloom.core import active
-from spanloom.core.settings import Settings, resolve
-from spanloom.core.tracing import gate_for
+from spanloom.config.settings import Settings, resolve
 from spanloom.diagnostics import guarded
-from spanloom.privacy.foreign import clean_span
-from spanloom.privacy.gate import WITHHELD, Gate
-from spanloom_conventions.translation import SpanData, is_spanloom_scope, translate_span, within_ceiling
+from spanloom.privacy.foreign.spans import clean_span
+from spanloom.privacy.policy.gate import WITHHELD, Gate
+from spanloom.runtime import active
+from spanloom.runtime.pipeline import gate_for
+from spanloom_conventions.translation.translator import (
+    SpanData,
+    is_spanloom_scope,
+    translate_span,
+    within_ceiling,
+)
 
 
 class _Copy(ReadableSpan):
@@ -84,7 +89,7 @@ class CoveringExporter(SpanExporter):
         return span if target is None else guarded(_translated, span, is_spanloom, *target) or span
 
     def _gate(self) -> Gate:
-        settings = self._settings or active.settings()
+        settings = self._settings or active.latest().settings
         gated = self._gated
         if gated is None or gated[0] is not settings:
             gated = self._gated = settings, gate_for(settings)

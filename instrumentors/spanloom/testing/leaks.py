@@ -10,12 +10,12 @@ from urllib.parse import unquote_plus
 from opentelemetry.sdk.trace import ReadableSpan
 
 from spanloom.diagnostics import printable
-from spanloom.privacy.detectors import BINARY, PERSONAL_TYPES
-from spanloom.privacy.policy import Policy, parse_privacy
-from spanloom.privacy.redaction import Redactor
-from spanloom.privacy.treatments import Counts
-from spanloom_conventions.key_classes import REDACTED_PREFIX, Holds, classify
-from spanloom_conventions.values import parsed
+from spanloom.privacy.policy.config import PrivacyConfig, parse_privacy
+from spanloom.privacy.policy.treatments import Counts
+from spanloom.privacy.redact.detectors import BINARY, PERSONAL_TYPES
+from spanloom.privacy.redact.redactor import Redactor
+from spanloom_conventions.model.values import parsed
+from spanloom_conventions.tables.key_classes import REDACTED_PREFIX, Holds, classify
 
 _MAX_REPORTED = 20
 _Place = tuple[str, str, Any]  # whose it is, its key, its value
@@ -50,7 +50,7 @@ def assert_no_leaks(
 
 
 class _Finder:
-    def __init__(self, markers: tuple[str, ...], policy: Policy) -> None:
+    def __init__(self, markers: tuple[str, ...], policy: PrivacyConfig) -> None:
         self._markers = markers
         self._strict = Redactor(policy, PERSONAL_TYPES - policy.allow, custom=False)
         # A server's address and a document's number are no one's personal data.

@@ -16,8 +16,8 @@ from spanloom.cli.doctor.exporters import check_exporters
 from spanloom.cli.doctor.findings import Findings
 from spanloom.cli.doctor.suites import check_suites
 from spanloom.cli.terminal import BAD, GOOD, QUIET, WARNING, Fact, Terminal
-from spanloom.core.sections import Traced
-from spanloom.core.settings import resolve
+from spanloom.config.sections import Traced
+from spanloom.config.settings import resolve
 from spanloom.diagnostics import logger
 from spanloom.version import __version__
 

@@ -10,7 +10,7 @@ import msgspec
 
 from spanloom import environment_variables
 from spanloom.cli.doctor.findings import Findings, without_credentials
-from spanloom.core.settings import OPTIONS, Settings
+from spanloom.config.settings import OPTIONS, Settings
 
 _PREFIX = "OTEL_PYTHON_SPANLOOM_"
 

@@ -15,8 +15,8 @@ from opentelemetry.trace import NoOpTracerProvider
 
 from spanloom import diagnostics, launch
 from spanloom.cli.doctor.findings import Findings
-from spanloom.core.instrumentor import Instrumentor, Library
-from spanloom.instrumentors import INSTRUMENTORS
+from spanloom.instrumentors import integrations
+from spanloom.integration import Integration, Library
 
 PATCHED, PARTIAL, SKIPPED, UNSUPPORTED, FAILED = (
     "patched",
@@ -38,7 +38,7 @@ class Checked:
 
 
 def check_libraries(findings: Findings) -> list[Checked]:
-    checks = [(kind(), _by_version(kind.name, kind.library)) for kind in INSTRUMENTORS if kind.library]
+    checks = [(kind(), _by_version(kind.name, kind.library)) for kind in integrations() if kind.library]
     usable = [(instrumentor, checked) for instrumentor, checked in checks if checked.status == PATCHED]
     # Libraries print and warn when they are imported.
     with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
@@ -54,14 +54,14 @@ def _by_version(name: str, library: Library) -> Checked:
     status, reason = PATCHED, None
     if version is None:
         status, reason = SKIPPED, "not installed"
-    elif {"*", f"spanloom_{name}"} & set(launch.disabled()):
+    elif launch.is_disabled(name):
         status, reason = SKIPPED, f"listed in {launch.DISABLED}"
     elif not library.supports(version):
         status, reason = UNSUPPORTED, f"not traced; the supported versions are {library.versions}"
     return Checked(name, library.distribution, version, library.versions, status, reason)
 
 
-def _try_patching(usable: list[tuple[Instrumentor, Checked]]) -> None:
+def _try_patching(usable: list[tuple[Integration, Checked]]) -> None:
     # Under `opentelemetry-instrument` they are on already.
     started = [
         instrumentor for instrumentor, _ in usable if not instrumentor.is_instrumented_by_opentelemetry
@@ -95,7 +95,7 @@ def _integration_in(error: BaseException) -> str | None:
     return next((name.split(".")[2] for name in modules if name.startswith("spanloom.integrations.")), None)
 
 
-def _import_all(instrumentor: Instrumentor, checked: Checked) -> None:
+def _import_all(instrumentor: Integration, checked: Checked) -> None:
     assert instrumentor.library is not None and instrumentor.patcher is not None
     try:
         import_module(instrumentor.library.module)
@@ -112,7 +112,7 @@ def _import_all(instrumentor: Instrumentor, checked: Checked) -> None:
                 pass  # It is optional, and the application cannot import it either.
 
 
-def _judge(instrumentor: Instrumentor, checked: Checked, errors: list[BaseException]) -> None:
+def _judge(instrumentor: Integration, checked: Checked, errors: list[BaseException]) -> None:
     assert instrumentor.patcher is not None
     if errors:
         checked.status = FAILED

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from spanloom.cli.doctor.findings import Findings
-from spanloom.core.sections import Traced
+from spanloom.config.sections import Traced
 
 FOUND, UNKNOWN, MISSING = "found", "not checked", "missing"
 

@@ -19,7 +19,7 @@ from spanloom.diagnostics import printable
 from spanloom.export import otlp_reader
 from spanloom.export import otlp_schema as otlp
 from spanloom.export.score_keys import RESPONSE_ID_KEYS, SCORE_KEYS
-from spanloom_conventions.records import Evaluation
+from spanloom_conventions.model.records import Evaluation
 
 _MAX_COMPLAINTS = 20
 # Of JSON text. It holds a batch from each of many workers, whose traces alternate in time.

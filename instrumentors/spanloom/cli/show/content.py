@@ -9,7 +9,7 @@ from rich.text import Text
 
 from spanloom.cli.show import units
 from spanloom.cli.terminal import Fact, Terminal
-from spanloom_conventions.records import Dialogue, Record, Tool
+from spanloom_conventions.model.records import Dialogue, Record, Tool
 
 Passage = tuple[str, str]  # label, text
 

@@ -10,7 +10,7 @@ from spanloom.cli.show import content, facts, units
 from spanloom.cli.show.flags import flags
 from spanloom.cli.show.model import Node, Trace
 from spanloom.cli.terminal import BAD, GOOD, QUIET, WARNING, Fact, Terminal
-from spanloom_conventions import records
+from spanloom_conventions.model import records
 
 Pair = tuple[Node | None, Node | None]
 

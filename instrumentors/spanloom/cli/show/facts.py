@@ -11,7 +11,8 @@ from opentelemetry.semconv.attributes.http_attributes import HTTP_RESPONSE_STATU
 from spanloom.cli.show import units
 from spanloom.cli.show.model import Node, Trace
 from spanloom.cli.terminal import BAD, GOOD, QUIET, WARNING, Fact
-from spanloom_conventions import neutral, records
+from spanloom_conventions.model import records
+from spanloom_conventions.tables import neutral
 
 PLAIN = ""
 _VERDICTS = {

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from spanloom.cli.show.model import Node, Trace, repeats_parent
 from spanloom.cli.show.units import as_text
-from spanloom_conventions.records import Rerank, Retrieval, Tool
+from spanloom_conventions.model.records import Rerank, Retrieval, Tool
 
 # Without their arguments, two calls of one tool are too ordinary to mention.
 _SUSPICIOUS_CALLS = 3

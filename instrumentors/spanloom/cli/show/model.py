@@ -10,8 +10,9 @@ from opentelemetry.semconv.attributes.service_attributes import SERVICE_NAME
 
 from spanloom.export import otlp_schema as otlp
 from spanloom.export.otlp_json import decode_attributes
-from spanloom_conventions import neutral, read
-from spanloom_conventions.records import ModelCall, Record, Run
+from spanloom_conventions import read
+from spanloom_conventions.model.records import ModelCall, Record, Run
+from spanloom_conventions.tables import neutral
 
 
 class Reference(NamedTuple):

@@ -7,10 +7,10 @@ from functools import cached_property
 
 from spanloom.cli import CommandError
 from spanloom.cli.show.model import Node
-from spanloom.core.settings import OPTIONS, resolve
+from spanloom.config.settings import OPTIONS, resolve
 from spanloom.privacy.store import StoreError, read_content
 from spanloom.privacy.store.reading import open_store
-from spanloom_conventions.field_types import check_for
+from spanloom_conventions.translation.field_types import check_for
 
 
 class StoredContent:

@@ -12,7 +12,7 @@ from spanloom.cli.show.flags import flags
 from spanloom.cli.show.model import Node, Reference, Trace
 from spanloom.cli.show.stored import StoredContent
 from spanloom.cli.terminal import BAD, QUIET, WARNING, Fact, Terminal
-from spanloom_conventions import records
+from spanloom_conventions.model import records
 
 _COLOURS: dict[type, str] = {
     records.Agent: "magenta",

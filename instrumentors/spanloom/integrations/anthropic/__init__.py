@@ -8,14 +8,14 @@ from typing import Any
 from opentelemetry.context import attach, detach, get_current
 from opentelemetry.trace import NonRecordingSpan, NoOpTracer, get_current_span
 
-from spanloom.core.http_calls import Call, current_call
-from spanloom.core.patcher import Patcher
-from spanloom.core.stainless import Stainless, body_of, options_of
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, Watch
 from spanloom.diagnostics import guarded
-from spanloom.integrations.anthropic.messages import MESSAGES
+from spanloom.formats.anthropic.messages import MESSAGES
+from spanloom.http.model_request import ModelRequest, current_call
+from spanloom.http.stainless import Stainless, body_of, options_of
 from spanloom.integrations.anthropic.runner import Runners
+from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime.runtime import Runtime
 
 _PLATFORMS = {
     "BaseBedrockClient": "aws.bedrock",
@@ -41,7 +41,7 @@ class _Anthropic(Stainless):
         """Newer releases expand generators and files only inside `request`."""
         return not hasattr(client, "_copy_and_prepare")
 
-    def begin_further_request(self, client: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+    def begin_further_request(self, client: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
         """Middleware can follow a reply with another request, as to a fallback model. Each is billed."""
         if not getattr(client, "_middleware", None):
             return None
@@ -60,7 +60,7 @@ class _Anthropic(Stainless):
         return call
 
 
-class _FurtherRequest(Call):
+class _FurtherRequest(ModelRequest):
     def returned(self, result: Any) -> None:
         guarded(self.received, result[0])
         super().returned(result)
@@ -79,21 +79,24 @@ def _replace_native_span(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs
     return guarded(_stand_in, call, args)
 
 
-def _stand_in(call: Call, args: Args) -> NonRecordingSpan | None:
+def _stand_in(call: ModelRequest, args: Args) -> NonRecordingSpan | None:
     """Has the ids of our span and records nothing, so the SDK sends `traceparent` when it would have."""
     tracer, operation = args[0], call.operation
     has_no_provider = isinstance(getattr(tracer, "_tracer", tracer), NoOpTracer)
     if has_no_provider and not get_current_span(operation.parent_context).get_span_context().is_valid:
         return None
-    return NonRecordingSpan(operation.span.get_span_context())
+    return NonRecordingSpan(operation.span_context)
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
-    sdk = _Anthropic(tracing)
+def install(patcher: Patcher, runtime: Runtime) -> None:
+    sdk = _Anthropic(runtime)
     sdk.install(patcher)
     for client in ("SyncAPIClient", "AsyncAPIClient"):
         base = f"anthropic._base_client:{client}"
         patcher.before(f"{base}._request", _note_request, optional=True)
-        patcher.watch(f"{base}._attempt_request", sdk.begin_further_request, optional=True)
+        patcher.observe(f"{base}._attempt_request", sdk.begin_further_request, optional=True)
     patcher.wrap("anthropic._base_client:start_api_call_span", _replace_native_span, optional=True)
-    Runners(tracing).install(patcher)
+    Runners(runtime).install(patcher)
+
+
+HOOKS = [install]

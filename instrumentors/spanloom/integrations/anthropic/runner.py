@@ -10,17 +10,18 @@ from weakref import WeakKeyDictionary
 
 from opentelemetry.context import attach, detach
 
-from spanloom.core import call_ids, failures
-from spanloom.core.context import current_operation
-from spanloom.core.operation import Operation
-from spanloom.core.patcher import Patcher
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, OperationWatch, Watch
-from spanloom.core.wire import obj, string
 from spanloom.diagnostics import guarded
-from spanloom.integrations.anthropic import blocks
-from spanloom_conventions import messages
-from spanloom_conventions.records import Agent, Tool
+from spanloom.formats.anthropic import blocks
+from spanloom.formats.members import obj, string
+from spanloom.kinds.tool import read_arguments
+from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime import call_ids, failures
+from spanloom.runtime.hooks import OperationObserver
+from spanloom.runtime.operation import Operation, current_operation
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.records import Agent, Tool
 
 _RUNNER = "anthropic.lib.tools._beta_runner"
 _FUNCTIONS = "anthropic.lib.tools._beta_functions"
@@ -29,24 +30,24 @@ _SESSION_RUNNER = "anthropic.lib.tools._beta_session_runner"
 
 
 class Runners:
-    def __init__(self, tracing: Tracing) -> None:
-        self._tracing = tracing
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._runs: WeakKeyDictionary[Any, Operation[Agent]] = WeakKeyDictionary()
 
     def install(self, patcher: Patcher) -> None:
         """All is optional: older releases have no runner, or one that does not trace itself."""
         for runner in ("BaseSyncToolRunner", "BaseAsyncToolRunner"):
-            patcher.watch(f"{_RUNNER}:{runner}.__run__", self._begin_run, optional=True)
+            patcher.observe(f"{_RUNNER}:{runner}.__run__", self._begin_run, optional=True)
         patcher.wrap(f"{_RUNNER}:BaseToolRunner._start_tool_runner_span", self._mute_run, optional=True)
         patcher.wrap(f"{_RUNNER}:BaseToolRunner._tool_use_span", self._replace_tool_span, optional=True)
         patcher.wrap(f"{_SESSION_RUNNER}:tool_use_span", self._replace_tool_span, optional=True)
         patcher.before(f"{_RUNNER}:tool_error_content", _note_exception, optional=True)
         for tool in ("BetaFunctionTool", "BetaAsyncFunctionTool"):
-            patcher.watch(f"{_FUNCTIONS}:{tool}.call", self._begin_function, optional=True)
+            patcher.observe(f"{_FUNCTIONS}:{tool}.call", self._begin_function, optional=True)
 
-    def _begin_run(self, runner: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+    def _begin_run(self, runner: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
         conversation = getattr(getattr(runner._client, "_otel", None), "conversation_id", None)
-        operation = self._tracing.start(Agent(name=_RUN_NAME, conversation_id=conversation))
+        operation = self._runtime.start(Agent(name=_RUN_NAME, conversation_id=conversation))
         if operation is None:
             return None
         self._runs[runner] = operation
@@ -74,7 +75,7 @@ class Runners:
         # Tools also run from the application's own loop over the runner, where the run is not current.
         return self._open_tool(run, args[1], name, call_id, arguments)
 
-    def _begin_function(self, tool: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+    def _begin_function(self, tool: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
         """A runner that does not trace itself calls its tools with no span in between."""
         run = current_operation()
         if run is None or type(run.record) is not Agent or run.record.name != _RUN_NAME or not args:
@@ -83,21 +84,21 @@ class Runners:
         if operation is None:
             return None
         operation.record.call_id = call_ids.claim(operation, tool.name)
-        return OperationWatch(operation, _read_output)
+        return OperationObserver(operation, _read_output)
 
     def _open_tool(
         self, run: Operation[Agent] | None, tool: Any, name: str, call_id: str | None, arguments: Any
     ) -> Operation[Tool] | None:
         record = Tool(name=name, call_id=call_id, tool_type="function", declared=tool is not None)
-        operation = self._tracing.start(record, None if run is None else run.context())
+        operation = self._runtime.start(record, None if run is None else run.context())
         if operation is not None:
-            guarded(operation.take_arguments, arguments)
+            guarded(read_arguments, operation, arguments)
             if operation.wants_content:
                 record.description = string(getattr(tool, "description", None))
         return operation
 
 
-class _Run(Watch):
+class _Run(CallObserver):
     def __init__(self, operation: Operation[Agent], runner: Any) -> None:
         super().__init__(operation.context())
         self._operation = operation

@@ -11,17 +11,16 @@ from typing import Any
 import wrapt
 from opentelemetry.context import attach, detach, get_current
 
-from spanloom.core.cost import load_price_list
-from spanloom.core.guests import Guest
-from spanloom.core.hosts import origin_of
-from spanloom.core.http_calls import Call, current_call
-from spanloom.core.patcher import Patcher
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Begin, Kwargs, Watch, watching
-from spanloom.core.wire import obj
 from spanloom.diagnostics import guarded
-from spanloom.integrations.cohere.chat import CHAT_V1, CHAT_V2
-from spanloom.integrations.cohere.search import EMBED, RERANK, RERANK_FOR_FRAMEWORK
+from spanloom.formats.cohere.chat import CHAT_V1, CHAT_V2
+from spanloom.formats.cohere.search import EMBED, RERANK, RERANK_FOR_FRAMEWORK
+from spanloom.formats.members import obj
+from spanloom.http.hosts import origin_of
+from spanloom.http.model_request import ModelRequest, current_call
+from spanloom.patching.calls import Args, Begin, CallObserver, Kwargs, observing
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime.cost import load_price_list
+from spanloom.runtime.runtime import Runtime
 
 _HTTP = "cohere.core.http_client"
 _ENDPOINTS = {
@@ -34,19 +33,19 @@ _ENDPOINTS = {
 }
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
-    begin = partial(_begin, tracing)
+def install(patcher: Patcher, runtime: Runtime) -> None:
+    begin = partial(_begin, runtime)
     for client in ("HttpClient", "AsyncHttpClient"):
-        patcher.watch(f"{_HTTP}:{client}.request", begin)
+        patcher.observe(f"{_HTTP}:{client}.request", begin)
         patcher.wrap(f"{_HTTP}:{client}.stream", partial(_watch_manager, begin))
-    patcher.watch(f"{_HTTP}:get_request_body", _begin_body)
+    patcher.observe(f"{_HTTP}:get_request_body", _begin_body)
     patcher.before(f"{_HTTP}:_retry_timeout", _note_retry)
     patcher.before(f"{_HTTP}:_retry_timeout_from_retries", _note_retry, optional=True)
     patcher.before("cohere.client:Client.embed", _carry_context_to_batches)
     load_price_list()
 
 
-class _Request(Call):
+class _Request(ModelRequest):
     """The client hands a failed response back, and raises only further up."""
 
     def yielded(self, item: Any) -> None:
@@ -59,7 +58,7 @@ class _Request(Call):
         super().returned(result)
 
 
-def _begin(tracing: Tracing, client: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def _begin(runtime: Runtime, client: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     endpoint = _ENDPOINTS.get(args[0] if args else kwargs.get("path", ""))
     if endpoint is None:
         return None
@@ -68,8 +67,8 @@ def _begin(tracing: Tracing, client: Any, args: Args, kwargs: Kwargs) -> Watch |
             outer.trying()
         return None
     origin = origin_of(client.get_base_url(kwargs.get("base_url")), "cohere")
-    call = _Request.start(tracing, endpoint, origin, obj(kwargs.get("json")).get("model"))
-    if call is not None and endpoint is RERANK and isinstance(call.operation, Guest):
+    call = _Request.start(runtime, endpoint, origin, obj(kwargs.get("json")).get("model"))
+    if call is not None and endpoint is RERANK and call.operation.is_merged:
         call.endpoint = RERANK_FOR_FRAMEWORK
     return call
 
@@ -78,13 +77,13 @@ def _watch_manager(begin: Begin, wrapped: Any, client: Any, args: Args, kwargs: 
     """Follows the generator inside a context manager that `contextlib` made."""
     manager = wrapped(*args, **kwargs)
     if hasattr(manager, "gen"):
-        watch = watching(begin, inspect.unwrap(wrapped))
-        manager.gen = watch(lambda *_, **__: manager.gen, client, args, kwargs)
+        observer = observing(begin, inspect.unwrap(wrapped))
+        manager.gen = observer(lambda *_, **__: manager.gen, client, args, kwargs)
     return manager
 
 
-class _Body(Watch):
-    def __init__(self, call: Call) -> None:
+class _Body(CallObserver):
+    def __init__(self, call: ModelRequest) -> None:
         super().__init__(None)
         self._call = call
 
@@ -92,7 +91,7 @@ class _Body(Watch):
         self._call.sending(result[0])
 
 
-def _begin_body(_: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def _begin_body(_: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     """This function turns the caller's models and generators into the JSON that is sent."""
     call = current_call()
     return None if call is None else _Body(call)
@@ -122,3 +121,6 @@ def _carry_context_to_batches(client: Any, args: Args, kwargs: Kwargs) -> None:
     """Version 1 embeds on a thread pool, where each batch would start a trace of its own."""
     if type(client._executor) is not _ContextualExecutor:
         client._executor = _ContextualExecutor(client._executor)
+
+
+HOOKS = [install]

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from spanloom.core.cost import load_price_list
-from spanloom.core.patcher import Patcher
-from spanloom.core.tracing import Tracing
 from spanloom.integrations.google_genai import functions, transport
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime.cost import load_price_list
+from spanloom.runtime.runtime import Runtime
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
-    transport.install(patcher, tracing)
-    functions.install(patcher, tracing)
+def install(patcher: Patcher, runtime: Runtime) -> None:
+    transport.install(patcher, runtime)
+    functions.install(patcher, runtime)
     load_price_list()
+
+
+HOOKS = [install]

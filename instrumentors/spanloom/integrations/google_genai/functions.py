@@ -7,17 +7,18 @@ from typing import Any
 
 from opentelemetry.context import Context, get_current
 
-from spanloom.core.context import current_operation
-from spanloom.core.operation import Operation
-from spanloom.core.patcher import Patcher
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, OperationWatch, Watch
-from spanloom.core.wire import Json, obj, objs, string
 from spanloom.diagnostics import guarded
-from spanloom.integrations.google_genai import contents
-from spanloom_conventions import messages
-from spanloom_conventions.records import Agent, Tool
-from spanloom_conventions.values import plain
+from spanloom.formats.gemini import contents
+from spanloom.formats.members import Json, obj, objs, string
+from spanloom.kinds.tool import read_arguments
+from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime.hooks import OperationObserver
+from spanloom.runtime.operation import Operation, current_operation
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.records import Agent, Tool
+from spanloom_conventions.model.values import plain
 
 _LOOP_NAME = "automatic_function_calling"
 _CALLS_KEY = "spanloom.google_function_calls"
@@ -28,20 +29,22 @@ _LOOPS = {
 }
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
+def install(patcher: Patcher, runtime: Runtime) -> None:
     for owner, methods in _LOOPS.items():
         for method in methods:
             for prefix in ("", "Async"):
-                patcher.watch(f"{owner.format(prefix)}.{method}", partial(_begin_loop, tracing))
+                patcher.observe(f"{owner.format(prefix)}.{method}", partial(_begin_loop, runtime))
     for suffix in ("", "_async"):
-        patcher.watch(f"{_UTILITIES}:get_function_response_parts{suffix}", _begin_round)
-        patcher.watch(
-            f"{_UTILITIES}:invoke_function_from_dict_args{suffix}", partial(_begin_function, tracing)
+        patcher.observe(f"{_UTILITIES}:get_function_response_parts{suffix}", _begin_round)
+        patcher.observe(
+            f"{_UTILITIES}:invoke_function_from_dict_args{suffix}", partial(_begin_function, runtime)
         )
-    patcher.watch("google.genai._adapters:McpToGenAiToolAdapter.call_tool", partial(_begin_mcp_tool, tracing))
+    patcher.observe(
+        "google.genai._adapters:McpToGenAiToolAdapter.call_tool", partial(_begin_mcp_tool, runtime)
+    )
 
 
-def _begin_loop(tracing: Tracing, owner: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def _begin_loop(runtime: Runtime, owner: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     given = args[1] if len(args) > 1 else kwargs.get("config")
     config = given or getattr(owner, "_config", None)
     if config is None or not _calls_functions(obj(config)):
@@ -49,7 +52,7 @@ def _begin_loop(tracing: Tracing, owner: Any, args: Args, kwargs: Kwargs) -> Wat
     outer = current_operation()
     if outer is not None and type(outer.record) is Agent and outer.record.name == _LOOP_NAME:
         return None  # A chat that leaves the loop to its model.
-    operation = tracing.start(Agent(name=_LOOP_NAME))
+    operation = runtime.start(Agent(name=_LOOP_NAME))
     if operation is None:
         return None
     question = string(args[0] if args else kwargs.get("message", kwargs.get("contents")))
@@ -67,7 +70,7 @@ def _calls_functions(config: Json) -> bool:
     return any(callable(tool) or hasattr(tool, "call_tool") for tool in tools)
 
 
-class _Loop(OperationWatch):
+class _Loop(OperationObserver):
     """The answer is the text that follows the last function call."""
 
     def __init__(self, operation: Operation[Agent]) -> None:
@@ -75,7 +78,7 @@ class _Loop(OperationWatch):
         self._answer: list[str] = []
         self._reason: str | None = None
         self._awaits_function = False
-        operation.settle = self._settle
+        operation.before_end = self._before_end
 
     def yielded(self, item: Any) -> None:
         if not self.operation.observed:
@@ -97,7 +100,7 @@ class _Loop(OperationWatch):
             self.operation.record.step_limit_hit = True
         self.operation.end()
 
-    def _settle(self) -> None:
+    def _before_end(self) -> None:
         if self._answer:
             answer, reason = [messages.text("".join(self._answer))], messages.finish_reason(self._reason)
             self.operation.record.output_messages = [messages.message("assistant", answer, None, reason)]
@@ -107,24 +110,24 @@ def _first_candidate(response: Any) -> Json:
     return next(iter(objs(obj(response).get("candidates"))), {})
 
 
-def _begin_round(_: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def _begin_round(_: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     """Only here are the calls' ids known. The functions may then run in another thread."""
     candidate = _first_candidate(args[0] if args else kwargs["response"])
     parts = objs(obj(candidate.get("content")).get("parts"))
     calls = [call for part in parts if (call := obj(part.get("function_call")))]
-    return Watch(Context({**get_current(), _CALLS_KEY: calls})) if calls else None
+    return CallObserver(Context({**get_current(), _CALLS_KEY: calls})) if calls else None
 
 
-def _begin_function(tracing: Tracing, _: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def _begin_function(runtime: Runtime, _: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     arguments, function = args
-    return _begin_tool(tracing, function.__name__, arguments, function.__doc__)
+    return _begin_tool(runtime, function.__name__, arguments, function.__doc__)
 
 
-def _begin_mcp_tool(tracing: Tracing, _: Any, args: Args, kwargs: Kwargs) -> Watch | None:
-    return _begin_tool(tracing, args[0].name, args[0].args or {}, None)
+def _begin_mcp_tool(runtime: Runtime, _: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
+    return _begin_tool(runtime, args[0].name, args[0].args or {}, None)
 
 
-def _begin_tool(tracing: Tracing, name: str, arguments: Json, description: str | None) -> Watch | None:
+def _begin_tool(runtime: Runtime, name: str, arguments: Json, description: str | None) -> CallObserver | None:
     pending: Any = get_current().get(_CALLS_KEY) or []
     call: Json = next(
         (c for c in pending if c.get("name") == name and (c.get("args") or {}) == arguments), {}
@@ -132,10 +135,10 @@ def _begin_tool(tracing: Tracing, name: str, arguments: Json, description: str |
     if call:
         pending.remove(call)
     record = Tool(name=name, call_id=string(call.get("id")), tool_type="function", declared=True)
-    operation = tracing.start(record)
+    operation = runtime.start(record)
     if operation is None:
         return None
-    guarded(operation.take_arguments, arguments)
+    guarded(read_arguments, operation, arguments)
     if operation.wants_content:
         record.description = string(description)
     return _Function(operation, _read_result)
@@ -150,7 +153,7 @@ def _read_result(operation: Operation[Tool], result: Any) -> None:
         operation.record.output = plain(result)
 
 
-class _Function(OperationWatch):
+class _Function(OperationObserver):
     def raised(self, error: BaseException) -> None:
         kind = type(error).__name__
         if kind == "UnknownFunctionCallArgumentError":

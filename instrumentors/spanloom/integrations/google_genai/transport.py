@@ -6,19 +6,19 @@ from functools import partial
 from time import time_ns
 from typing import Any
 
-from spanloom.core.hosts import origin_of
-from spanloom.core.http_calls import HEADERS, Call, current_call, failure_type, read_headers
-from spanloom.core.patcher import Patcher
-from spanloom.core.stainless import Stainless
-from spanloom.core.streams import Documents
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, Watch
-from spanloom.core.wire import Endpoint, obj, objs
 from spanloom.diagnostics import guarded
-from spanloom.integrations.google_genai.embeddings import EMBED
-from spanloom.integrations.google_genai.generate import GENERATE, GENERATE_STREAM
-from spanloom.integrations.google_genai.interactions import INTERACTIONS
-from spanloom_conventions.values import loads
+from spanloom.formats.gemini.embeddings import EMBED
+from spanloom.formats.gemini.generate import GENERATE, GENERATE_STREAM
+from spanloom.formats.gemini.interactions import INTERACTIONS
+from spanloom.formats.members import Endpoint, obj, objs
+from spanloom.http.hosts import origin_of
+from spanloom.http.model_request import HEADERS, ModelRequest, current_call, failure_type, read_headers
+from spanloom.http.stainless import Stainless
+from spanloom.http.streams import Documents
+from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model.values import loads
 
 _GEMINI, _VERTEX = "gcp.gemini", "gcp.vertex_ai"
 _API_CLIENT = "google.genai._api_client:BaseApiClient"
@@ -32,23 +32,23 @@ _VERBS = {
 }
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
+def install(patcher: Patcher, runtime: Runtime) -> None:
     for method in ("request", "request_streamed", "async_request", "async_request_streamed"):
-        patcher.watch(f"{_API_CLIENT}.{method}", partial(_begin_request, tracing))
+        patcher.observe(f"{_API_CLIENT}.{method}", partial(_begin_request, runtime))
     for method in ("_request_once", "_async_request_once"):
-        patcher.watch(f"{_API_CLIENT}.{method}", _begin_try)
+        patcher.observe(f"{_API_CLIENT}.{method}", _begin_try)
 
-    begin = partial(_begin_interaction, tracing)
-    patcher.watch(f"{_GENERATED}.basesdk:BaseSDK.do_request", begin, optional=True)
-    patcher.watch(f"{_GENERATED}.basesdk:BaseSDK.do_request_async", begin, optional=True)
-    patcher.watch(f"{_GENERATED}.basesdk:AsyncBaseSDK.do_request_async", begin, optional=True)
+    begin = partial(_begin_interaction, runtime)
+    patcher.observe(f"{_GENERATED}.basesdk:BaseSDK.do_request", begin, optional=True)
+    patcher.observe(f"{_GENERATED}.basesdk:BaseSDK.do_request_async", begin, optional=True)
+    patcher.observe(f"{_GENERATED}.basesdk:AsyncBaseSDK.do_request_async", begin, optional=True)
     patcher.before(f"{_GENERATED}.utils.retries:_get_sleep_interval", _note_pause, optional=True)
     patcher.before(f"{_GENERATED}._hooks.sdkhooks:SDKHooks.before_request", _note_try, optional=True)
-    older = _OlderInteractions(tracing)
+    older = _OlderInteractions(runtime)
     patcher.on_import(f"{older.package}._base_client", lambda _: older.install(patcher))
 
 
-def _begin_request(tracing: Tracing, client: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def _begin_request(runtime: Runtime, client: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     given = dict(zip(_REQUEST_PARAMETERS, args, strict=False)) | kwargs
     resource, _, verb = given["path"].partition("?")[0].rpartition(":")
     endpoint = _VERBS.get(verb)
@@ -59,10 +59,10 @@ def _begin_request(tracing: Tracing, client: Any, args: Args, kwargs: Kwargs) ->
         return None
     base_url = obj(given.get("http_options")).get("base_url") or client._http_options.base_url
     origin = origin_of(base_url or "", _VERTEX if client.vertexai else _GEMINI)
-    return _Request.start(tracing, endpoint, origin, resource.rpartition("/")[2])
+    return _Request.start(runtime, endpoint, origin, resource.rpartition("/")[2])
 
 
-class _Request(Call):
+class _Request(ModelRequest):
     """The SDK has three HTTP libraries, so the reply is read as the text that it makes of all three."""
 
     failure: tuple[str, int] | None = None  # the last try's error type, and when it ended
@@ -90,7 +90,7 @@ class _Request(Call):
                 read_headers(self.operation.record, [(raw, value.encode("latin-1", "replace"))])
 
 
-class _Try(Watch):
+class _Try(CallObserver):
     def __init__(self, request: _Request) -> None:
         super().__init__(None)
         self._request = request
@@ -99,7 +99,7 @@ class _Try(Watch):
         self._request.failure = failure_type(None, error), time_ns()
 
 
-def _begin_try(client: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def _begin_try(client: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     request = current_call()
     if not isinstance(request, _Request):
         return None
@@ -110,20 +110,20 @@ def _begin_try(client: Any, args: Args, kwargs: Kwargs) -> Watch | None:
     return _Try(request)
 
 
-class _Interaction(Call):
+class _Interaction(ModelRequest):
     def returned(self, result: Any) -> None:
         guarded(self.received, result)
         super().returned(result)
 
 
-def _begin_interaction(tracing: Tracing, sdk: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def _begin_interaction(runtime: Runtime, sdk: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     if getattr(kwargs.get("hook_ctx"), "operation_id", None) != "CreateInteraction":
         return None
     request = kwargs["request"]
     body = obj(loads(request.content))
     provider = _VERTEX if "/projects/" in request.url.path else _GEMINI
     origin = origin_of(str(request.url).partition("?")[0], provider)
-    call = _Interaction.start(tracing, INTERACTIONS, origin, body.get("model") or body.get("agent"))
+    call = _Interaction.start(runtime, INTERACTIONS, origin, body.get("model") or body.get("agent"))
     if call is not None:
         call.sending(body)
     return call

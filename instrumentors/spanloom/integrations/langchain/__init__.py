@@ -6,8 +6,6 @@ current, misses cancellations, and makes LangChain dispatch an event for every s
 
 from __future__ import annotations
 
-from spanloom.core.patcher import Patcher
-from spanloom.core.tracing import Tracing
 from spanloom.integrations.langchain import (
     approvals,
     chains,
@@ -20,10 +18,15 @@ from spanloom.integrations.langchain import (
     retrievers,
     tools,
 )
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime.runtime import Runtime
 
 _PARTS = (chains, prompts, models, embeddings, retrievers, rerankers, tools, retries, graphs, approvals)
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
+def install(patcher: Patcher, runtime: Runtime) -> None:
     for part in _PARTS:
-        part.install(patcher, tracing)
+        part.install(patcher, runtime)
+
+
+HOOKS = [install]

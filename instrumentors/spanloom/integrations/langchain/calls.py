@@ -8,15 +8,13 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from opentelemetry.context import Context
 
-from spanloom.core.context import current as current_context
-from spanloom.core.context import current_operation
-from spanloom.core.delegates import start_model_call
-from spanloom.core.operation import Operation
-from spanloom.core.patcher import Patcher
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Begin, Watch
 from spanloom.diagnostics import guarded
-from spanloom_conventions.records import Record
+from spanloom.patching.calls import Begin, CallObserver
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime.merging import try_again, was_billed
+from spanloom.runtime.operation import Layer, Operation, current_context, current_operation
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model.records import Record
 
 R = TypeVar("R", bound=Record)
 C = TypeVar("C")
@@ -25,14 +23,14 @@ _RETRY_KEY = "spanloom.langchain.retry"
 FALLBACK_KEY = "spanloom.langchain.fallback"
 
 
-class Call(Watch, Generic[R]):
+class Call(CallObserver, Generic[R]):
     """Ends an operation with the call that it stands for. While it runs, it is the operation's `owner`."""
 
     def __init__(self, operation: Operation[R], instance: object) -> None:
         self.context = operation.context()
         self.operation = operation
         self.instance = instance
-        operation.owner = self
+        operation.call = self
 
     def read(self, result: Any) -> None:
         """Fill in the record. Only called if it is observed."""
@@ -49,7 +47,7 @@ class Call(Watch, Generic[R]):
             self.operation.end(error)
 
 
-class OnResult(Watch):
+class OnResult(CallObserver):
     """For a call that has no span, and whose result says something about another's."""
 
     def __init__(self, callback: Callable[[Any], object]) -> None:
@@ -63,25 +61,25 @@ class OnResult(Watch):
 def current(kind: type[C]) -> C | None:
     """The innermost operation's call, if it is of this kind."""
     operation = current_operation()
-    return operation.owner if operation is not None and isinstance(operation.owner, kind) else None
+    return operation.call if operation is not None and isinstance(operation.call, kind) else None
 
 
-def is_nested(tracing: Tracing) -> bool:
+def is_nested(runtime: Runtime) -> bool:
     """Whether a LangChain operation that is still running has led here."""
     operation = current_operation()
-    while operation is not None and (operation.tracing is not tracing or operation.ended):
+    while operation is not None and (operation.runtime is not runtime or operation.ended):
         operation = operation.parent
     return operation is not None
 
 
-def start(tracing: Tracing, record: R, instance: object, *, hosts: bool = False) -> Operation[R] | None:
+def start(runtime: Runtime, record: R, instance: object, *, hosts: bool = False) -> Operation[R] | None:
     """A new operation, or the one that this call tries again."""
     context: Any = current_context()
     if _RETRY_KEY in context and (again := context[_RETRY_KEY].resume(instance)) is not None:
         return again  # type: ignore[no-any-return]
     if FALLBACK_KEY in context and context[FALLBACK_KEY].claim(instance):
         record.fallback_used = True
-    return start_model_call(tracing, record, context) if hosts else tracing.start(record, context)
+    return runtime.start(record, context, layer=Layer.FRAMEWORK if hosts else None)
 
 
 class _Failure(NamedTuple):
@@ -90,7 +88,7 @@ class _Failure(NamedTuple):
     time: int
 
 
-class Retry(Watch):
+class Retry(CallObserver):
     """Holds a failed call's span open in case it is tried again, so that all its tries are one operation."""
 
     def __init__(self) -> None:
@@ -101,8 +99,7 @@ class Retry(Watch):
 
     def hold(self, call: Call[Any], error: BaseException) -> bool:
         operation = call.operation
-        was_billed = operation.wire is not None and "input_tokens" in operation.wire
-        if was_billed or not self._is_open or operation.parent is not self._parent:
+        if was_billed(operation) or not self._is_open or operation.parent is not self._parent:
             return False
         self._release()
         self._failure = _Failure(call, error, time_ns())
@@ -115,8 +112,7 @@ class Retry(Watch):
             return None
         self._failure = None
         operation = failure.call.operation
-        operation.attempt_failed(failure.error, failure.time)
-        operation.guest = operation.wire = None
+        try_again(operation, failure.error, failure.time)
         return operation
 
     def _release(self) -> None:
@@ -132,10 +128,12 @@ class Retry(Watch):
         self.returned(None)
 
 
-def watch_family(
+def observe_family(
     patcher: Patcher, base: str, methods: Mapping[str, Begin], *, optional: bool = False
 ) -> None:
     """Watch these methods on the class that `base` names, and on all its subclasses."""
     patcher.resolve(
-        base, lambda module, name: patcher.watch_subclasses(getattr(module, name), methods), optional=optional
+        base,
+        lambda module, name: patcher.observe_subclasses(getattr(module, name), methods),
+        optional=optional,
     )

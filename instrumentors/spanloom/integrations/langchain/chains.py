@@ -8,11 +8,6 @@ from functools import partial, reduce
 from operator import add
 from typing import Any
 
-from spanloom.core.frameworks import argument
-from spanloom.core.operation import Operation
-from spanloom.core.patcher import Patcher
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Begin, Kwargs, Watch, Wrapper, follow, watching
 from spanloom.diagnostics import guarded
 from spanloom.integrations.langchain import calls, content, prompts, retries
 from spanloom.integrations.langchain.objects import (
@@ -23,7 +18,12 @@ from spanloom.integrations.langchain.objects import (
     lineage,
 )
 from spanloom.integrations.langchain.replies import Reply
-from spanloom_conventions.records import Agent, Prompt, Record, Run, Step, Workflow
+from spanloom.patching.calls import Args, Begin, CallObserver, Kwargs, Wrapper, follow, observing
+from spanloom.patching.inspection import argument
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime.operation import Operation
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model.records import Agent, Prompt, Record, Run, Step, Workflow
 
 _RUNNABLES = "langchain_core.runnables"
 _CLASSIC_PACKAGES = ("langchain_classic", "langchain")
@@ -58,7 +58,7 @@ class Chain(calls.Call[Record]):
             self._note_step_limit(item)
         if self.operation.wants_content:
             self._chunks.append(item)
-            self.operation.settle = self._read_chunks
+            self.operation.before_end = self._read_chunks
 
     def _read_chunks(self) -> None:
         chunks, record = self._chunks, self.operation.record
@@ -95,12 +95,12 @@ def _inert(chunk: Any) -> Any:
 
 
 class Chains:
-    def __init__(self, tracing: Tracing) -> None:
-        self._tracing = tracing
-        self._all_steps = tracing.settings.detail == "steps"
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._all_steps = runtime.settings.detail == "steps"
 
     def may_be_traced(self) -> bool:
-        return self._all_steps or not calls.is_nested(self._tracing)
+        return self._all_steps or not calls.is_nested(self._runtime)
 
     def start(self, runnable: Any, config: Any) -> Chain | None:
         record = self._record(runnable, config)
@@ -108,7 +108,7 @@ class Chains:
             return None
         if conversation := conversation_id(config):
             record.conversation_id = conversation
-        operation = self._tracing.start(record)
+        operation = self._runtime.start(record)
         if operation is None:
             return None
         if isinstance(record, Prompt) and operation.observed:
@@ -122,7 +122,7 @@ class Chains:
             return Agent(name=given_name(runnable, config))
         if is_a(fields_of(runnable).get("first"), "ChannelWrite"):
             return None  # LangGraph is writing an update to its state.
-        is_step = not _MINOR.isdisjoint(names) or calls.is_nested(self._tracing)
+        is_step = not _MINOR.isdisjoint(names) or calls.is_nested(self._runtime)
         if (is_step and not self._all_steps) or retries.retries_one_call(runnable):
             return None
         if not is_step:
@@ -151,7 +151,7 @@ class Chains:
         return follow(chain, wrapped(inputs, *args[1:], **kwargs))
 
 
-class _Upstream(Watch):
+class _Upstream(CallObserver):
     """A streaming step pulls its input from the step before, which is its sibling and not its child."""
 
     def __init__(self, chain: Chain) -> None:
@@ -173,7 +173,7 @@ def _watch_outermost(patcher: Patcher, chains: Chains, target: str, begin: Begin
     """As `Patcher.watch`, but a call inside a chain goes straight through."""
 
     def wrapper_for(function: Any) -> Wrapper:
-        watched = watching(begin, function)
+        watched = observing(begin, function)
 
         def wrapper(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
             if guarded(chains.may_be_traced):
@@ -185,8 +185,8 @@ def _watch_outermost(patcher: Patcher, chains: Chains, target: str, begin: Begin
     patcher.wrap_with(target, wrapper_for)
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
-    chains = Chains(tracing)
+def install(patcher: Patcher, runtime: Runtime) -> None:
+    chains = Chains(runtime)
     one, many = partial(chains.begin, 0, "input"), partial(chains.begin, 0, "inputs")
     for a in ("", "a"):
         fallbacks = {
@@ -195,7 +195,7 @@ def install(patcher: Patcher, tracing: Tracing) -> None:
             f"fallbacks:RunnableWithFallbacks.{a}batch": many,
         }
         for target in fallbacks:  # First, so that it lies inside the workflow.
-            patcher.watch(f"{_RUNNABLES}.{target}", lambda runnable, *_: retries.Fallbacks(runnable))
+            patcher.observe(f"{_RUNNABLES}.{target}", lambda runnable, *_: retries.Fallbacks(runnable))
         for target, begin in {
             f"base:Runnable._{a}call_with_config": partial(chains.begin, 1, "input_"),
             f"base:Runnable._{a}batch_with_config": partial(chains.begin, 1, "inputs"),
@@ -209,5 +209,5 @@ def install(patcher: Patcher, tracing: Tracing) -> None:
             _watch_outermost(patcher, chains, f"{_RUNNABLES}.{target}", begin)
         patcher.wrap(f"{_RUNNABLES}.base:Runnable._{a}transform_stream_with_config", chains.transform)
         for package in _CLASSIC_PACKAGES:
-            patcher.watch(f"{package}.chains.base:Chain.{a}invoke", one, optional=True)
-            patcher.watch(f"{package}.agents.agent:AgentExecutor.{a}stream", one, optional=True)
+            patcher.observe(f"{package}.chains.base:Chain.{a}invoke", one, optional=True)
+            patcher.observe(f"{package}.agents.agent:AgentExecutor.{a}stream", one, optional=True)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from spanloom.core.wire import Json, obj, objs, string
+from spanloom.formats.members import Json, obj, objs, string
 from spanloom.integrations.langchain.objects import is_a, lineage
-from spanloom_conventions import messages
-from spanloom_conventions.messages import Message, Part, ToolDefinition
-from spanloom_conventions.records import Run
-from spanloom_conventions.values import items_cut, plain
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.messages import Message, Part, ToolDefinition
+from spanloom_conventions.model.records import Run
+from spanloom_conventions.model.values import items_cut, plain
 
 _ROLES = {
     "HumanMessage": "user",

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import deque
 from typing import Any, NamedTuple
 
-from spanloom.core.operation import Operation
 from spanloom.integrations.langchain.objects import first_identifier, is_a
-from spanloom_conventions import messages
-from spanloom_conventions.messages import Document
+from spanloom.runtime.operation import Operation
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.messages import Document
 
 # `source` is not among them: a path or URL can name a person.
 _ID_KEYS = ("id", "chunk_id", "doc_id", "document_id", "_id", "pk")

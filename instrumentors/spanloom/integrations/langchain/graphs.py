@@ -6,19 +6,19 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from spanloom.core import failures
-from spanloom.core.context import current
-from spanloom.core.frameworks import argument
-from spanloom.core.operation import Operation
-from spanloom.core.patcher import Patcher
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, Watch
-from spanloom.core.wire import obj
 from spanloom.diagnostics import guarded
+from spanloom.formats.members import obj
 from spanloom.integrations.langchain import calls, content, objects, pauses
 from spanloom.integrations.langchain.chains import Chain
 from spanloom.integrations.langchain.objects import fields_of, is_a
-from spanloom_conventions.records import Agent, Run, Step, Workflow
+from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.context import current
+from spanloom.patching.inspection import argument
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime import failures
+from spanloom.runtime.operation import Operation
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model.records import Agent, Run, Step, Workflow
 
 _GRAPH_KEY = "spanloom.langchain.graph"
 _DEFAULT_NAME = "LangGraph"
@@ -46,7 +46,7 @@ class _GraphRun(calls.Call[Run]):
         self.pauses = pauses.current() or pauses.Pauses()
         self.context = operation.context({_GRAPH_KEY: self, pauses.PAUSES_KEY: self.pauses})
         self._is_paused = False
-        operation.settle = self._settle
+        operation.before_end = self._before_end
 
     def enter_loop(self, loop: Any) -> None:
         self.loop = loop
@@ -68,7 +68,7 @@ class _GraphRun(calls.Call[Run]):
     def note_limit(self, reason: str) -> None:
         self.operation.record.step_limit_hit, self.operation.record.stop_reason = True, reason
 
-    def _settle(self) -> None:
+    def _before_end(self) -> None:
         loop, self.loop = self.loop, None
         record = self.operation.record
         if loop is None or not self.operation.observed:
@@ -108,7 +108,7 @@ def _entrypoint_name(graph: Any) -> str | None:
     return next(iter(nodes)) if len(nodes) == 1 and "builder" not in fields else None
 
 
-def _run(tracing: Tracing, graph: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def _run(runtime: Runtime, graph: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     outer = calls.current(_GraphRun)
     if outer is not None and outer.instance is graph and outer.loop is None:
         return None
@@ -121,7 +121,7 @@ def _run(tracing: Tracing, graph: Any, args: Args, kwargs: Kwargs) -> Watch | No
         name = _entrypoint_name(graph) or _node_name(graph, config)
     record = Agent(name=name) if is_agent else Workflow(name=name)
     record.conversation_id = objects.conversation_id(config) or objects.conversation_id(own_config)
-    operation = tracing.start(record)
+    operation = runtime.start(record)
     if operation is None:
         return None
     if operation.wants_content:
@@ -146,7 +146,7 @@ class _Node(Chain):
     """A step whose tries LangGraph's retry policy decides on."""
 
 
-class _LimitNode(Watch):
+class _LimitNode(CallObserver):
     """A call limit's node speaks up, or raises, only when the limit is reached."""
 
     def __init__(self, run: _GraphRun, reason: str, step: Chain | None) -> None:
@@ -168,7 +168,7 @@ class _LimitNode(Watch):
             self._run.note_limit(self._reason)
 
 
-def _node(tracing: Tracing, module: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def _node(runtime: Runtime, module: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     task, run = argument(args, kwargs, 0, "task"), _current_run()
     if run is None or task.name == "__start__":
         return None
@@ -178,16 +178,16 @@ def _node(tracing: Tracing, module: Any, args: Args, kwargs: Kwargs) -> Watch | 
     work = fields_of(task.proc).get("steps", [task.proc])[0]
     stands_for_graph = task.name == run.entrypoint or is_a(work, "Pregel")
     step = None
-    if not stands_for_graph and (tracing.settings.detail == "steps" or not _is_prebuilt(work)):
-        step = _start_node(tracing, task)
+    if not stands_for_graph and (runtime.settings.detail == "steps" or not _is_prebuilt(work)):
+        step = _start_node(runtime, task)
     middleware: type = type(getattr(_function_of(work), "__self__", None))
     for name in objects.lineage(middleware).intersection(_LIMITS):
         return _LimitNode(run, _LIMITS[name], step)
     return step
 
 
-def _start_node(tracing: Tracing, task: Any) -> _Node | None:
-    if (operation := tracing.start(Step(name=task.name))) is None:
+def _start_node(runtime: Runtime, task: Any) -> _Node | None:
+    if (operation := runtime.start(Step(name=task.name))) is None:
         return None
     node = _Node(operation, task)
     if operation.wants_content:
@@ -195,7 +195,7 @@ def _start_node(tracing: Tracing, task: Any) -> _Node | None:
     return node
 
 
-def _decide_retry(module: Any, args: Args, kwargs: Kwargs) -> Watch:
+def _decide_retry(module: Any, args: Args, kwargs: Kwargs) -> CallObserver:
     policy, error = args
 
     def decided(is_retryable: bool) -> None:
@@ -216,18 +216,18 @@ def _leave_loop(loop: Any, args: Args, kwargs: Kwargs) -> None:
         run.leave_loop(loop, args[1])
 
 
-def _patch_engine(patcher: Patcher, tracing: Tracing, package: ModuleType) -> None:
+def _patch_engine(patcher: Patcher, runtime: Runtime, package: ModuleType) -> None:
     prefix = "langgraph.pregel." if "loop" in vars(package) else "langgraph.pregel._"  # private since 0.6
     for a in ("", "a"):
-        patcher.watch(f"{prefix}runner:{a}run_with_retry", partial(_node, tracing))
-    patcher.watch(f"{prefix}retry:_should_retry_on", _decide_retry)
+        patcher.observe(f"{prefix}runner:{a}run_with_retry", partial(_node, runtime))
+    patcher.observe(f"{prefix}retry:_should_retry_on", _decide_retry)
     patcher.before(f"{prefix}loop:PregelLoop._first", _enter_loop)
     patcher.before(f"{prefix}loop:SyncPregelLoop.__exit__", _leave_loop)
     patcher.before(f"{prefix}loop:AsyncPregelLoop.__aexit__", _leave_loop)
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
+def install(patcher: Patcher, runtime: Runtime) -> None:
     failures.CONTROL_FLOW.update({f"langgraph.errors.{name}": end for name, end in _CONTROL_FLOW.items()})
-    methods = dict.fromkeys(("stream", "astream"), partial(_run, tracing))
-    calls.watch_family(patcher, "langgraph.pregel.protocol:PregelProtocol", methods)
-    patcher.on_import("langgraph.pregel", partial(_patch_engine, patcher, tracing))
+    methods = dict.fromkeys(("stream", "astream"), partial(_run, runtime))
+    calls.observe_family(patcher, "langgraph.pregel.protocol:PregelProtocol", methods)
+    patcher.on_import("langgraph.pregel", partial(_patch_engine, patcher, runtime))

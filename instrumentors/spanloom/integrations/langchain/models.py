@@ -8,18 +8,19 @@ from time import time_ns
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from spanloom.core.frameworks import argument, provider_named
-from spanloom.core.operation import Operation
-from spanloom.core.patcher import Patcher
-from spanloom.core.streams import ChunkClock
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, Watch
-from spanloom.core.wire import NUMBER, copy_members, obj, string, strings
 from spanloom.diagnostics import guarded
+from spanloom.formats.members import NUMBER, copy_members, obj, string, strings
+from spanloom.http.streams import ChunkClock
 from spanloom.integrations.langchain import calls, content, objects, prompts
 from spanloom.integrations.langchain.objects import is_a
 from spanloom.integrations.langchain.replies import Reply, read_replies
-from spanloom_conventions.records import Inference
+from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.inspection import argument
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime.operation import Operation
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model.providers import provider_named
+from spanloom_conventions.model.records import Inference
 
 _CHAT = "langchain_core.language_models.chat_models:BaseChatModel"
 _COMPLETION = "langchain_core.language_models.llms:BaseLLM"
@@ -47,13 +48,13 @@ class _Generation(calls.Call[Inference]):
         self._clock = ChunkClock()
         self._last_token = 0
         if operation.observed:
-            operation.settle = self._settle
+            operation.before_end = self._before_end
 
     def read_prompt(self, prompt: Sequence[Any], metadata: Any) -> None:
         operation = self.operation
         if operation.wants_content:
             self.prompt = list(prompt)  # The caller may append to it before the reply is whole.
-        if (stated := operation.scope.for_models) and any(field.startswith("prompt_") for field in stated):
+        if (stated := operation.model_fields) and any(field.startswith("prompt_") for field in stated):
             return
         if (template := prompts.template_of(prompt)) is not None:
             vars(operation.record).update(prompts.describe(template, operation.wants_content))
@@ -64,7 +65,7 @@ class _Generation(calls.Call[Inference]):
         report = manager.on_llm_new_token
 
         def on_llm_new_token(*args: Any, **kwargs: Any) -> Any:
-            if self.operation.guest is None:
+            if not self.operation.is_filled_in:
                 guarded(self._add, getattr(kwargs.get("chunk"), "message", None), self._last_token)
                 self._last_token = time_ns()
             return report(*args, **kwargs)
@@ -73,7 +74,7 @@ class _Generation(calls.Call[Inference]):
         manager.on_llm_new_token = on_llm_new_token
 
     def _add(self, piece: Any, asked_at: int) -> None:
-        if self.operation.guest is None and self.operation.observed:
+        if not self.operation.is_filled_in and self.operation.observed:
             self._clock.tick(asked_at)
             if piece is not None:
                 self.pieces.append(piece)
@@ -81,10 +82,10 @@ class _Generation(calls.Call[Inference]):
     def read(self, result: Any) -> None:
         self._result = result
 
-    def _settle(self) -> None:
+    def _before_end(self) -> None:
         operation, record = self.operation, self.operation.record
         objects.fields_of(self._manager).pop("on_llm_new_token", None)
-        if operation.guest is None:
+        if not operation.is_filled_in:
             self._read_request(record)
             if self._clock.chunks:
                 record.stream = True
@@ -115,7 +116,7 @@ class _Stream(_Generation):
     may_reenter = True  # A model that cannot stream is invoked instead.
 
     def yielded(self, item: Any) -> None:
-        if self.operation.guest is not None:
+        if self.operation.is_filled_in:
             return
         if self.may_reenter:
             self._add(item, self.asked_at)
@@ -145,7 +146,7 @@ def _provider(model: Any) -> str | None:
 
 
 def _start(
-    tracing: Tracing, kind: type[_Generation], model: Any, options: Kwargs, config: Any
+    runtime: Runtime, kind: type[_Generation], model: Any, options: Kwargs, config: Any
 ) -> _Generation | None:
     outer = calls.current(_Generation)
     if outer is not None and outer.instance is model and (outer.may_reenter or kind is _Events):
@@ -157,16 +158,16 @@ def _start(
         record.operation = "text_completion"
     if conversation := objects.conversation_id(config):
         record.conversation_id = conversation
-    operation = calls.start(tracing, record, model, hosts=True)
+    operation = calls.start(runtime, record, model, hosts=True)
     return None if operation is None else kind(operation, model, options)
 
 
 def _generate(
-    kind: type[_Generation], tracing: Tracing, model: Any, args: Args, kwargs: Kwargs
-) -> Watch | None:
+    kind: type[_Generation], runtime: Runtime, model: Any, args: Args, kwargs: Kwargs
+) -> CallObserver | None:
     manager = kwargs.get("run_manager") or (args[2][0] if len(args) > 2 and args[2] else None)
     metadata = getattr(manager, "metadata", None)
-    call = _start(tracing, kind, model, kwargs, {"metadata": metadata})
+    call = _start(runtime, kind, model, kwargs, {"metadata": metadata})
     if call is not None and call.operation.observed:
         guarded(call.read_prompt, objects.first_argument(args, kwargs), metadata)
         if manager is not None:
@@ -174,9 +175,9 @@ def _generate(
     return call
 
 
-def _stream(tracing: Tracing, model: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def _stream(runtime: Runtime, model: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     config = argument(args, kwargs, 1, "config")
-    call = _start(tracing, _Stream, model, kwargs, config)
+    call = _start(runtime, _Stream, model, kwargs, config)
     if call is not None and call.operation.observed:
         prompt = _as_prompt(argument(args, kwargs, 0, "input"))
         guarded(call.read_prompt, prompt, obj(config).get("metadata"))
@@ -190,7 +191,7 @@ def _as_prompt(value: Any) -> Sequence[Any]:
     return value if isinstance(value, (list, tuple)) else [value]
 
 
-def _look_up(cache: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def _look_up(cache: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     if (call := calls.current(_Generation)) is None:
         return None
 
@@ -201,12 +202,14 @@ def _look_up(cache: Any, args: Args, kwargs: Kwargs) -> Watch | None:
     return calls.OnResult(looked_up)
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
-    generate, events = partial(_generate, _Generation, tracing), partial(_generate, _Events, tracing)
+def install(patcher: Patcher, runtime: Runtime) -> None:
+    generate, events = partial(_generate, _Generation, runtime), partial(_generate, _Events, runtime)
     for a in ("", "a"):
-        patcher.watch(f"{_CHAT}._{a}generate_with_cache", generate)
-        patcher.watch(f"{_CHAT}._{a}iter_v2_events", events, optional=True)
-        patcher.watch(f"{_COMPLETION}._{a}generate_helper", generate)
+        patcher.observe(f"{_CHAT}._{a}generate_with_cache", generate)
+        patcher.observe(f"{_CHAT}._{a}iter_v2_events", events, optional=True)
+        patcher.observe(f"{_COMPLETION}._{a}generate_helper", generate)
         for model in (_CHAT, _COMPLETION):
-            patcher.watch(f"{model}.{a}stream", partial(_stream, tracing))
-    calls.watch_family(patcher, "langchain_core.caches:BaseCache", {"lookup": _look_up, "alookup": _look_up})
+            patcher.observe(f"{model}.{a}stream", partial(_stream, runtime))
+    calls.observe_family(
+        patcher, "langchain_core.caches:BaseCache", {"lookup": _look_up, "alookup": _look_up}
+    )

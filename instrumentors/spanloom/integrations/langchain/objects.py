@@ -7,9 +7,10 @@ from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
-from spanloom.core.frameworks import Framework, provider_named
-from spanloom.core.watch import Args, Kwargs
-from spanloom.core.wire import string
+from spanloom.formats.members import string
+from spanloom.patching.calls import Args, Kwargs
+from spanloom.patching.inspection import Framework
+from spanloom_conventions.model.providers import provider_named
 
 _MODEL_FIELDS = ("model_name", "model", "model_id", "deployment_name")
 _CONVERSATION_KEYS = ("thread_id", "session_id", "conversation_id")

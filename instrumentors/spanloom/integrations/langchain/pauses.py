@@ -13,11 +13,11 @@ from uuid import UUID
 from opentelemetry.context import get_current
 from opentelemetry.trace import SpanContext, TraceFlags
 
-from spanloom.core.operation import Operation
-from spanloom.core.wire import obj, objs
 from spanloom.diagnostics import contain, guarded
+from spanloom.formats.members import obj, objs
 from spanloom.integrations.langchain.objects import is_a
-from spanloom_conventions.records import Tool
+from spanloom.runtime.operation import Operation
+from spanloom_conventions.model.records import Tool
 
 PAUSES_KEY = "spanloom.langchain.pauses"
 _CHANNEL = "__spanloom_paused__"
@@ -39,11 +39,11 @@ class _Pause(NamedTuple):
 
     def link_from(self, operation: Operation[Any]) -> None:
         flags = TraceFlags(int(self.flags, 16))
-        operation.span.add_link(SpanContext(int(self.trace_id, 16), int(self.span_id, 16), True, flags))
+        operation.link_to(SpanContext(int(self.trace_id, 16), int(self.span_id, 16), True, flags))
 
 
 def _pause(operation: Operation[Any], tool_call: str = "", interrupt_id: str = "") -> _Pause:
-    span = operation.span.get_span_context()
+    span = operation.span_context
     return _Pause(
         f"{span.trace_id:032x}", f"{span.span_id:016x}", f"{span.trace_flags:02x}", tool_call, interrupt_id
     )
@@ -72,7 +72,7 @@ class Pauses:
             self.earlier = {pause.tool_call: pause for pause in map(_Pause._make, tools)}
 
     def save(self, loop: Any, run: Operation[Any]) -> None:
-        span = run.span.get_span_context()
+        span = run.span_context
         if loop.checkpointer_put_writes is None or not span.is_valid:
             return
         value = [str(run.started), *map(list, (_pause(run), *self.new))]

@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from spanloom.core.context import current_operation
-from spanloom.core.fingerprints import fingerprint
-from spanloom.core.patcher import Patcher
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, Watch
 from spanloom.integrations.langchain.calls import OnResult
 from spanloom.integrations.langchain.objects import fields_of, first_identifier, is_a
-from spanloom_conventions.values import dumps, plain
+from spanloom.kinds.fingerprints import fingerprint
+from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime.operation import current_operation
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model.values import dumps, plain
 
 _NAME_KEYS = ("prompt_name", "lc_hub_repo")
 _VERSION_KEYS = ("prompt_version", "lc_hub_commit_hash")
@@ -94,13 +94,13 @@ def _source(template: Any) -> str:
     return f"<{type(template).__name__}>"
 
 
-def _begin(template: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def _begin(template: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     operation = current_operation()
     return OnResult(partial(_remember, template)) if operation is None or operation.observed else None
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
+def install(patcher: Patcher, runtime: Runtime) -> None:
     for a in ("", "a"):
-        patcher.watch(f"langchain_core.prompts.chat:ChatPromptTemplate.{a}format_messages", _begin)
-        patcher.watch(f"langchain_core.prompts.string:StringPromptTemplate.{a}format_prompt", _begin)
+        patcher.observe(f"langchain_core.prompts.chat:ChatPromptTemplate.{a}format_messages", _begin)
+        patcher.observe(f"langchain_core.prompts.string:StringPromptTemplate.{a}format_prompt", _begin)
     patcher.on_undo(_renderings.clear)

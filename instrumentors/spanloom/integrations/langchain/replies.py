@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any
 
-from spanloom.core.wire import Json, count, obj
+from spanloom.formats.members import Json, count, obj
 from spanloom.integrations.langchain import content
 from spanloom.integrations.langchain.objects import first_string
-from spanloom_conventions import messages
-from spanloom_conventions.messages import Message, Part
-from spanloom_conventions.records import Inference
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.messages import Message, Part
+from spanloom_conventions.model.records import Inference
 
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 _USAGE = {

@@ -6,17 +6,17 @@ from collections.abc import Sized
 from functools import partial
 from typing import Any
 
-from spanloom.core import cross_encoder
-from spanloom.core.frameworks import argument
-from spanloom.core.operation import Operation
-from spanloom.core.patcher import Patcher
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, Watch
-from spanloom.core.wire import NUMBER, copy_members, obj, string
 from spanloom.diagnostics import guarded
+from spanloom.formats.members import NUMBER, copy_members, obj, string
 from spanloom.integrations.langchain import calls, documents, objects
 from spanloom.integrations.langchain.objects import fields_of
-from spanloom_conventions.records import Rerank
+from spanloom.kinds import cross_encoder
+from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.inspection import argument
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime.operation import Layer, Operation
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model.records import Rerank
 
 _SETTINGS = {
     **dict.fromkeys(("top_n", "top_k", "k"), ("top_n", (int,))),
@@ -51,9 +51,6 @@ class _Reranking(calls.Call[Rerank]):
         operation, record = self.operation, self.operation.record
         if (found := documents.documents_in(result)) is None:
             return
-        if operation.wire is not None:  # A provider's client knows the documents only by their position.
-            operation.wire.pop("input_documents", None)
-            operation.wire.pop("documents", None)
         # Many rerankers return copies that have the text but not the id.
         earlier = zip(self._given, record.input_documents or (), strict=False)
         by_text = {given.page_content: converted for given, converted in earlier}
@@ -82,7 +79,7 @@ def _model_name(compressor: Any) -> str | None:
     return next(filter(None, map(objects.model_name, holders)), None)
 
 
-def _compress(tracing: Tracing, compressor: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def _compress(runtime: Runtime, compressor: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     outer = calls.current(_Reranking)
     if outer is not None and outer.instance is compressor:
         return None
@@ -90,7 +87,7 @@ def _compress(tracing: Tracing, compressor: Any, args: Args, kwargs: Kwargs) -> 
     record = Rerank(provider=objects.provider_of_class(kind), request_model=_model_name(compressor))
     if record.request_model is None:
         record.name = kind.__name__
-    operation = tracing.start(record, hosts=True)
+    operation = runtime.start(record, layer=Layer.FRAMEWORK)
     if operation is None:
         return None
     reranking = _Reranking(operation, compressor)
@@ -100,7 +97,7 @@ def _compress(tracing: Tracing, compressor: Any, args: Args, kwargs: Kwargs) -> 
     return reranking
 
 
-def _encode(encoder: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def _encode(encoder: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     reranking = calls.current(_Reranking)
     # Only this reranker is known to score its documents in the order in which it got them.
     if reranking is None or not objects.is_a(reranking.instance, "CrossEncoderReranker"):
@@ -108,9 +105,9 @@ def _encode(encoder: Any, args: Args, kwargs: Kwargs) -> Watch | None:
     return calls.OnResult(reranking.note_scores)
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
-    methods = dict.fromkeys(("compress_documents", "acompress_documents"), partial(_compress, tracing))
-    calls.watch_family(patcher, "langchain_core.documents.compressor:BaseDocumentCompressor", methods)
+def install(patcher: Patcher, runtime: Runtime) -> None:
+    methods = dict.fromkeys(("compress_documents", "acompress_documents"), partial(_compress, runtime))
+    calls.observe_family(patcher, "langchain_core.documents.compressor:BaseDocumentCompressor", methods)
     cross_encoder.install(patcher)
     for module in _CROSS_ENCODERS:
-        calls.watch_family(patcher, f"{module}:BaseCrossEncoder", {"score": _encode}, optional=True)
+        calls.observe_family(patcher, f"{module}:BaseCrossEncoder", {"score": _encode}, optional=True)

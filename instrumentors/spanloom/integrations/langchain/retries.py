@@ -8,15 +8,14 @@ from typing import Any
 
 from opentelemetry.context import Context, get_current
 
-from spanloom.core.context import current_operation
-from spanloom.core.operation import Operation
-from spanloom.core.patcher import Patcher
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, Watch
 from spanloom.diagnostics import guarded
 from spanloom.integrations.langchain import calls
 from spanloom.integrations.langchain.objects import fields_of, given_name, is_a, lineage
-from spanloom_conventions.records import Step
+from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime.operation import Operation, current_operation
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model.records import Step
 
 _TRIES_KEY = "spanloom.langchain.tries"
 _CALLS = frozenset(("BaseLanguageModel", "BaseTool", "BaseRetriever"))
@@ -39,14 +38,14 @@ def retries_one_call(runnable: Any) -> bool:
     return not _CALLS.isdisjoint(lineage(kind))
 
 
-class _Tries(Watch):
+class _Tries(CallObserver):
     """The tries of a whole chain. If it has no span of its own, it gets one when its first try fails."""
 
-    def __init__(self, tracing: Tracing, runnable: Any) -> None:
+    def __init__(self, runtime: Runtime, runnable: Any) -> None:
         self._outside = get_current()
         self.context = Context({**self._outside, _TRIES_KEY: self})
         self.runnable = runnable
-        self._tracing = tracing
+        self._runtime = runtime
         self._started = time_ns()
         call = calls.current(calls.Call)
         self._own = call.operation if call is not None and call.instance is runnable else None
@@ -55,7 +54,7 @@ class _Tries(Watch):
     def failed(self, state: Any) -> None:
         if self._own is None:
             record = Step(name=given_name(self.runnable.bound, self.runnable.config) or "retry")
-            self._own = self._added = self._tracing.start(record, self._outside, start_time=self._started)
+            self._own = self._added = self._runtime.start(record, self._outside, start_time=self._started)
         if self._own is not None:
             self._own.attempt_failed(state.outcome.exception())
 
@@ -84,7 +83,7 @@ def _report_tries(wrapped: Any, runnable: Any, args: Args, kwargs: Kwargs) -> An
     return wrapped(*args, **kwargs)
 
 
-class Fallbacks(Watch):
+class Fallbacks(CallObserver):
     """Marks the calls that are made once the first choice has failed."""
 
     def __init__(self, owner: object, spare_models: Sequence[object] = ()) -> None:
@@ -124,20 +123,20 @@ def _follow_choices(patcher: Patcher, cls: Any, name: str) -> None:
     patcher.on_undo(lambda: setattr(cls, name, original))
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
-    def retry(runnable: Any, args: Args, kwargs: Kwargs) -> Watch:
-        return calls.Retry() if retries_one_call(runnable) else _Tries(tracing, runnable)
+def install(patcher: Patcher, runtime: Runtime) -> None:
+    def retry(runnable: Any, args: Args, kwargs: Kwargs) -> CallObserver:
+        return calls.Retry() if retries_one_call(runnable) else _Tries(runtime, runnable)
 
-    def spare_models(middleware: Any, args: Args, kwargs: Kwargs) -> Watch:
+    def spare_models(middleware: Any, args: Args, kwargs: Kwargs) -> CallObserver:
         return Fallbacks(middleware, fields_of(middleware).get("models", ()))
 
     for a, mode in (("", "sync"), ("a", "async")):
-        patcher.watch(f"{_RETRY}._{a}invoke", retry)
+        patcher.observe(f"{_RETRY}._{a}invoke", retry)
         patcher.wrap(f"{_RETRY}._{mode}_retrying", _report_tries)
         for target, begin in {
             f"model_retry:ModelRetryMiddleware.{a}wrap_model_call": lambda *_: calls.Retry(),
             f"tool_retry:ToolRetryMiddleware.{a}wrap_tool_call": lambda *_: calls.Retry(),
             f"model_fallback:ModelFallbackMiddleware.{a}wrap_model_call": spare_models,
         }.items():
-            patcher.watch(f"{_MIDDLEWARE}.{target}", begin, optional=True)
+            patcher.observe(f"{_MIDDLEWARE}.{target}", begin, optional=True)
     patcher.resolve(f"{_FALLBACKS}.runnables", lambda cls, name: _follow_choices(patcher, cls, name))

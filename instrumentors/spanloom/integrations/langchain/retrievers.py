@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import Any
 
-from spanloom.core.frameworks import argument
-from spanloom.core.operation import Operation
-from spanloom.core.patcher import Patcher
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Begin, Kwargs, Watch
-from spanloom.core.wire import obj, string
 from spanloom.diagnostics import guarded
+from spanloom.formats.members import obj, string
 from spanloom.integrations.langchain import calls, documents, objects
 from spanloom.integrations.langchain.chains import Chains
 from spanloom.integrations.langchain.objects import fields_of, first_string
-from spanloom_conventions.records import Retrieval
+from spanloom.patching.calls import Args, Begin, CallObserver, Kwargs
+from spanloom.patching.inspection import argument
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime.operation import Operation
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model.records import Retrieval
 
 _SEARCHES = (
     "similarity_search",
@@ -70,7 +70,7 @@ class _Search(calls.Call[Retrieval]):
         scores = self.scores or (self.inner_scores[0] if len(self.inner_scores) == 1 else {})
         if (found := documents.documents_in(result)) is not None:
             operation.record.documents = documents.convert_scored(found, scores, operation.wants_content)
-        if operation.parent is not None and isinstance(outer := operation.parent.owner, _Search):
+        if operation.parent is not None and isinstance(outer := operation.parent.call, _Search):
             outer.inner_scores.append(scores)
         documents.remember(operation, self.query, scores)
 
@@ -107,22 +107,24 @@ def _data_source(instance: Any, config: Any) -> str:
     )
 
 
-def _start(tracing: Tracing, instance: Any, query: str | None, config: Any = None) -> _Search | None:
+def _start(runtime: Runtime, instance: Any, query: str | None, config: Any = None) -> _Search | None:
     record = Retrieval(data_source=_data_source(instance, config))
     if conversation := objects.conversation_id(config):
         record.conversation_id = conversation
-    operation = calls.start(tracing, record, instance)
+    operation = calls.start(runtime, record, instance)
     return None if operation is None else _Search(operation, instance, query)
 
 
-def _retrieve(tracing: Tracing, chains: Chains, retriever: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def _retrieve(
+    runtime: Runtime, chains: Chains, retriever: Any, args: Args, kwargs: Kwargs
+) -> CallObserver | None:
     if objects.is_a(retriever, "ContextualCompressionRetriever"):
         return chains.begin(0, "input", retriever, args, kwargs)  # It only chains a retriever and a reranker.
     query = string(argument(args, kwargs, 0, "input"))
     outer = calls.current(_Search)
     if outer is not None and outer.instance is retriever and outer.query == query:
         return None
-    search = _start(tracing, retriever, query, argument(args, kwargs, 1, "config"))
+    search = _start(runtime, retriever, query, argument(args, kwargs, 1, "config"))
     if search is not None and search.operation.observed:
         fields = fields_of(retriever)
         options = fields | obj(fields.get("search_kwargs")) | kwargs
@@ -130,10 +132,10 @@ def _retrieve(tracing: Tracing, chains: Chains, retriever: Any, args: Args, kwar
     return search
 
 
-def _search(tracing: Tracing, method: str, store: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def _search(runtime: Runtime, method: str, store: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     outer = calls.current(_Search)
     is_inner = outer is not None and outer.store is store
-    search = outer if is_inner else _start(tracing, store, string(argument(args, kwargs, 0, "query")))
+    search = outer if is_inner else _start(runtime, store, string(argument(args, kwargs, 0, "query")))
     if search is None or not search.operation.observed:
         return None if is_inner else search
     if search.operation.record.top_k is None:
@@ -150,9 +152,9 @@ def _default_k(store: type, method: str) -> object:
         return None
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
-    retrieve = partial(_retrieve, tracing, Chains(tracing))
+def install(patcher: Patcher, runtime: Runtime) -> None:
+    retrieve = partial(_retrieve, runtime, Chains(runtime))
     methods: dict[str, Begin] = {"invoke": retrieve, "ainvoke": retrieve}
-    calls.watch_family(patcher, "langchain_core.retrievers:BaseRetriever", methods)
-    methods = {a + name: partial(_search, tracing, a + name) for name in _SEARCHES for a in ("", "a")}
-    calls.watch_family(patcher, "langchain_core.vectorstores.base:VectorStore", methods)
+    calls.observe_family(patcher, "langchain_core.retrievers:BaseRetriever", methods)
+    methods = {a + name: partial(_search, runtime, a + name) for name in _SEARCHES for a in ("", "a")}
+    calls.observe_family(patcher, "langchain_core.vectorstores.base:VectorStore", methods)

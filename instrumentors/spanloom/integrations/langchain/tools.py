@@ -5,17 +5,18 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from spanloom.core import failures
-from spanloom.core.frameworks import argument
-from spanloom.core.patcher import Patcher
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, Watch
-from spanloom.core.wire import obj, string
 from spanloom.diagnostics import guarded
+from spanloom.formats.members import obj, string
 from spanloom.integrations.langchain import calls, content, pauses
 from spanloom.integrations.langchain.objects import conversation_id, first_argument, is_a
-from spanloom_conventions.records import Tool
-from spanloom_conventions.values import plain
+from spanloom.kinds.tool import read_arguments
+from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.inspection import argument
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime import failures
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model.records import Tool
+from spanloom_conventions.model.values import plain
 
 _BASE = "langchain_core.tools.base"
 _ERROR_RESULT, _UNKNOWN_TOOL = "tool_error", "unknown_tool"
@@ -34,7 +35,7 @@ class _ToolRun(calls.Call[Tool]):
                 arguments = tool._filter_injected_args(arguments)
             elif declared := getattr(tool.tool_call_schema, "model_fields", None):
                 arguments = {name: value for name, value in arguments.items() if name in declared}
-        self.operation.take_arguments(content.snapshot(arguments))
+        read_arguments(self.operation, content.snapshot(arguments))
 
     def read(self, result: Any) -> None:
         operation, record = self.operation, self.operation.record
@@ -53,7 +54,7 @@ class _ToolRun(calls.Call[Tool]):
         super().raised(error)
 
 
-class _Validation(Watch):
+class _Validation(CallObserver):
     def __init__(self, record: Tool) -> None:
         self.context = None
         self._record = record
@@ -65,11 +66,11 @@ class _Validation(Watch):
         self._record.args_valid = False
 
 
-def _run(tracing: Tracing, tool: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def _run(runtime: Runtime, tool: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     record = Tool(name=tool.name, tool_type="function", call_id=kwargs.get("tool_call_id"), declared=True)
     if conversation := conversation_id(kwargs.get("config")):
         record.conversation_id = conversation
-    operation = calls.start(tracing, record, tool)
+    operation = calls.start(runtime, record, tool)
     if operation is None:
         return None
     run = _ToolRun(operation, tool)
@@ -79,7 +80,7 @@ def _run(tracing: Tracing, tool: Any, args: Args, kwargs: Kwargs) -> Watch | Non
     return run
 
 
-def _validate(tool: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def _validate(tool: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     run = calls.current(_ToolRun)
     return _Validation(run.operation.record) if run is not None and run.instance is tool else None
 
@@ -89,14 +90,14 @@ def _note_handled(module: Any, args: Args, kwargs: Kwargs) -> None:
         run.handled = first_argument(args, kwargs)
 
 
-def record_unrun(tracing: Tracing, call: Any, error: BaseException | None = None, **fields: Any) -> None:
+def record_unrun(runtime: Runtime, call: Any, error: BaseException | None = None, **fields: Any) -> None:
     """A span for a tool call that was paused, rejected or unknown."""
     call = obj(call)
     record = Tool(name=call.get("name"), tool_type="function", call_id=call.get("id"), **fields)
-    if (operation := tracing.start(record)) is None:
+    if (operation := runtime.start(record)) is None:
         return
     try:
-        operation.take_arguments(call.get("args"))
+        read_arguments(operation, call.get("args"))
         if error is None:
             pauses.note_resumed(operation)
         else:
@@ -105,18 +106,18 @@ def record_unrun(tracing: Tracing, call: Any, error: BaseException | None = None
         operation.end(error)
 
 
-def _look_up(tracing: Tracing, node: Any, args: Args, kwargs: Kwargs) -> Watch:
+def _look_up(runtime: Runtime, node: Any, args: Args, kwargs: Kwargs) -> CallObserver:
     def looked_up(complaint: Any) -> None:
         if complaint is not None:
-            record_unrun(tracing, first_argument(args, kwargs), declared=False, error_type=_UNKNOWN_TOOL)
+            record_unrun(runtime, first_argument(args, kwargs), declared=False, error_type=_UNKNOWN_TOOL)
 
     return calls.OnResult(looked_up)
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
+def install(patcher: Patcher, runtime: Runtime) -> None:
     for method in ("run", "arun"):
-        patcher.watch(f"{_BASE}:BaseTool.{method}", partial(_run, tracing))
-    patcher.watch(f"{_BASE}:BaseTool._parse_input", _validate)
+        patcher.observe(f"{_BASE}:BaseTool.{method}", partial(_run, runtime))
+    patcher.observe(f"{_BASE}:BaseTool._parse_input", _validate)
     for function in ("_handle_tool_error", "_handle_validation_error"):
         patcher.before(f"{_BASE}:{function}", _note_handled)
-    patcher.watch("langgraph.prebuilt.tool_node:ToolNode._validate_tool_call", partial(_look_up, tracing))
+    patcher.observe("langgraph.prebuilt.tool_node:ToolNode._validate_tool_call", partial(_look_up, runtime))

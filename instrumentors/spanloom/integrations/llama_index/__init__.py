@@ -10,9 +10,6 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from spanloom.core import cross_encoder, failures
-from spanloom.core.patcher import Patcher
-from spanloom.core.tracing import Tracing
 from spanloom.integrations.llama_index import (
     engines,
     memory,
@@ -23,6 +20,10 @@ from spanloom.integrations.llama_index import (
     tools,
     workflows,
 )
+from spanloom.kinds import cross_encoder
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime import failures
+from spanloom.runtime.runtime import Runtime
 
 _CORE = "llama_index.core"
 
@@ -61,22 +62,22 @@ _CONTROL_FLOW = {
 }
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
+def install(patcher: Patcher, runtime: Runtime) -> None:
     failures.CONTROL_FLOW.update(_CONTROL_FLOW)
 
-    def watch_family(table: dict[Any, tuple[str, ...]], module: Any, name: str) -> None:
+    def observe_family(table: dict[Any, tuple[str, ...]], module: Any, name: str) -> None:
         methods = {
-            method: partial(begin, tracing) for begin, names in table.items() for method in _with_async(names)
+            method: partial(begin, runtime) for begin, names in table.items() for method in _with_async(names)
         }
-        patcher.watch_subclasses(getattr(module, name), methods)
+        patcher.observe_subclasses(getattr(module, name), methods)
 
     for target, table in _WATCHED.items():
-        patcher.resolve(f"{_CORE}.{target}", partial(watch_family, table))
+        patcher.resolve(f"{_CORE}.{target}", partial(observe_family, table))
     patcher.before(f"{_CORE}.chat_engine.types:StreamingAgentChatResponse.__post_init__", engines.follow_chat)
     for name in _with_async(["call_tool_with_selection"]):
         for module in ("tools.calling", "tools"):
-            patcher.watch(f"{_CORE}.{module}:{name}", tools.begin_selection, optional=module == "tools")
-    workflows.install(patcher, tracing)
+            patcher.observe(f"{_CORE}.{module}:{name}", tools.begin_selection, optional=module == "tools")
+    workflows.install(patcher, runtime)
     memory.install(patcher)
     threads.install(patcher)
     cross_encoder.install(patcher)
@@ -84,3 +85,6 @@ def install(patcher: Patcher, tracing: Tracing) -> None:
 
 def _with_async(names: Iterable[str]) -> list[str]:
     return [prefix + name for name in names for prefix in ("", "a")]
+
+
+HOOKS = [install]

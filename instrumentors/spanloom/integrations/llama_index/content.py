@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from spanloom.core.wire import obj, string
+from spanloom.formats.members import obj, string
 from spanloom.integrations.llama_index.shared import is_a, lineage
-from spanloom_conventions import messages
-from spanloom_conventions.messages import Message, Part, ToolDefinition
-from spanloom_conventions.values import plain
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.messages import Message, Part, ToolDefinition
+from spanloom_conventions.model.values import plain
 
 _ROLES = {"chatbot": "assistant", "model": "assistant", "function": "tool"}
 _MEDIA = ("image", "audio", "video", "document")

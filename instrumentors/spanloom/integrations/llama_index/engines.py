@@ -7,16 +7,15 @@ from typing import Any
 
 from opentelemetry.context import Context, get_current
 
-from spanloom.core.context import current_operation
-from spanloom.core.frameworks import argument
-from spanloom.core.operation import Operation
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, Watch, follow
 from spanloom.diagnostics import guarded
 from spanloom.integrations.llama_index import content
 from spanloom.integrations.llama_index.shared import carried, is_a, query_text, setting
-from spanloom_conventions import messages
-from spanloom_conventions.records import Agent, Record, Run, Step, Workflow
+from spanloom.patching.calls import Args, CallObserver, Kwargs, follow
+from spanloom.patching.inspection import argument
+from spanloom.runtime.operation import Operation, current_operation
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.records import Agent, Record, Run, Step, Workflow
 
 RUN_KEY = "spanloom.llama_index.run"
 # LlamaIndex has no exception type of its own for this.
@@ -28,7 +27,7 @@ class OpenRun:
 
     def __init__(self, operation: Operation[Any], owner: Any) -> None:
         self.operation = operation
-        operation.owner = owner
+        operation.call = owner
         self._holds = [True]  # Whoever pops the last one ends the run, on whichever thread.
         self.deltas: list[str] = []
 
@@ -77,7 +76,7 @@ def _is_step_limit(error: BaseException) -> bool:
     return isinstance(text, str) and any(words in text for words in _STEP_LIMIT_MESSAGES)
 
 
-class _CallWatch(Watch):
+class _CallWatch(CallObserver):
     def __init__(self, run: OpenRun) -> None:
         self.context, self.run = run.context(), run
 
@@ -101,16 +100,16 @@ class _AnswerWatch(_CallWatch):
         self.run.release()
 
 
-class _InnerWatch(Watch):
+class _InnerWatch(CallObserver):
     """An engine with no span. The model call behind its stream still belongs where the engine was called."""
 
     def returned(self, result: Any) -> None:
         _follow_response(result, None)
 
 
-def begin(tracing: Tracing, engine: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def begin(runtime: Runtime, engine: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     outer = current_operation()
-    if outer is not None and outer.owner is engine:
+    if outer is not None and outer.call is engine:
         return None
     record: Record
     name = type(engine).__name__
@@ -118,13 +117,13 @@ def begin(tracing: Tracing, engine: Any, args: Args, kwargs: Kwargs) -> Watch | 
         record = Agent(name=name)
     elif outer is None:
         record = Workflow(name=name)
-    elif tracing.settings.detail == "steps":
+    elif runtime.settings.detail == "steps":
         record = Step(name=name)
     else:
         # An engine above either reads this one's stream at once, or has it followed as its own.
-        return None if is_a(outer.owner, "BaseQueryEngine") else _InnerWatch(None)
+        return None if is_a(outer.call, "BaseQueryEngine") else _InnerWatch(None)
     note_conversation(record, vars(engine).get("_memory"))
-    operation = tracing.start(record)
+    operation = runtime.start(record)
     if operation is None:
         return None
     if operation.wants_content:
@@ -151,7 +150,9 @@ def _stream_of(response: Any) -> Any:
 
 def _follow_response(response: Any, run: OpenRun | None) -> None:
     if (stream := _stream_of(response)) is not None:
-        response.response_gen = follow(Watch(get_current()) if run is None else _AnswerWatch(run), stream)
+        response.response_gen = follow(
+            CallObserver(get_current()) if run is None else _AnswerWatch(run), stream
+        )
 
 
 def follow_chat(response: Any, args: Args, kwargs: Kwargs) -> None:
@@ -160,7 +161,7 @@ def follow_chat(response: Any, args: Args, kwargs: Kwargs) -> None:
     if (
         run is not None
         and run.operation is current_operation()
-        and is_a(run.operation.owner, "BaseChatEngine")
+        and is_a(run.operation.call, "BaseChatEngine")
     ):
         for name in ("chat_stream", "achat_stream"):
             if (stream := getattr(response, name)) is not None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from spanloom.core.context import SUPPRESSION_KEYS
-from spanloom.core.patcher import Patcher
-from spanloom.core.watch import Args, Kwargs, Watch
 from spanloom.integrations.llama_index.shared import carrying
+from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime.context import SUPPRESSION_KEYS
 
 
 def install(patcher: Patcher) -> None:
@@ -16,12 +16,12 @@ def install(patcher: Patcher) -> None:
         store = getattr(module, name)
         for method, function in list(vars(store).items()):
             if inspect.iscoroutinefunction(function):
-                patcher.watch_attribute(store, method, _begin)
+                patcher.observe_attribute(store, method, _begin)
 
     patcher.resolve("llama_index.core.storage.chat_store.sql:SQLAlchemyChatStore", patch, optional=True)
 
 
-def _begin(store: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def _begin(store: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     engine = getattr(store, "_async_engine", None)
     if engine is None:
         is_scratch = str(store.async_database_uri).endswith(":memory:")

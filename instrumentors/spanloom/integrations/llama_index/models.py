@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping, Sized
 from typing import Any
 
-from spanloom.core.delegates import start_model_call
-from spanloom.core.frameworks import argument, provider_named
-from spanloom.core.hosts import origin_of
-from spanloom.core.operation import Operation
-from spanloom.core.streams import ChunkClock
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, OperationWatch, Watch
-from spanloom.core.wire import NUMBER, copy_members, obj, strings
 from spanloom.diagnostics import guarded
+from spanloom.formats.members import NUMBER, copy_members, obj, strings
+from spanloom.http.hosts import origin_of
+from spanloom.http.streams import ChunkClock
 from spanloom.integrations.llama_index import content, prompts, replies
 from spanloom.integrations.llama_index.shared import is_reentry, setting
-from spanloom_conventions.records import Embeddings, Inference
+from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.inspection import argument
+from spanloom.runtime.hooks import OperationObserver
+from spanloom.runtime.operation import Layer, Operation
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model.providers import provider_named
+from spanloom_conventions.model.records import Embeddings, Inference
 
 _PACKAGES = ("llama_index.llms.", "llama_index.embeddings.", "llama_index.multi_modal_llms.")
 _PARAMETERS = {
@@ -53,37 +54,37 @@ def _declared_name(llm: Any) -> str | None:
 
 
 def begin_inference(
-    kind: str, stream: bool, tracing: Tracing, llm: Any, args: Args, kwargs: Kwargs
-) -> Watch | None:
+    kind: str, stream: bool, runtime: Runtime, llm: Any, args: Args, kwargs: Kwargs
+) -> CallObserver | None:
     if is_reentry(llm):
         return None
     if "output_cls" in vars(llm) and "llm" in vars(llm):
         return prompts.using(None)  # A StructuredLLM only passes the call to the model that it holds.
     name = model_name(llm) or _declared_name(llm)
     record = Inference(operation=kind, request_model=name, **_origin(llm))
-    operation = start_model_call(tracing, record)
+    operation = runtime.start(record, layer=Layer.FRAMEWORK)
     if operation is None:
         return None
-    operation.owner = llm
+    operation.call = llm
     if not operation.observed:
-        return OperationWatch(operation)
+        return OperationObserver(operation)
     if stream:
         record.stream = True
     return _InferenceWatch(operation, llm, argument(args, kwargs, 0, "messages", "prompt"), kwargs)
 
 
-class _InferenceWatch(OperationWatch):
+class _InferenceWatch(OperationObserver):
     """Keeps what it sees, and reads it at the end only if no SDK has given a better account."""
 
     def __init__(self, operation: Operation[Inference], llm: Any, request: Any, options: Kwargs) -> None:
         super().__init__(operation)
         self.call = _Call(operation, llm, list(request) if isinstance(request, list) else request, options)
-        operation.settle = self.call.settle
+        operation.before_end = self.call.before_end
         if operation.recording:
             guarded(prompts.describe, operation, llm)
 
     def yielded(self, item: Any) -> None:
-        if self.operation.guest is None:
+        if not self.operation.is_filled_in:
             self.call.add_chunk(item, self.asked_at)
 
     def returned(self, result: Any) -> None:
@@ -107,11 +108,9 @@ class _Call:
         if operation.wants_content and (delta := getattr(chunk, "delta", None)):
             self.deltas.append(delta)
 
-    def settle(self) -> None:
+    def before_end(self) -> None:
         operation, record = self.operation, self.operation.record
-        if operation.guest is not None:
-            # A chat model answers `complete` through its chat API.
-            record.operation = operation.guest.record.operation
+        if operation.is_filled_in:
             return
         self.clock.write_to(record, operation.started)
         settings = vars(self.llm)
@@ -125,25 +124,25 @@ class _Call:
             record.tool_definitions = content.tool_definitions(self.options.get("tools"))
 
 
-def begin_embeddings(tracing: Tracing, model: Any, args: Args, kwargs: Kwargs) -> OperationWatch | None:
+def begin_embeddings(runtime: Runtime, model: Any, args: Args, kwargs: Kwargs) -> OperationObserver | None:
     given = _inputs(args, kwargs)
     is_batch = isinstance(given, (list, tuple))
     if is_reentry(model) or (is_batch and not given):
         return None
     record = Embeddings(request_model=model_name(model), **_origin(model))
-    operation = start_model_call(tracing, record)
+    operation = runtime.start(record, layer=Layer.FRAMEWORK)
     if operation is None:
         return None
-    operation.owner = model
+    operation.call = model
     record.input_count = len(given) if is_batch else 1
-    return OperationWatch(operation, _read_vectors)
+    return OperationObserver(operation, _read_vectors)
 
 
-def begin_text_embeddings(tracing: Tracing, model: Any, args: Args, kwargs: Kwargs) -> Watch | None:
-    watch = begin_embeddings(tracing, model, args, kwargs)
-    if watch is not None and watch.operation.wants_content:
-        watch.operation.record.texts = strings(_inputs(args, kwargs))
-    return watch
+def begin_text_embeddings(runtime: Runtime, model: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
+    observer = begin_embeddings(runtime, model, args, kwargs)
+    if observer is not None and observer.operation.wants_content:
+        observer.operation.record.texts = strings(_inputs(args, kwargs))
+    return observer
 
 
 def _inputs(args: Args, kwargs: Kwargs) -> Any:

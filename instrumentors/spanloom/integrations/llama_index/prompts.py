@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from spanloom.core.context import current_operation
-from spanloom.core.fingerprints import fingerprint
-from spanloom.core.frameworks import argument
-from spanloom.core.operation import Operation
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, Watch
 from spanloom.integrations.llama_index import content
 from spanloom.integrations.llama_index.shared import carried, carrying
-from spanloom_conventions.records import Inference
+from spanloom.kinds.fingerprints import fingerprint
+from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.inspection import argument
+from spanloom.runtime.operation import Operation, current_operation
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model.records import Inference
 
 _KEY = "spanloom.llama_index.prompt"
 
@@ -24,18 +23,18 @@ class _Prompt(NamedTuple):
     parent: Operation[Any] | None
 
 
-def begin(tracing: Tracing, llm: Any, args: Args, kwargs: Kwargs) -> Watch | None:
-    watch = using(argument(args, kwargs, 0, "prompt"))
-    if watch is not None:
-        watch.follows = False  # The model call has begun by the time that a stream is handed back.
-    return watch
+def begin(runtime: Runtime, llm: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
+    observer = using(argument(args, kwargs, 0, "prompt"))
+    if observer is not None:
+        observer.follows = False  # The model call has begun by the time that a stream is handed back.
+    return observer
 
 
-def begin_structured(tracing: Tracing, llm: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def begin_structured(runtime: Runtime, llm: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     return using(argument(args, kwargs, 1, "prompt"))
 
 
-def using(template: Any) -> Watch | None:
+def using(template: Any) -> CallObserver | None:
     """The outermost template counts. Those beneath it are made from messages that are already rendered."""
     parent, outer = current_operation(), carried(_KEY)
     if outer is not None and outer.parent is parent:
@@ -47,7 +46,7 @@ def describe(operation: Operation[Inference], llm: Any) -> None:
     prompt: _Prompt | None = carried(_KEY)
     if prompt is None or prompt.parent is not operation.parent:
         return
-    stated = operation.scope.for_models
+    stated = operation.model_fields
     if "prompt_version" in stated or "prompt_template" in stated:
         return
     if text := _text(prompt.template, llm):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from spanloom.core.wire import Json, count, obj, objs, string
+from spanloom.formats.members import Json, count, obj, objs, string
 from spanloom.integrations.llama_index import content
-from spanloom_conventions import messages
-from spanloom_conventions.records import Inference
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.records import Inference
 
 _INPUT = ("prompt_tokens", "input_tokens", "inputTokens", "prompt_token_count", "prompt_eval_count")
 _OUTPUT = ("completion_tokens", "output_tokens", "outputTokens", "candidates_token_count", "eval_count")

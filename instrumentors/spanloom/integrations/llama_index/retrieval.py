@@ -6,16 +6,17 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from spanloom.core.frameworks import argument
-from spanloom.core.operation import Operation
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, OperationWatch, Watch
 from spanloom.diagnostics import guarded
 from spanloom.integrations.llama_index.models import model_name
 from spanloom.integrations.llama_index.shared import is_reentry, query_text, setting
-from spanloom_conventions import messages
-from spanloom_conventions.messages import Document
-from spanloom_conventions.records import Rerank, Retrieval
+from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.inspection import argument
+from spanloom.runtime.hooks import OperationObserver
+from spanloom.runtime.operation import Layer, Operation
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.messages import Document
+from spanloom_conventions.model.records import Rerank, Retrieval
 
 _GENERATED_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _STORE_NAMES = ("collection_name", "index_name", "table_name")
@@ -24,16 +25,16 @@ _SCALARS = (str, int, float)
 _TOP_K = ("_similarity_top_k", "similarity_top_k", "_top_k", "top_k", "num_chunks_per_query")
 
 
-def begin_retrieval(tracing: Tracing, retriever: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def begin_retrieval(runtime: Runtime, retriever: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     if is_reentry(retriever):
         return None
-    operation = tracing.start(Retrieval(data_source=_data_source(retriever)))
+    operation = runtime.start(Retrieval(data_source=_data_source(retriever)))
     if operation is None:
         return None
-    operation.owner = retriever
+    operation.call = retriever
     if operation.recording:
         guarded(_read_search, operation, retriever, argument(args, kwargs, 0, "str_or_query_bundle"))
-    return OperationWatch(operation, _read_results)
+    return OperationObserver(operation, _read_results)
 
 
 def _data_source(retriever: Any) -> str:
@@ -62,17 +63,17 @@ def _filter_keys(filters: Any) -> Iterator[str]:
         yield from _filter_keys(item)
 
 
-def begin_rerank(tracing: Tracing, postprocessor: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def begin_rerank(runtime: Runtime, postprocessor: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     if is_reentry(postprocessor):
         return None
     record = Rerank(name=type(postprocessor).__name__, request_model=model_name(postprocessor))
-    operation = tracing.start(record, hosts=True)
+    operation = runtime.start(record, layer=Layer.FRAMEWORK)
     if operation is None:
         return None
-    operation.owner = postprocessor
+    operation.call = postprocessor
     if operation.recording:
         guarded(_read_candidates, operation, postprocessor, args, kwargs)
-    return OperationWatch(operation, _read_results)
+    return OperationObserver(operation, _read_results)
 
 
 def _read_candidates(operation: Operation[Rerank], postprocessor: Any, args: Args, kwargs: Kwargs) -> None:

@@ -6,9 +6,10 @@ from typing import Any
 
 from opentelemetry.context import Context
 
-from spanloom.core.context import current, current_operation
-from spanloom.core.frameworks import Framework
-from spanloom.core.watch import Watch
+from spanloom.patching.calls import CallObserver
+from spanloom.patching.context import current
+from spanloom.patching.inspection import Framework
+from spanloom.runtime.operation import current_operation
 
 _LLAMA_INDEX = Framework("llama_index", "workflows")
 lineage, is_a = _LLAMA_INDEX.lineage, _LLAMA_INDEX.is_a
@@ -27,7 +28,7 @@ def setting(component: Any, kind: type | tuple[type, ...], *names: str) -> Any:
 def is_reentry(component: Any) -> bool:
     """Whether this call is part of one that is being traced: through `super()`, or a sync or chat twin."""
     operation = current_operation()
-    return operation is not None and operation.owner is component
+    return operation is not None and operation.call is component
 
 
 def query_text(query: Any) -> str | None:
@@ -35,9 +36,9 @@ def query_text(query: Any) -> str | None:
     return text if isinstance(text, str) else None
 
 
-def carrying(key: str, value: object) -> Watch:
+def carrying(key: str, value: object) -> CallObserver:
     """A watch that only hands a value to what the call runs."""
-    return Watch(Context({**current(), key: value}))
+    return CallObserver(Context({**current(), key: value}))
 
 
 def carried(key: str) -> Any:

@@ -8,10 +8,10 @@ from typing import Any
 
 from opentelemetry.context import Context, attach, detach, get_current
 
-from spanloom.core.patcher import Patcher
-from spanloom.core.watch import Args, Kwargs
 from spanloom.diagnostics import guarded
 from spanloom.integrations.llama_index.workflows import is_step
+from spanloom.patching.calls import Args, Kwargs
+from spanloom.patching.patcher import Patcher
 
 
 def install(patcher: Patcher) -> None:

@@ -6,16 +6,18 @@ from typing import Any
 
 from opentelemetry.context import Context
 
-from spanloom.core import call_ids, failures
-from spanloom.core.frameworks import argument
-from spanloom.core.operation import Operation
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, OperationWatch, Watch
-from spanloom.core.wire import string
 from spanloom.diagnostics import guarded
+from spanloom.formats.members import string
 from spanloom.integrations.llama_index import content
 from spanloom.integrations.llama_index.shared import carried, carrying, is_a, is_reentry
-from spanloom_conventions.records import Tool
+from spanloom.kinds.tool import read_arguments
+from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.inspection import argument
+from spanloom.runtime import call_ids, failures
+from spanloom.runtime.hooks import OperationObserver
+from spanloom.runtime.operation import Operation
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model.records import Tool
 
 REQUEST_KEY = "spanloom.llama_index.tool_request"
 _STRUCTURED_OUTPUT_MODULE = "llama_index.core.program.function_program"
@@ -30,11 +32,11 @@ class Request:
         self.claimed = False
 
 
-def begin_selection(_: None, args: Args, kwargs: Kwargs) -> Watch:
+def begin_selection(_: None, args: Args, kwargs: Kwargs) -> CallObserver:
     return carrying(REQUEST_KEY, Request(argument(args, kwargs, 0, "tool_call")))
 
 
-def begin(tracing: Tracing, tool: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def begin(runtime: Runtime, tool: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     if is_reentry(tool) or is_a(tool, "BaseToolAsyncAdapter") or _is_output_parser(tool):
         return None
     about = tool.metadata
@@ -44,17 +46,17 @@ def begin(tracing: Tracing, tool: Any, args: Args, kwargs: Kwargs) -> Watch | No
         request.claimed, record.call_id = True, request.call_id
         if args and not kwargs:
             args, kwargs = (), request.arguments  # A lone argument is passed on without its name.
-    operation = tracing.start(record)
+    operation = runtime.start(record)
     if operation is None:
         return None
-    operation.owner = tool
+    operation.call = tool
     only_id = call_ids.claim(operation, about.name)
     record.call_id = record.call_id or only_id
     if operation.wants_content:
         record.description = about.description
     if operation.recording:
-        guarded(lambda: operation.take_arguments(_arguments(tool, args, kwargs)))
-    return OperationWatch(operation, _read_output)
+        guarded(lambda: read_arguments(operation, _arguments(tool, args, kwargs)))
+    return OperationObserver(operation, _read_output)
 
 
 def _is_output_parser(tool: Any) -> bool:
@@ -79,13 +81,13 @@ def _read_output(operation: Operation[Tool], output: Any) -> None:
         record.output = content.snapshot(getattr(output, "content", output))
 
 
-def record_unserved(tracing: Tracing, request: Request, output: Any, parent: Context | None) -> None:
+def record_unserved(runtime: Any, request: Request, output: Any, parent: Context | None) -> None:
     """The agent told the model of a failure without calling anything: it has no tool of that name."""
     if request.claimed or not getattr(output, "is_error", False):
         return
     record = Tool(name=request.name, tool_type="function", call_id=request.call_id)
-    if (operation := tracing.start(record, parent)) is not None:
-        guarded(operation.take_arguments, request.arguments)
+    if (operation := runtime.start(record, parent)) is not None:
+        guarded(read_arguments, operation, request.arguments)
         guarded(_read_output, operation, output)
         record.error_type = "tool_not_found"
         operation.end()

@@ -9,23 +9,22 @@ from typing import Any
 
 from opentelemetry.context import Context, get_current
 
-from spanloom.core import failures
-from spanloom.core.context import current_operation
-from spanloom.core.operation import Operation
-from spanloom.core.patcher import Patcher
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, Watch, watching
 from spanloom.diagnostics import guarded, warn_once
 from spanloom.integrations.llama_index import content, engines, tools
 from spanloom.integrations.llama_index.shared import carried, is_a, setting
-from spanloom_conventions.records import Agent, Run, Step, Workflow
+from spanloom.patching.calls import Args, CallObserver, Kwargs, observing
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime import failures
+from spanloom.runtime.operation import Operation, current_operation
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model.records import Agent, Run, Step, Workflow
 
 _PREBUILT = ("llama_index.core.", "workflows.")
 _MAX_PATH = 256
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
-    patcher.watch("llama_index.core.workflow.workflow:Workflow.run", _Workflows(patcher, tracing).begin)
+def install(patcher: Patcher, runtime: Runtime) -> None:
+    patcher.observe("llama_index.core.workflow.workflow:Workflow.run", _Workflows(patcher, runtime).begin)
     for agent in ("base_agent:BaseWorkflowAgent", "multi_agent_workflow:AgentWorkflow"):
         target = f"llama_index.core.agent.workflow.{agent}._generate_early_stopping_response"
         patcher.before(target, _note_step_limit, optional=True)
@@ -46,8 +45,8 @@ def _note_step_limit(agent: Any, args: Args, kwargs: Kwargs) -> None:
 
 
 class _Workflows:
-    def __init__(self, patcher: Patcher, tracing: Tracing) -> None:
-        self.patcher, self.tracing = patcher, tracing
+    def __init__(self, patcher: Patcher, runtime: Runtime) -> None:
+        self.patcher, self.runtime = patcher, runtime
         self.watched: weakref.WeakSet[type] = weakref.WeakSet()
         patcher.on_undo(self._restore_functions)
 
@@ -58,13 +57,13 @@ class _Workflows:
                 {name: f.__wrapped__ for name, f in functions.items() if self.patcher.is_ours(f)}
             )
 
-    def begin(self, workflow: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+    def begin(self, workflow: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
         guarded(self._watch_steps, type(workflow))
         event = kwargs.get("start_event") or next((arg for arg in args if is_a(arg, "StartEvent")), None)
         given = kwargs if event is None else content.members_of(event)
         record = _record(workflow)
         engines.note_conversation(record, given.get("memory"))
-        operation = self.tracing.start(record)
+        operation = self.runtime.start(record)
         if operation is None:
             return None
         if operation.wants_content:
@@ -76,7 +75,7 @@ class _Workflows:
         functions = _step_functions(workflow_class)
         for name, step in functions.items():
             if not self.patcher.is_ours(step):
-                functions[name] = self.patcher.wrapped(step, watching(self._beginning(name, step), step))
+                functions[name] = self.patcher.wrapped(step, observing(self._beginning(name, step), step))
         if workflow_class in self.watched:
             return
         self.watched.add(workflow_class)
@@ -88,23 +87,23 @@ class _Workflows:
         ]
         for owner, name, step in methods:
             if not self.patcher.is_ours(step):
-                self.patcher.watch_attribute(owner, name, self._beginning(name, step))
+                self.patcher.observe_attribute(owner, name, self._beginning(name, step))
         if not methods and not functions:
             self.patcher.report_missing("workflows.decorators:StepFunction._step_config")
 
     def _beginning(self, name: str, step: Any) -> Any:
-        has_span = self.tracing.settings.detail == "steps" or not step.__module__.startswith(_PREBUILT)
+        has_span = self.runtime.settings.detail == "steps" or not step.__module__.startswith(_PREBUILT)
         return partial(self._begin_step, name, has_span)
 
     def _begin_step(
         self, name: str, has_span: bool, workflow: Any, args: Args, kwargs: Kwargs
-    ) -> Watch | None:
+    ) -> CallObserver | None:
         run, outer = carried(engines.RUN_KEY), current_operation()
         if not isinstance(run, _WorkflowRun) or outer is not run.operation:
             return None  # The step was called as a plain method, such as through `super()`.
         event = next((value for value in (*args, *kwargs.values()) if is_a(value, "Event")), None)
         context = run.enter_step(event)
-        operation = self.tracing.start(Step(name=name), context) if has_span else None
+        operation = self.runtime.start(Step(name=name), context) if has_span else None
         if operation is not None:
             run.note_path(name)
             if operation.wants_content:
@@ -146,7 +145,7 @@ class _WorkflowRun(engines.OpenRun):
         if agent is not None and (self.speaker is None or self.speaker.record.name != agent.name):
             if self.speaker is not None:
                 self.speaker.end()
-            self.speaker = self.operation.tracing.start(_agent_record(agent))
+            self.speaker = self.operation.runtime.start(_agent_record(agent))
         return get_current() if self.speaker is None else self.speaker.context()
 
     def note_path(self, name: str) -> None:
@@ -177,7 +176,7 @@ class _WorkflowRun(engines.OpenRun):
         super().end(error, early)
 
 
-class _StartWatch(Watch):
+class _StartWatch(CallObserver):
     """`run` returns at once, with a handler. The tasks that it starts inherit this context."""
 
     def __init__(self, run: _WorkflowRun) -> None:
@@ -214,7 +213,7 @@ class _Ending:
     __del__ = abandon
 
 
-class _StepWatch(Watch):
+class _StepWatch(CallObserver):
     def __init__(
         self, run: _WorkflowRun, operation: Operation[Step] | None, context: Context, event: Any
     ) -> None:
@@ -234,7 +233,7 @@ class _StepWatch(Watch):
             self.run.is_waiting = True
         elif self.request is not None:
             output = getattr(event, "tool_output", None)
-            tools.record_unserved(self.run.operation.tracing, self.request, output, self.context)
+            tools.record_unserved(self.run.operation.runtime, self.request, output, self.context)
         if self.operation is None:
             return
         if self.operation.requested_calls:

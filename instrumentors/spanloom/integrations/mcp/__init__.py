@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from importlib.metadata import version
 
-from spanloom.core.patcher import Patcher
-from spanloom.core.tracing import Tracing
 from spanloom.integrations.mcp import v1, v2
 from spanloom.integrations.mcp.client import Client
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime.runtime import Runtime
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
-    patcher.watch("mcp.client.session:ClientSession.call_tool", Client(tracing).begin_call)
+def install(patcher: Patcher, runtime: Runtime) -> None:
+    patcher.observe("mcp.client.session:ClientSession.call_tool", Client(runtime).begin_call)
     generation = v1 if version("mcp").startswith("1.") else v2
-    generation.install(patcher, tracing)
+    generation.install(patcher, runtime)
+
+
+HOOKS = [install]

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from typing import Any
 
-from spanloom.core.failures import PAUSED
-from spanloom.core.operation import Operation
-from spanloom.core.watch import OperationWatch
-from spanloom.core.wire import Json, obj, objs, string
 from spanloom.diagnostics import guarded
-from spanloom_conventions import messages
-from spanloom_conventions.records import Tool
-from spanloom_conventions.values import plain
+from spanloom.formats.members import Json, obj, objs, string
+from spanloom.kinds.tool import read_arguments
+from spanloom.runtime.failures import PAUSED
+from spanloom.runtime.hooks import OperationObserver
+from spanloom.runtime.operation import Operation
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.records import Tool
+from spanloom_conventions.model.values import plain
 
 TOOLS_CALL = "tools/call"
 TOOL_ERROR = "tool_error"
 
 
-class CallWatch(OperationWatch):
+class CallWatch(OperationObserver):
     def __init__(self, operation: Operation[Tool], arguments: Any) -> None:
         super().__init__(operation, read_result)
-        guarded(operation.take_arguments, {} if arguments is None else arguments)
+        guarded(read_arguments, operation, {} if arguments is None else arguments)
 
     def raised(self, error: BaseException) -> None:
         self.operation.record.error_type = self.operation.record.error_type or error_code(error)

@@ -8,13 +8,13 @@ from weakref import WeakKeyDictionary
 
 from opentelemetry.context import Context, get_current
 
-from spanloom.core.context import current_operation, is_suppressed
-from spanloom.core.operation import Operation
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, Watch
-from spanloom.core.wire import obj, string
+from spanloom.formats.members import obj, string
 from spanloom.integrations.mcp import calls
-from spanloom_conventions.records import Tool
+from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.runtime.context import is_suppressed
+from spanloom.runtime.operation import Operation, current_operation
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model.records import Tool
 
 _SEPARATORS = re.compile(r"[\W_]+")
 # Holds the operation that stands for the call being sent.
@@ -22,30 +22,30 @@ SENDING_KEY = "spanloom.mcp.sending"
 
 
 class Client:
-    def __init__(self, tracing: Tracing) -> None:
-        self._tracing = tracing
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         # Frameworks' operations that a call has joined, and whether another try may still follow.
         self._joined: WeakKeyDictionary[Operation[Any], bool] = WeakKeyDictionary()
 
-    def begin_call(self, session: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+    def begin_call(self, session: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
         given = dict(zip(("name", "arguments"), args, strict=False)) | kwargs
         name, context = string(given.get("name")) or "", get_current()
         host = current_operation(context)
-        watch: Watch
+        observer: CallObserver
         if host is not None and self._covers(host, name) and not is_suppressed(context):
-            operation, watch = host, _Joined(host, self._joined, context)
+            operation, observer = host, _Joined(host, self._joined, context)
         else:
-            started = self._tracing.start(Tool(name=name, tool_type="extension"), context)
+            started = self._runtime.start(Tool(name=name, tool_type="extension"), context)
             if started is None:
                 return None
-            operation, watch = started, calls.CallWatch(started, given.get("arguments"))
+            operation, observer = started, calls.CallWatch(started, given.get("arguments"))
             self._joined[operation] = False
         record = operation.record
         record.mcp_method = calls.TOOLS_CALL
         record.mcp_protocol_version = string(getattr(session, "_negotiated_version", None))
         record.declared = record.declared or name in getattr(session, "_tool_output_schemas", ())
-        watch.context = Context({**(watch.context or {}), SENDING_KEY: operation})
-        return watch
+        observer.context = Context({**(observer.context or {}), SENDING_KEY: operation})
+        return observer
 
     def _covers(self, host: Operation[Any], name: str) -> bool:
         """Whether the host is this very call, and not a tool that makes calls of its own."""
@@ -60,7 +60,7 @@ def _words(name: str) -> str:
     return _SEPARATORS.sub("_", f"_{name}")
 
 
-class _Joined(Watch):
+class _Joined(CallObserver):
     """The framework records the arguments and the result, but may not notice that the tool failed."""
 
     def __init__(

@@ -8,15 +8,14 @@ from opentelemetry import baggage, propagate, trace
 from opentelemetry.context import Context, get_current
 from opentelemetry.trace import Link, SpanKind
 
-from spanloom.core.context import current_operation
-from spanloom.core.failures import type_name
-from spanloom.core.operation import Operation
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, Watch
-from spanloom.core.wire import Json, string
 from spanloom.diagnostics import format_frames
+from spanloom.formats.members import Json, string
 from spanloom.integrations.mcp.calls import TOOLS_CALL, CallWatch
-from spanloom_conventions.records import Tool
+from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.runtime.failures import type_name
+from spanloom.runtime.operation import Operation, current_operation
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model.records import Tool
 
 _SESSION_HEADER = "mcp-session-id"
 _CONVERSATION_BAGGAGE = ("gen_ai.conversation.id", "session.id")
@@ -36,7 +35,7 @@ def _conversation_id(context: Context) -> str | None:
 
 
 def begin_serving(
-    tracing: Tracing, params: Json, meta: Json, protocol_version: Any, http_request: Any
+    runtime: Runtime, params: Json, meta: Json, protocol_version: Any, http_request: Any
 ) -> CallWatch | None:
     name = string(params.get("name"))
     record = Tool(name=name, tool_type="extension", served=True, mcp_method=TOOLS_CALL)
@@ -48,7 +47,7 @@ def begin_serving(
     parent, transport = (trace.get_current_span(each).get_span_context() for each in (context, None))
     links = [Link(transport)] if transport.is_valid and transport.span_id != parent.span_id else []
     span_name = f"{TOOLS_CALL} {name!s:.128}" if name else TOOLS_CALL
-    operation = tracing.start(record, context, links=links, name=span_name, kind=SpanKind.SERVER)
+    operation = runtime.start(record, context, links=links, name=span_name, kind=SpanKind.SERVER)
     return None if operation is None else CallWatch(operation, params.get("arguments"))
 
 
@@ -60,12 +59,12 @@ def serving() -> Operation[Tool] | None:
     return None
 
 
-def begin_function(tool: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def begin_function(tool: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     operation = serving()
     return None if operation is None or operation.record.name != tool.name else _Function(operation, tool)
 
 
-class _Function(Watch):
+class _Function(CallObserver):
     """The high-level server turns a function's exception into text. This keeps where it came from."""
 
     def __init__(self, operation: Operation[Tool], tool: Any) -> None:

@@ -8,25 +8,25 @@ from typing import Any
 from opentelemetry import propagate
 from opentelemetry.context import get_current
 
-from spanloom.core.context import is_suppressed
-from spanloom.core.failures import CANCELLED
-from spanloom.core.patcher import Patcher
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, Watch
-from spanloom.core.wire import obj
 from spanloom.diagnostics import guarded
+from spanloom.formats.members import obj
 from spanloom.integrations.mcp import server
 from spanloom.integrations.mcp.calls import TOOLS_CALL, read_result
+from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime.context import is_suppressed
+from spanloom.runtime.failures import CANCELLED
+from spanloom.runtime.runtime import Runtime
 
 # The requests that run the application's code on the server.
 _PROPAGATED = (TOOLS_CALL, "resources/read", "prompts/get")
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
+def install(patcher: Patcher, runtime: Runtime) -> None:
     patcher.wrap("mcp.client.session:ClientSession.send_request", _send_with_context)
-    patcher.watch("mcp.server.lowlevel.server:Server._handle_request", partial(_begin_request, tracing))
+    patcher.observe("mcp.server.lowlevel.server:Server._handle_request", partial(_begin_request, runtime))
     patcher.before("mcp.shared.session:RequestResponder.respond", _note_response)
-    patcher.watch("mcp.server.fastmcp.tools.base:Tool.run", server.begin_function)
+    patcher.observe("mcp.server.fastmcp.tools.base:Tool.run", server.begin_function)
 
 
 def _send_with_context(wrapped: Any, session: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -56,30 +56,30 @@ def _entries(meta: Any) -> dict[str, Any]:
     return {} if meta is None else dict(meta)
 
 
-def _begin_request(tracing: Tracing, _: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def _begin_request(runtime: Runtime, _: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     responder, request, session = args[:3]
     method, meta = getattr(request, "method", None), _entries(responder.request_meta)
     if method != TOOLS_CALL:
-        return Watch(server.callers_context(meta)) if method in _PROPAGATED else None
+        return CallObserver(server.callers_context(meta)) if method in _PROPAGATED else None
     version = getattr(session.client_params, "protocolVersion", None)
     http_request = getattr(responder.message_metadata, "request_context", None)
-    watch = server.begin_serving(tracing, obj(request.params), meta, version, http_request)
-    if watch is not None:
-        operation = watch.operation
-        operation.owner = responder
+    observer = server.begin_serving(runtime, obj(request.params), meta, version, http_request)
+    if observer is not None:
+        operation = observer.operation
+        operation.call = responder
 
         def note_cancellation() -> None:
             if responder.cancelled:
                 operation.record.ended_early = CANCELLED
 
-        operation.settle = note_cancellation
-    return watch
+        operation.before_end = note_cancellation
+    return observer
 
 
 def _note_response(responder: Any, args: Args, kwargs: Kwargs) -> None:
     """The handler's result is sent, and not returned."""
     operation = server.serving()
-    if operation is None or operation.owner is not responder:
+    if operation is None or operation.call is not responder:
         return
     response = args[0] if args else kwargs["response"]
     if isinstance(code := getattr(response, "code", None), int):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from spanloom.core.openai_responses import RESPONSES
-from spanloom.core.patcher import Patcher
-from spanloom.core.stainless import Stainless
-from spanloom.core.tracing import Tracing
-from spanloom.integrations.openai import chat, embeddings
+from spanloom.formats.openai import chat, embeddings
+from spanloom.formats.openai.responses import RESPONSES
+from spanloom.http.stainless import Stainless
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime.runtime import Runtime
 
 
 class _OpenAI(Stainless):
@@ -25,5 +25,8 @@ class _OpenAI(Stainless):
         return "azure.ai.openai" if is_azure else "openai"
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
-    _OpenAI(tracing).install(patcher)
+def install(patcher: Patcher, runtime: Runtime) -> None:
+    _OpenAI(runtime).install(patcher)
+
+
+HOOKS = [install]

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from spanloom.core.patcher import Patcher
-from spanloom.core.tracing import Tracing
 from spanloom.integrations.openai_agents import guardrails, models, runs, tools
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime.runtime import Runtime
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
+def install(patcher: Patcher, runtime: Runtime) -> None:
     for part in (runs, models, tools, guardrails):
-        part.install(patcher, tracing)
+        part.install(patcher, runtime)
+
+
+HOOKS = [install]

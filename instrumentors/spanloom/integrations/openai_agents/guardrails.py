@@ -5,14 +5,15 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from spanloom.core import failures
-from spanloom.core.operation import Operation
-from spanloom.core.patcher import Patcher
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, OperationWatch, Watch
-from spanloom.core.wire import string
-from spanloom_conventions.records import Guardrail, Tool
-from spanloom_conventions.values import dumps, plain
+from spanloom.formats.members import string
+from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime import failures
+from spanloom.runtime.hooks import OperationObserver
+from spanloom.runtime.operation import Operation
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model.records import Guardrail, Tool
+from spanloom_conventions.model.values import dumps, plain
 
 # Each kind's module and stage.
 _KINDS = {
@@ -23,16 +24,16 @@ _KINDS = {
 }
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
+def install(patcher: Patcher, runtime: Runtime) -> None:
     for kind, (module, stage) in _KINDS.items():
-        patcher.watch(f"{module}:{kind}.run", partial(_begin, tracing, stage))
+        patcher.observe(f"{module}:{kind}.run", partial(_begin, runtime, stage))
         # A guardrail that stops a run has done its job. The turn's outcome says so.
         failures.CONTROL_FLOW[f"agents.exceptions.{kind}TripwireTriggered"] = None
 
 
-def _begin(tracing: Tracing, stage: str, guardrail: Any, args: Args, kwargs: Kwargs) -> Watch | None:
-    operation = tracing.start(Guardrail(name=string(guardrail.get_name()), stage=stage))
-    return None if operation is None else OperationWatch(operation, _read_verdict)
+def _begin(runtime: Runtime, stage: str, guardrail: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
+    operation = runtime.start(Guardrail(name=string(guardrail.get_name()), stage=stage))
+    return None if operation is None else OperationObserver(operation, _read_verdict)
 
 
 def _read_verdict(operation: Operation[Guardrail], result: Any) -> None:

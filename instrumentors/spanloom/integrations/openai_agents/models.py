@@ -6,42 +6,42 @@ from functools import lru_cache, partial
 from time import time_ns
 from typing import Any
 
-from spanloom.core.context import current_operation
-from spanloom.core.failures import ABANDONED
-from spanloom.core.frameworks import provider_named
-from spanloom.core.openai_responses import RESPONSES
-from spanloom.core.operation import Operation
-from spanloom.core.patcher import Patcher
-from spanloom.core.streams import ChunkClock
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, OperationWatch, Watch
-from spanloom.core.wire import Json, obj, string
-from spanloom_conventions.records import Inference
+from spanloom.formats.members import Json, obj, string
+from spanloom.formats.openai.responses import RESPONSES
+from spanloom.http.streams import ChunkClock
+from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime.failures import ABANDONED
+from spanloom.runtime.hooks import OperationObserver
+from spanloom.runtime.operation import Layer, Operation, current_operation
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model.providers import provider_named
+from spanloom_conventions.model.records import Inference
 
 _PARAMETERS = ("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs")
 _SETTINGS = ("temperature", "top_p", "frequency_penalty", "presence_penalty", "max_tokens", "reasoning")
 _PLACEHOLDER_ID = "__fake_id__"
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
+def install(patcher: Patcher, runtime: Runtime) -> None:
     methods = {
-        "get_response": partial(_begin, tracing, False),
-        "stream_response": partial(_begin, tracing, True),
+        "get_response": partial(_begin, runtime, False),
+        "stream_response": partial(_begin, runtime, True),
     }
     patcher.on_import(
-        "agents.models.interface", lambda module: patcher.watch_subclasses(module.Model, methods)
+        "agents.models.interface", lambda module: patcher.observe_subclasses(module.Model, methods)
     )
 
 
-def _begin(tracing: Tracing, stream: bool, model: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+def _begin(runtime: Runtime, stream: bool, model: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     provider, name = _identify(model)
     outer = current_operation()
-    if outer is not None and isinstance(outer.owner, _Call) and not outer.ended:
+    if outer is not None and isinstance(outer.call, _Call) and not outer.ended:
         # A model that delegates, to its base class or to another model, makes one call.
         if name is not None:
             outer.record.provider, outer.record.request_model = provider, name
         return None
-    operation = tracing.start(Inference(provider=provider, request_model=name), hosts=True)
+    operation = runtime.start(Inference(provider=provider, request_model=name), layer=Layer.FRAMEWORK)
     if operation is None:
         return None
     return _Call(operation, dict(zip(_PARAMETERS, args, strict=False)) | kwargs, stream)
@@ -68,23 +68,23 @@ def _family(kind: type) -> tuple[bool, bool]:
     )
 
 
-class _Call(OperationWatch):
+class _Call(OperationObserver):
     def __init__(self, operation: Operation[Inference], arguments: Kwargs, stream: bool) -> None:
         super().__init__(operation)
-        operation.owner = self
+        operation.call = self
         self._arguments = arguments
         self._result: Any = None
         self._clock, self._asked_at = ChunkClock(), operation.started
         assert RESPONSES.new_assembler is not None
         self._assembler = RESPONSES.new_assembler(operation.wants_content) if stream else None
         if operation.observed:
-            operation.settle = self._settle
+            operation.before_end = self._before_end
 
     def yielded(self, item: Any) -> None:
         operation = self.operation
         if not operation.observed or self._assembler is None:
             return
-        if operation.guest is None:
+        if not operation.is_filled_in:
             self._clock.tick(self._asked_at)
             self._asked_at = time_ns()
         elif "response" not in getattr(item, "__dict__", item):
@@ -95,12 +95,12 @@ class _Call(OperationWatch):
         self._result = result
         self.operation.end()
 
-    def _settle(self) -> None:
+    def _before_end(self) -> None:
         operation, assembler = self.operation, self._assembler
         record = operation.record
         if assembler is not None and assembler.complete and record.ended_early == ABANDONED:
             record.ended_early = None
-        if operation.guest is not None:
+        if operation.is_filled_in:
             return
         content = operation.wants_content
         RESPONSES.read_request(record, _request(self._arguments, content), content)

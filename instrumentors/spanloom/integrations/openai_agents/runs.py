@@ -8,27 +8,27 @@ from weakref import WeakKeyDictionary
 
 from opentelemetry.context import Context, attach, get_current, get_value
 
-from spanloom.core import failures
-from spanloom.core.context import current_operation, is_suppressed
-from spanloom.core.openai_responses import RESPONSES
-from spanloom.core.operation import Operation
-from spanloom.core.patcher import Patcher
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs, Watch
-from spanloom.core.wire import obj, string
 from spanloom.diagnostics import guarded
-from spanloom_conventions import messages
-from spanloom_conventions.records import Agent, Inference, Workflow
-from spanloom_conventions.values import dumps, plain
+from spanloom.formats.members import obj, string
+from spanloom.formats.openai.responses import RESPONSES
+from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime import failures
+from spanloom.runtime.context import is_suppressed
+from spanloom.runtime.operation import Operation, current_operation
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.records import Agent, Inference, Workflow
+from spanloom_conventions.model.values import dumps, plain
 
 _RUN_KEY = "spanloom.openai_agents.run"
 _LOOPS = ("agents.run", "agents.run_internal.run_loop")
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
-    runs = _Runs(tracing)
-    patcher.watch("agents.run:AgentRunner.run", runs.begin_run)
-    patcher.watch("agents.run:start_streaming", runs.begin_streamed_run)
+def install(patcher: Patcher, runtime: Runtime) -> None:
+    runs = _Runs(runtime)
+    patcher.observe("agents.run:AgentRunner.run", runs.begin_run)
+    patcher.observe("agents.run:start_streaming", runs.begin_streamed_run)
     for module in _LOOPS:
         patcher.before(f"{module}:agent_span", _note_agent)
         patcher.before(f"{module}:resolve_run_error_handler_result", _note_step_limit)
@@ -40,23 +40,23 @@ def install(patcher: Patcher, tracing: Tracing) -> None:
 
 
 class _Runs:
-    def __init__(self, tracing: Tracing) -> None:
-        self._tracing = tracing
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         # By the SDK's trace, which forgets its name and group while the SDK's tracing is off.
         self._declared: WeakKeyDictionary[Any, tuple[str | None, str | None]] = WeakKeyDictionary()
         self._workflows: WeakKeyDictionary[Any, Operation[Workflow]] = WeakKeyDictionary()
 
-    def begin_run(self, runner: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+    def begin_run(self, runner: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
         given = dict(zip(("starting_agent", "input"), args, strict=False)) | kwargs
         return self._begin(given, given["input"], given["input"])
 
-    def begin_streamed_run(self, _: Any, args: Args, kwargs: Kwargs) -> Watch | None:
+    def begin_streamed_run(self, _: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
         return self._begin(kwargs, kwargs["starting_input"], kwargs.get("run_state"))
 
-    def _begin(self, given: Kwargs, question: Any, state: Any) -> Watch | None:
+    def _begin(self, given: Kwargs, question: Any, state: Any) -> CallObserver | None:
         agent = getattr(state, "_current_agent", None) or given["starting_agent"]
         record = Agent(name=string(agent.name), conversation_id=self._conversation_id(given, state))
-        operation = self._tracing.start(record)
+        operation = self._runtime.start(record)
         if operation is None:
             return None
         if operation.wants_content:
@@ -88,7 +88,7 @@ class _Runs:
         if trace in self._workflows or trace not in self._declared:
             return
         name, group_id = self._declared[trace]
-        if (operation := self._tracing.start(Workflow(name=name, conversation_id=group_id))) is not None:
+        if (operation := self._runtime.start(Workflow(name=name, conversation_id=group_id))) is not None:
             self._workflows[trace] = operation
             attach(operation.context())
 
@@ -108,7 +108,7 @@ def _leave(operation: Operation[Workflow], error: BaseException | None) -> None:
     operation.end(error)
 
 
-class _Run(Watch):
+class _Run(CallObserver):
     def __init__(self, operation: Operation[Agent], streamed_result: Any) -> None:
         self._extra = {_RUN_KEY: self}
         super().__init__(operation.context(self._extra))
@@ -126,7 +126,7 @@ class _Run(Watch):
         if self._successor is not None:
             self._successor.end()
         context: Context = self.operation.context(self._extra)
-        self._successor = self.operation.tracing.start(Agent(name=name), context)
+        self._successor = self.operation.runtime.start(Agent(name=name), context)
         # What the loop's context has gained since the run began is kept.
         attach(Context(get_current() | (context if self._successor is None else self._successor.context())))
 
@@ -142,7 +142,7 @@ class _Run(Watch):
         if result.interruptions:
             early = failures.PAUSED
             caller = self.operation.parent
-            if caller is not None and getattr(caller.owner, "_is_agent_tool", False):
+            if caller is not None and getattr(caller.call, "_is_agent_tool", False):
                 caller.record.ended_early = early
         elif result.final_output is None and getattr(result, "_cancel_mode", "none") != "none":
             early = failures.CANCELLED

@@ -10,19 +10,19 @@ from time import time_ns
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from spanloom.core.patcher import Patcher
-from spanloom.core.statements import Database, Statements
-from spanloom.core.tracing import Tracing
-from spanloom.core.watch import Args, Kwargs
 from spanloom.diagnostics import contain, guarded
 from spanloom.integrations.sqlalchemy.databases import describe, status_code
-from spanloom_conventions.records import Sql
+from spanloom.kinds import statement
+from spanloom.patching.calls import Args, Kwargs
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model.records import Sql
 
 _BASE = "sqlalchemy.engine.base"
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
-    hooks = _Hooks(tracing)
+def install(patcher: Patcher, runtime: Runtime) -> None:
+    hooks = _Hooks(runtime)
     patcher.wrap(f"{_BASE}:Connection._exec_single_context", hooks.execute)
     patcher.wrap(f"{_BASE}:Connection._exec_insertmany_context", hooks.execute)
     patcher.wrap(f"{_BASE}:Connection._cursor_execute", hooks.execute)
@@ -31,9 +31,9 @@ def install(patcher: Patcher, tracing: Tracing) -> None:
 
 
 class _Hooks:
-    def __init__(self, tracing: Tracing) -> None:
-        self._statements = Statements(tracing)
-        self._databases: WeakKeyDictionary[Any, Database] = WeakKeyDictionary()
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._databases: WeakKeyDictionary[Any, Sql] = WeakKeyDictionary()
 
     def execute(self, wrapped: Any, connection: Any, args: Args, kwargs: Kwargs) -> Any:
         started = time_ns()
@@ -60,10 +60,9 @@ class _Hooks:
         else:
             sql, batch_size = context.statement, len(context.parameters) if context.executemany else None
             rows = None if error is not None else _row_count(context, result, database.system)
-        if error is None:
-            self._statements.succeeded(database, sql, batch_size, rows, started)
-        else:
-            self._fail(self._statements.describe(database, sql, batch_size), started, error)
+        record = statement.record(database, sql, batch_size)
+        record.row_count = rows
+        self._record(record, started, error)
 
     def watch_for_failure(self, verb: str, wrapped: Any, owner: Any, args: Args, kwargs: Kwargs) -> Any:
         """Connecting and committing get a span only when they fail."""
@@ -77,18 +76,20 @@ class _Hooks:
     def _report_failure(self, verb: str, owner: Any, started: int, error: Exception) -> None:
         record = describe(owner.engine)
         record.summary = record.verb = verb
-        self._fail(record, started, error)
+        self._record(record, started, error)
 
-    def _learn(self, engine: Any) -> Database:
-        return self._databases.setdefault(engine, Database(describe(engine)))
+    def _learn(self, engine: Any) -> Sql:
+        return self._databases.setdefault(engine, describe(engine))
 
-    def _fail(self, record: Sql, started: int, error: BaseException) -> None:
+    def _record(self, record: Sql, started: int, error: BaseException | None) -> None:
         # The driver's own error is recorded, because SQLAlchemy's quotes the bound parameters.
         cause = getattr(error, "orig", None)
         if isinstance(cause, BaseException):
             error = cause
-        record.status_code = status_code(error)
-        self._statements.record(record, started, error)
+        if error is not None:
+            record.status_code = status_code(error)
+        if (operation := self._runtime.start(record, start_time=started)) is not None:
+            operation.end(error)
 
 
 def _row_count(context: Any, result: Any, system: str | None) -> int | None:
@@ -105,3 +106,6 @@ def _row_count(context: Any, result: Any, system: str | None) -> int | None:
     except Exception:
         return None  # Some drivers refuse once the cursor is closed.
     return rows if type(rows) is int and rows >= 0 else None
+
+
+HOOKS = [install]

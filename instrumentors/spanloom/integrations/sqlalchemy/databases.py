@@ -6,8 +6,8 @@ import re
 from pathlib import PureWindowsPath
 from typing import Any
 
-from spanloom.core.wire import strings
-from spanloom_conventions.records import Sql
+from spanloom.formats.members import strings
+from spanloom_conventions.model.records import Sql
 
 # Where the conventions' name is not the dialect's.
 _SYSTEMS = {

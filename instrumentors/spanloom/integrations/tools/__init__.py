@@ -14,12 +14,13 @@ from typing import Any
 from spanloom.api import operations
 from spanloom.api.block import Block
 from spanloom.api.guardrails import guardrail
-from spanloom.core import call_ids, cross_encoder
-from spanloom.core.patcher import Patcher
-from spanloom.core.tracing import Tracing
 from spanloom.diagnostics import guarded, warn_once
 from spanloom.integrations.tools.registries import Registries
 from spanloom.integrations.tools.script import Wanted, is_the_script, when_script_defines
+from spanloom.kinds import cross_encoder
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime import call_ids
+from spanloom.runtime.runtime import Runtime
 
 _BLOCKS: dict[str, Callable[[], Block[Any]]] = {
     "agents": operations.turn,
@@ -32,8 +33,8 @@ _BLOCKS: dict[str, Callable[[], Block[Any]]] = {
 _Apply = Callable[[Any, str], object]
 
 
-def install(patcher: Patcher, tracing: Tracing) -> None:
-    listed = tracing.settings.sections["trace"]
+def install(patcher: Patcher, runtime: Runtime) -> None:
+    listed = runtime.settings.sections["trace"]
     registries = Registries(patcher)
     if listed.rerankers:
         cross_encoder.install(patcher)
@@ -146,3 +147,6 @@ def _exists(module: str) -> bool:
             except (ImportError, ValueError):
                 return False
     return True
+
+
+HOOKS = [install]

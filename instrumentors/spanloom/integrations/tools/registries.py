@@ -12,11 +12,11 @@ from weakref import WeakValueDictionary
 import wrapt
 
 from spanloom.api.operations import tool
-from spanloom.core import call_ids
-from spanloom.core.patcher import Patcher
-from spanloom.core.watch import Args, Kwargs
 from spanloom.diagnostics import guarded, warn_once
 from spanloom.integrations.tools.slots import TABLES, methods_of, slots_of, tables_of
+from spanloom.patching.calls import Args, Kwargs
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime import call_ids
 
 T = TypeVar("T")
 

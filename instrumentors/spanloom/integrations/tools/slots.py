@@ -8,7 +8,7 @@ from functools import partial
 from types import MemberDescriptorType, ModuleType
 from typing import Any
 
-from spanloom.core.wrappers import Wrapped
+from spanloom.patching.wrappers import Wrapped
 
 # Where an entry that describes a tool keeps its function.
 _FUNCTION_MEMBERS = ("function", "func", "fn", "handler", "callable", "callback")

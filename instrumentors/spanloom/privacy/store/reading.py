@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from spanloom.privacy.store import entries, layout
 from spanloom.privacy.store.files import Files, open_files, public_url, resolve
 from spanloom.privacy.store.layout import StoreError
-from spanloom_conventions.values import dumps
+from spanloom_conventions.model.values import dumps
 
 
 def open_store(store: str | os.PathLike[str]) -> Files:

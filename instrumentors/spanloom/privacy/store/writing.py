@@ -21,7 +21,7 @@ from spanloom.privacy.store import layout
 from spanloom.privacy.store.entries import MAX_ENTRY_BYTES, TraceTexts
 from spanloom.privacy.store.files import Files, open_files, public_url, resolve
 from spanloom.privacy.store.layout import Address, StoreError
-from spanloom_conventions.values import dumps, loads
+from spanloom_conventions.model.values import dumps, loads
 
 MAX_QUEUED_BYTES = 64 * 1024 * 1024
 EXIT_SECONDS = 10.0

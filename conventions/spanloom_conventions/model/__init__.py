@@ -1,0 +1,1 @@
+"""Records, and the plain values that they hold."""

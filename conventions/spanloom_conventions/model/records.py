@@ -1,0 +1,297 @@
+"""One record type for each kind of operation. Records know no attribute names."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from spanloom_conventions.model.fields import Fields, Tier, content, no_attribute
+from spanloom_conventions.model.messages import Document, Message, Part, ToolDefinition
+
+
+class Record(Fields):
+    """What any span can say."""
+
+    # The field that completes the span's name.
+    subject: ClassVar[str] = "name"
+    # Fields that samplers see when the span starts. Their values must be hashable.
+    opening: ClassVar[tuple[str, ...]] = ("operation", "name")
+
+    operation: str | None = None
+    name: str | None = None
+    input: Any = content()
+    output: Any = content()
+    run_metadata: dict[str, Any] | None = content()  # what the application gave its framework
+
+    # Handed down to every span beneath.
+    conversation_id: str | None = None
+    tenant: str | None = None
+    user_id: str | None = no_attribute()  # as the application knows it; only its hash is exported
+    user_id_hash: str | None = None
+    metadata: dict[str, Any] | None = None
+    tags: Sequence[str] | None = None
+
+    error_type: str | None = None
+    error_message: str | None = content(attribute=False)
+    error_frames: str | None = no_attribute()
+    ended_early: str | None = None  # cancelled, abandoned or paused
+
+    operation_id: str | None = None
+    attempt: int | None = None
+    retry_count: int | None = None
+    fallback_used: bool | None = None
+
+    # Set on the outermost span.
+    env: str | None = None
+    deployment_ring: str | None = None
+    experiment_id: str | None = None
+    experiment_variant: str | None = None
+    agent_version: str | None = None
+    config_hash: str | None = None
+    keep_reasons: Sequence[str] | None = None
+
+    # Set by the privacy gate.
+    redactions: dict[str, int] | None = None  # by type of secret
+    content_refs: dict[str, str] | None = None  # by field: where its content is stored
+
+
+class Metered(Record):
+    """An operation that uses tokens. Input includes cached tokens, and output includes reasoning."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    price_version: str | None = None
+
+
+class ModelCall(Metered):
+    subject = "request_model"
+    opening: ClassVar[tuple[str, ...]] = (
+        "operation",
+        "provider",
+        "request_model",
+        "server_address",
+        "server_port",
+    )
+
+    provider: str | None = None  # as GenAI names it
+    request_model: str | None = None
+    response_model: str | None = None
+    response_id: str | None = None
+    provider_request_id: str | None = None
+    server_address: str | None = None
+    server_port: int | None = None
+    billed_usd: float | None = no_attribute()  # what a gateway says it charged
+
+
+class Dialogue(Metered):
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    input_messages: list[Message] | None = content()
+    output_messages: list[Message] | None = content()
+    system_instructions: list[Part] | None = content()
+    tool_definitions: list[ToolDefinition] | None = content()
+
+
+class Templated(Record):
+    prompt_name: str | None = None
+    prompt_version: str | None = None
+    prompt_template: str | None = content()
+    prompt_variables: dict[str, Any] | None = content()
+
+
+class Inference(ModelCall, Dialogue, Templated):
+    operation: str | None = "chat"  # or text_completion, generate_content
+    api_type: str | None = None  # OpenAI's: chat_completions or responses
+
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+    max_tokens: int | None = None
+    seed: int | None = None
+    choice_count: int | None = None
+    stop_sequences: Sequence[str] | None = content()
+    stream: bool | None = None
+    reasoning_level: str | None = None
+    previous_response_id: str | None = None
+    output_type: str | None = None
+    request_service_tier: str | None = None
+
+    finish_reasons: Sequence[str] | None = None
+    response_service_tier: str | None = None
+    system_fingerprint: str | None = None
+    reasoning_tokens: int | None = None
+    audio_input_tokens: int | None = None
+    audio_output_tokens: int | None = None
+    time_to_first_chunk: float | None = None  # seconds
+    max_inter_token_ms: float | None = None
+    cache_hit: bool | None = None  # a framework answered from its cache, and no provider was called
+    mean_chunk_seconds: float | None = no_attribute()
+    tool_calls_requested: Sequence[str] | None = None  # tool names, in order
+    tool_call_ids: Sequence[str | None] | None = no_attribute()  # their call ids
+
+
+class Embeddings(ModelCall):
+    operation: str | None = "embeddings"
+    dimensions: int | None = None
+    encoding_formats: Sequence[str] | None = None
+    input_count: int | None = None
+    texts: list[str] | None = content()
+
+
+class Rerank(ModelCall):
+    opening = (*ModelCall.opening, "name")
+
+    operation: str | None = "rerank"
+    top_n: int | None = None
+    min_score: float | None = None
+    query: str | None = content()
+    input_documents: list[Document] | None = None
+    documents: list[Document] | None = None
+
+
+class Retrieval(Record):
+    subject = "data_source"
+    opening = ("operation", "data_source")
+
+    operation: str | None = "retrieval"
+    data_source: str | None = None
+    top_k: int | None = None
+    query: str | None = content()
+    documents: list[Document] | None = None
+    index_snapshot: str | None = None
+    embedding_model: str | None = None
+    filter_keys: Sequence[str] | None = None
+    count_before_acl: int | None = None
+    count_after_acl: int | None = None
+
+
+class Run(Dialogue):
+    """An agent or workflow. The outermost one is the turn, and carries its totals."""
+
+    description: str | None = None
+    turn_index: int | None = None
+    user_role: str | None = None
+    outcome: str | None = None
+    llm_calls: int | None = None
+    tool_calls: int | None = None
+    cost_partial: bool | None = None
+    own_llm_calls: int | None = no_attribute()  # without those of agents beneath; for metrics
+    own_tool_calls: int | None = no_attribute()
+    ttft_ms: float | None = None
+    step_limit_hit: bool | None = None
+    graph_path: Sequence[str] | None = None
+    checkpoint_id: str | None = None
+    stop_reason: str | None = None
+
+
+class Agent(Run):
+    operation: str | None = "invoke_agent"
+
+
+class Workflow(Run):
+    operation: str | None = "invoke_workflow"
+
+
+class Step(Record):
+    operation: str | None = "execute_step"
+
+
+class Attempt(Record):
+    """One try of an operation that was retried. It carries no usage."""
+
+    subject = "attempt"
+    opening = ("operation", "attempt")
+
+
+class Tool(Record):
+    """`input` holds the arguments and `output` the result."""
+
+    opening = ("operation", "name", "tool_type")
+
+    operation: str | None = "execute_tool"
+    output: Any = content(Tier.TOOL_RESULTS)
+    call_id: str | None = None
+    tool_type: str | None = None
+    description: str | None = content()
+    agent_name: str | None = None
+    side_effect: str | None = None  # none, read or write
+    tier: str | None = None
+    status: str | None = None  # ok, error, pending_approval, denied, cancelled
+    arguments_hash: str | None = None  # keyed, to tell repeated calls apart with content off
+    args_valid: bool | None = None
+    authorization: str | None = None  # allowed or denied
+    approval_required: bool | None = None
+    approval_status: str | None = None  # pending, approved or rejected
+    approver_hash: str | None = None
+    idempotency_key: str | None = None
+    served: bool | None = no_attribute()  # the server's side of a call that its client also records
+    declared: bool | None = no_attribute()  # the name is that of a real tool, and not the model's word
+    result_tiers: frozenset[Tier] | None = no_attribute()  # of the SQL and retrievals that it ran
+    mcp_method: str | None = None
+    mcp_session_id: str | None = None
+    mcp_protocol_version: str | None = None
+
+
+class Guardrail(Record):
+    operation: str | None = "apply_guardrail"
+    stage: str | None = None
+    version: str | None = None
+    decision: str | None = None  # allow, block, or another word such as redact
+    score: float | None = None
+    reason: str | None = content()
+
+
+class Evaluation(Record):
+    operation: str | None = "evaluate"
+    score: float | None = None
+    label: str | None = None
+    explanation: str | None = content()
+    source: str | None = None  # judge, heuristic or user
+    evaluator_version: str | None = None
+    response_id: str | None = None
+
+
+class Prompt(Templated):
+    subject = "prompt_name"
+    opening = ("operation", "prompt_name")
+
+    operation: str | None = "render_prompt"
+
+
+class Sql(Record):
+    subject = "summary"
+    opening = ("system", "namespace", "server_address", "server_port", "summary", "text", "tables", "role")
+
+    system: str | None = None
+    namespace: str | None = None
+    server_address: str | None = None
+    server_port: int | None = None
+    summary: str | None = None
+    text: str | None = None  # without literals or comments
+    verb: str | None = None
+    tables: Sequence[str] | None = None
+    role: str | None = None
+    schema_version: str | None = None
+    row_count: int | None = None
+    batch_size: int | None = None
+    status_code: str | None = None
+
+
+RECORD_TYPES: tuple[type[Record], ...] = (
+    Agent,
+    Workflow,
+    Step,
+    Attempt,
+    Inference,
+    Embeddings,
+    Retrieval,
+    Rerank,
+    Tool,
+    Guardrail,
+    Evaluation,
+    Prompt,
+    Sql,
+)

@@ -1,0 +1,1 @@
+"""Each convention's keys and instruments."""

@@ -1,0 +1,1 @@
+"""From attributes back to a record, and from one convention to the other."""

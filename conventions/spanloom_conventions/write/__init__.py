@@ -1,0 +1,1 @@
+"""From a record to attributes, within a span's limits."""

@@ -1,1 +1,0 @@
-"""Settings, patching, the life cycle of spans, streams, totals, cost and metrics."""

@@ -1,0 +1,210 @@
+"""Chat. Version 1 is put into the shape of version 2, and both are read as that."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from spanloom.formats import members as wire
+from spanloom.formats.cohere.search import read_usage
+from spanloom.formats.members import NUMBER, Endpoint, Json, Members, obj, objs, string, total
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.messages import Message, Part, ToolDefinition
+from spanloom_conventions.model.records import Inference
+
+_PARAMETERS: Members = {
+    "temperature": ("temperature", NUMBER),
+    "p": ("top_p", NUMBER),
+    "k": ("top_k", (int,)),
+    "frequency_penalty": ("frequency_penalty", NUMBER),
+    "presence_penalty": ("presence_penalty", NUMBER),
+    "max_tokens": ("max_tokens", (int,)),
+    "seed": ("seed", (int,)),
+    "conversation_id": ("conversation_id", (str,)),
+}
+_OUTPUT_TYPES = {"text": "text", "json_object": "json"}
+_REASONS = {"error_toxic": "content_filter", "error_limit": "length", "timeout": "error"}
+_V1_ROLES = {"USER": "user", "CHATBOT": "assistant", "SYSTEM": "system", "TOOL": "tool"}
+
+
+def _read_request(record: Inference, body: Json, content: bool) -> None:
+    wire.copy_members(record, body, _PARAMETERS)
+    if response_format := body.get("response_format"):
+        record.output_type = _OUTPUT_TYPES.get(str(obj(response_format).get("type")))
+    if body.get("stream") is True:
+        record.stream = True
+    if content:
+        record.stop_sequences = wire.strings(body.get("stop_sequences"))
+        record.system_instructions = _content(body.get("preamble")) or None
+        record.tool_definitions = [_definition(tool) for tool in objs(body.get("tools"))] or None
+        items = body["messages"] if "messages" in body else _history_from_v1(body)
+        record.input_messages = messages.history(items, _message)
+
+
+def _definition(tool: Json) -> ToolDefinition:
+    tool = obj(tool.get("function")) or tool
+    schema = tool.get("parameters") or tool.get("parameter_definitions")
+    return messages.tool_definition(string(tool.get("name")) or "", string(tool.get("description")), schema)
+
+
+def _message(given: Any, default_role: str = "user", reason: str | None = None) -> Message:
+    item = obj(given)
+    role = string(item.get("role")) or default_role
+    if role == "tool":
+        result = item["outputs"] if "outputs" in item else _tool_output(item.get("content"))
+        return messages.message(role, [messages.tool_result(string(item.get("tool_call_id")), result)])
+    parts = _content(item.get("content"))
+    if plan := string(item.get("tool_plan")):
+        parts.insert(0, messages.reasoning(plan))
+    for call_id, call in _tool_calls(item):
+        parts.append(messages.tool_call(string(call_id), string(call.get("name")), call.get("arguments")))
+    return messages.message(role, parts, None, reason)
+
+
+def _tool_calls(item: Json) -> list[tuple[Any, Json]]:
+    return [(call.get("id"), obj(call.get("function"))) for call in objs(item.get("tool_calls"))]
+
+
+def _tool_output(content: Any) -> Any:
+    documents = [block["document"] for block in objs(content) if "document" in block]
+    return documents or wire.joined_text(_content(content))
+
+
+def _content(content: Any) -> list[Part]:
+    if isinstance(content, str):
+        return [messages.text(content)] if content else []
+    parts = []
+    for block in objs(content):
+        if text := string(block.get("text")):
+            parts.append(messages.text(text))
+        elif thought := string(block.get("thinking")):
+            parts.append(messages.reasoning(thought))
+        elif url := string(obj(block.get("image_url")).get("url")):
+            parts.append(messages.media("image", url))
+        elif block.get("type") not in ("text", "thinking"):
+            parts.append(messages.other("cohere", block.get("type")))
+    return parts
+
+
+def _read_reply(record: Inference, reply: Json, content: bool) -> None:
+    record.response_id = string(reply.get("id"))
+    read_usage(record, reply.get("usage"))
+    # Cached tokens can be those of the template, which are not among the billed ones.
+    cached = total(obj(reply.get("usage")).get("cached_tokens"))
+    record.cache_read_tokens = cached if cached and cached <= (record.input_tokens or 0) else None
+    stated = string(reply.get("finish_reason"))
+    if stated in ("ERROR", "TIMEOUT"):
+        wire.note_error(record, stated, reply.get("error"))
+    item = obj(reply.get("message"))
+    if not (item or stated):
+        return
+    if item.get("tool_calls"):
+        wire.note_tool_calls(record, [(call_id, call.get("name")) for call_id, call in _tool_calls(item)])
+    reason = messages.finish_reason(stated)
+    reason = "tool_call" if record.tool_call_ids and reason == "stop" else _REASONS.get(reason, reason)
+    record.finish_reasons = [reason]
+    if content:
+        record.output_messages = [_message(item, "assistant", reason)]
+
+
+def _history_from_v1(body: Json) -> list[Json]:
+    latest = {"role": "USER", "message": body.get("message")}
+    results = {"role": "TOOL", "tool_results": body.get("tool_results")}
+    items = []
+    for turn in (*objs(body.get("chat_history")), latest, results):
+        role = _V1_ROLES.get(str(turn.get("role")).upper(), "user")
+        if role == "tool":
+            items += [{"role": role, "outputs": r.get("outputs")} for r in objs(turn.get("tool_results"))]
+        elif turn.get("message") or turn.get("tool_calls"):
+            items.append(_message_from_v1(role, turn.get("message"), turn.get("tool_calls")))
+    return items
+
+
+def _message_from_v1(role: str, text: Any, calls: Any) -> Json:
+    functions = [{"name": call.get("name"), "arguments": call.get("parameters")} for call in objs(calls)]
+    return {"role": role, "content": text, "tool_calls": [{"function": function} for function in functions]}
+
+
+def _read_reply_v1(record: Inference, reply: Json, content: bool) -> None:
+    shaped = reply | {
+        "id": reply.get("response_id") or reply.get("generation_id"),
+        "usage": reply.get("meta"),
+    }
+    if reply.get("text") or reply.get("tool_calls"):
+        shaped["message"] = _message_from_v1("assistant", reply.get("text"), reply.get("tool_calls"))
+    _read_reply(record, shaped, content)
+
+
+class _AssemblerV1:
+    """The last event holds the whole reply. Fragments matter only if it never comes."""
+
+    event_type: ClassVar[Any] = dict
+
+    def __init__(self, content: bool) -> None:
+        self.complete = False
+        self._content = content
+        self._reply: Json = {}
+        self._texts: list[str] = []
+
+    def add(self, events: list[Any]) -> None:
+        for event in events:
+            kind = event.get("event_type")
+            if kind == "text-generation":
+                if self._content or not self._texts:
+                    self._texts.append(string(event.get("text")) or "")
+            elif kind in ("stream-start", "tool-calls-generation", "stream-end"):
+                self._reply |= obj(event.get("response")) | event
+                self.complete = self.complete or kind == "stream-end"
+
+    def reply(self) -> Json:
+        return {"text": "".join(self._texts)} | self._reply
+
+
+class _AssemblerV2:
+    event_type: ClassVar[Any] = dict
+
+    def __init__(self, content: bool) -> None:
+        self.complete = False
+        self._content = content
+        self._reply: Json = {}
+        self._calls: dict[str, Json] = {}
+        self._pieces: dict[tuple[str, str], list[str]] = {}  # by member and index
+
+    def add(self, events: list[Any]) -> None:
+        for event in events:
+            kind = event.get("type")
+            if kind == "message-start":
+                self._reply["id"] = event.get("id")
+            elif kind == "message-end":
+                self._reply |= obj(event.get("delta"))
+                self.complete = True
+            elif self._content or kind == "tool-call-start":
+                self._add_delta(str(event.get("index")), obj(obj(event.get("delta")).get("message")))
+
+    def _add_delta(self, index: str, delta: Json) -> None:
+        if call := obj(delta.get("tool_calls")):
+            self._calls.setdefault(index, call)
+        found = delta | obj(delta.get("content")) | obj(call.get("function"))
+        for member in ("text", "thinking", "tool_plan", "arguments"):
+            if piece := string(found.get(member)):
+                self._pieces.setdefault((member, index), []).append(piece)
+
+    def reply(self) -> Json:
+        if not (self._reply or self._pieces):
+            return {}
+        whole = {key: "".join(pieces) for key, pieces in self._pieces.items()}
+        message = {
+            "tool_plan": "".join(text for (member, _), text in whole.items() if member == "tool_plan"),
+            "content": [
+                {member: text} for (member, _), text in whole.items() if member in ("text", "thinking")
+            ],
+            "tool_calls": [
+                call
+                | {"function": obj(call.get("function")) | {"arguments": whole.get(("arguments", index))}}
+                for index, call in self._calls.items()
+            ],
+        }
+        return self._reply | {"message": message}
+
+
+CHAT_V1 = Endpoint(Inference, _read_request, _read_reply_v1, _AssemblerV1, streams_lines=True)
+CHAT_V2 = Endpoint(Inference, _read_request, _read_reply, _AssemblerV2)

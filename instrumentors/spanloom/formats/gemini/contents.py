@@ -1,0 +1,82 @@
+"""Gemini's contents, as messages."""
+
+from __future__ import annotations
+
+import re
+from enum import Enum
+from functools import lru_cache
+from typing import Any
+
+from spanloom.formats.members import Json, obj, objs, string
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.messages import Message, Part, ToolDefinition
+
+
+@lru_cache(maxsize=512)
+def _camel_case(name: str) -> str:
+    return re.sub("_([a-z])", lambda match: match[1].upper(), name)
+
+
+def members(value: Any) -> Json:
+    """The API takes both `mimeType` and `mime_type`, and the SDK sends either."""
+    return {_camel_case(name): item for name, item in obj(value).items() if item is not None}
+
+
+def word(value: Any) -> str | None:
+    """A value that the SDK may have left as a member of an enum."""
+    text = string(value.value if isinstance(value, Enum) else value)
+    return text and text.lower()
+
+
+def history(contents: Any) -> list[Message] | None:
+    result = []
+    for content in objs(contents):
+        found, role = parts(content), string(content.get("role")) or "user"
+        if found and all(part["type"] == "tool_call_response" for part in found):
+            role = "tool"
+        result.append(messages.message("assistant" if role == "model" else role, found))
+    return result or None
+
+
+def parts(content: Any) -> list[Part]:
+    return [part for item in objs(obj(content).get("parts")) if (part := _part(item)) is not None]
+
+
+def _part(part: Json) -> Part | None:
+    if isinstance(text := part.get("text"), str):
+        return (messages.reasoning if part.get("thought") else messages.text)(text) if text else None
+    part = members(part)
+    if call := obj(part.get("functionCall")):
+        return messages.tool_call(string(call.get("id")), string(call.get("name")), call.get("args"))
+    if result := obj(part.get("functionResponse")):
+        return messages.tool_result(string(result.get("id")), result.get("response"))
+    if source := members(part.get("inlineData") or part.get("fileData")):
+        return media(string(source.get("mimeType")), string(source.get("fileUri")), source.get("data"))
+    if code := obj(part.get("executableCode")):
+        return messages.server_tool_call(string(code.get("id")), "code_execution", {"code": code.get("code")})
+    if ran := obj(part.get("codeExecutionResult")):
+        details = {"outcome": ran.get("outcome"), "output": ran.get("output")}
+        return messages.server_tool_result(string(ran.get("id")), "code_execution", details)
+    kind = next((name for name in part if not name.startswith("thought")), None)
+    return None if kind is None else messages.other("google", kind)
+
+
+def media(mime_type: str | None, uri: str | None, data: Any, modality: str | None = None) -> Part:
+    modality = modality or (mime_type or "").partition("/")[0]
+    modality = modality if modality in ("image", "audio", "video") else "document"
+    return messages.media(modality, uri, mime_type) if uri else messages.blob(modality, mime_type, data)
+
+
+def tool_definitions(tools: Any) -> list[ToolDefinition] | None:
+    """Of a built-in tool only the kind is read: its settings can hold credentials."""
+    definitions = []
+    for tool in objs(tools):
+        for kind, settings in members(tool).items():
+            if kind != "functionDeclarations":
+                definitions.append(messages.tool_definition(kind, kind=kind))
+                continue
+            for function in map(members, objs(settings)):
+                name, description = string(function.get("name")) or "", string(function.get("description"))
+                schema = function.get("parametersJsonSchema") or function.get("parameters")
+                definitions.append(messages.tool_definition(name, description, schema))
+    return definitions or None

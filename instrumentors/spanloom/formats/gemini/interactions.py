@@ -1,0 +1,177 @@
+"""The Interactions API, in which a conversation is a list of steps."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, ClassVar
+
+from spanloom.formats import members as wire
+from spanloom.formats.gemini import contents
+from spanloom.formats.gemini.generate import read_generation_config
+from spanloom.formats.members import Endpoint, Json, Members, count, obj, objs, string, total
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.messages import Message, Part, ToolDefinition
+from spanloom_conventions.model.records import Inference
+from spanloom_conventions.model.values import parsed
+
+_PARAMETERS: Members = {
+    "previous_interaction_id": ("previous_response_id", (str,)),
+    "service_tier": ("request_service_tier", (str,)),
+}
+_REPLY: Members = {
+    "id": ("response_id", (str,)),
+    "model": ("response_model", (str,)),
+    "service_tier": ("response_service_tier", (str,)),
+}
+_MEDIA = ("image", "audio", "video", "document")
+_ROLES = dict.fromkeys(("user_input", "text", *_MEDIA), "user") | {
+    "system_input": "system",
+    "function_result": "tool",
+}
+_REASONS = {"completed": "stop", "requires_action": "tool_call", "incomplete": "length"}
+
+
+def _read_request(record: Inference, body: Json, content: bool) -> None:
+    wire.copy_members(record, body, _PARAMETERS)
+    read_generation_config(record, contents.members(body.get("generation_config")), content)
+    if body.get("stream") is True:
+        record.stream = True
+    if content:
+        record.system_instructions = _content(body.get("system_instruction")) or None
+        record.input_messages = _history(body.get("input")) or None
+        record.tool_definitions = [_definition(tool) for tool in objs(body.get("tools"))] or None
+
+
+def _definition(tool: Json) -> ToolDefinition:
+    kind = string(tool.get("type")) or "function"
+    name, description = string(tool.get("name")) or kind, string(tool.get("description"))
+    return messages.tool_definition(name, description, tool.get("parameters"), kind)
+
+
+def _items(content: Any) -> list[Json]:
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    return [content] if isinstance(content, dict) else objs(content)
+
+
+def _history(given: Any) -> list[Message]:
+    history: list[Message] = []
+    for step in _items(given):
+        role = "user" if step.get("role") == "user" else _ROLES.get(str(step.get("type")), "assistant")
+        if not history or history[-1]["role"] != role:
+            history.append(messages.message(role, []))
+        history[-1]["parts"].extend(_parts(step))
+    return history
+
+
+def _content(content: Any) -> list[Part]:
+    return [part for item in _items(content) for part in _parts(item)]
+
+
+def _parts(step: Json) -> list[Part]:
+    """Of a step, or of one item of its content."""
+    kind = string(step.get("type")) or "unknown"
+    if kind == "text":
+        return [messages.text(text)] if (text := string(step.get("text"))) else []
+    if kind in _MEDIA:
+        return [
+            contents.media(string(step.get("mime_type")), string(step.get("uri")), step.get("data"), kind)
+        ]
+    if kind == "thought":
+        return [
+            messages.reasoning(p["content"]) for p in _content(step.get("summary")) if p["type"] == "text"
+        ]
+    if kind == "function_call":
+        return [messages.tool_call(string(step.get("id")), string(step.get("name")), step.get("arguments"))]
+    if kind == "function_result":
+        return [messages.tool_result(string(step.get("call_id")), _result(step.get("result")))]
+    if kind.endswith("_call"):
+        details = {"arguments": step.get("arguments")}
+        return [messages.server_tool_call(string(step.get("id")), kind.removesuffix("_call"), details)]
+    if kind.endswith("_result"):
+        details = {"output": _result(step.get("result"))}
+        return [
+            messages.server_tool_result(string(step.get("call_id")), kind.removesuffix("_result"), details)
+        ]
+    return _content(step["content"]) if "content" in step else [messages.other("google", kind)]
+
+
+def _result(result: Any) -> Any:
+    is_content = any(item.get("type") in ("text", *_MEDIA) for item in objs(result))
+    return wire.joined_text(_content(result)) if is_content else result
+
+
+def _read_reply(record: Inference, reply: Json, content: bool) -> None:
+    wire.copy_members(record, reply, _REPLY)
+    usage = obj(reply.get("usage"))
+    record.input_tokens = total(usage.get("total_input_tokens"), usage.get("total_tool_use_tokens"))
+    record.output_tokens = total(usage.get("total_output_tokens"), usage.get("total_thought_tokens"))
+    record.cache_read_tokens = count(usage.get("total_cached_tokens"))
+    record.reasoning_tokens = count(usage.get("total_thought_tokens"))
+    status = string(reply.get("status"))
+    if status == "failed":
+        error = next(iter(objs(reply.get("errors"))), {})
+        wire.note_error(record, error.get("code"), error.get("message"))
+    steps = [step for step in objs(reply.get("steps")) if str(step.get("type")) not in _ROLES]
+    if not steps and status in (None, "queued", "in_progress"):
+        return
+    calls = [(step.get("id"), step.get("name")) for step in steps if step.get("type") == "function_call"]
+    wire.note_tool_calls(record, calls)
+    reason = _REASONS.get(status or "", "error")
+    record.finish_reasons = [reason]
+    if content and steps:
+        record.output_messages = [messages.message("assistant", _content(steps), None, reason)]
+
+
+class _Assembler:
+    event_type: ClassVar[Any] = dict
+
+    def __init__(self, content: bool) -> None:
+        self.complete = False
+        self._content = content
+        self._interaction: Json = {}
+        self._steps: dict[str, tuple[Json, list[Json]]] = {}
+
+    def add(self, events: list[Any]) -> None:
+        for event in events:
+            kind = event.get("event_type")
+            if kind == "step.delta":
+                if self._content and (step := self._steps.get(str(event.get("index")))):
+                    step[1].append(obj(event.get("delta")))
+            elif kind == "step.start":
+                self._steps[str(event.get("index"))] = obj(event.get("step")), []
+            elif kind == "error":
+                self._interaction |= {"status": "failed", "errors": [event.get("error")]}
+            elif kind == "interaction.status_update":
+                self._interaction |= {name: event[name] for name in ("status", "usage") if event.get(name)}
+            else:
+                self._interaction |= {name: v for name, v in obj(event.get("interaction")).items() if v}
+                self.complete = self.complete or kind == "interaction.completed"
+
+    def reply(self) -> Json:
+        return {"steps": [_whole(*step) for step in self._steps.values()]} | self._interaction
+
+
+def _whole(step: Json, deltas: list[Json]) -> Json:
+    if step.get("type") == "model_output":
+        return step | {"content": _joined([*objs(step.get("content")), *deltas])}
+    if step.get("type") == "thought":
+        return step | {
+            "summary": _joined([*objs(step.get("summary")), *(obj(d.get("content")) for d in deltas)])
+        }
+    whole = dict(step)
+    for delta in deltas:
+        whole |= {name: delta[name] for name in ("arguments", "result") if name in delta}
+    if text := "".join(string(delta.get("arguments")) or "" for delta in deltas):
+        whole["arguments"] = parsed(text)
+    return whole
+
+
+def _joined(items: list[Json]) -> list[Json]:
+    text = "".join(string(item.get("text")) or "" for item in items if item.get("type") == "text")
+    return [{"type": "text", "text": text}, *(item for item in items if item.get("type") in _MEDIA)]
+
+
+INTERACTIONS = Endpoint(
+    partial(Inference, operation="generate_content"), _read_request, _read_reply, _Assembler
+)

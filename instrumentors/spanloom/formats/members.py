@@ -1,0 +1,141 @@
+"""Reading a provider's JSON, in which any member may be missing, null or of another type."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Protocol
+
+import msgspec
+
+from spanloom_conventions.model.messages import Part
+from spanloom_conventions.model.records import Inference, Record
+from spanloom_conventions.model.values import loads
+
+Json = dict[str, Any]
+_NOTHING: Json = {}
+NUMBER = (float, int)
+# By a member's name: the field that it fills, and the types that it may have.
+Members = Mapping[str, tuple[str, tuple[type, ...]]]
+# Beside a struct or a list in a union, these let a member be of any other type without failing its event.
+Scalar = str | int | float | bool | None
+_FLOAT_BYTES = 4
+_INT64_END = 2**63
+
+
+class Assembler(Protocol):
+    """Folds a stream's events into the reply that a plain call would have given."""
+
+    # The stream has said all that it has to say, so closing it now is not leaving early.
+    complete: bool
+    # What msgspec makes of each event: a dict, or something that leaves out the members which are not read.
+    event_type: ClassVar[Any]
+
+    def add(self, events: list[Any]) -> None: ...
+
+    def reply(self) -> Json: ...
+
+
+class Endpoint(msgspec.Struct, frozen=True):
+    """All that is particular to one API. The flag passed to the functions says whether content is wanted."""
+
+    new_record: Callable[..., Any]  # takes fields as keywords
+    read_request: Callable[[Any, Json, bool], None]
+    read_reply: Callable[[Any, Json, bool], None]
+    new_assembler: Callable[[bool], Assembler] | None = None
+    # Parses a whole reply, when a large part of it need not be.
+    decode: Callable[[Any], Any] | None = None
+    streams_lines: bool = False  # of JSON, and not server-sent events
+
+    def parse(self, document: str | bytes) -> Json | None:
+        try:
+            reply = (self.decode or loads)(document)
+        except (ValueError, msgspec.DecodeError):
+            return None
+        return reply if type(reply) is dict else None
+
+
+def obj(value: Any) -> Json:
+    """The members of an object, which may be a model from an earlier reply. Do not change the result."""
+    if isinstance(value, dict):
+        return value
+    if value is None:
+        return _NOTHING
+    if hasattr(type(value), "__pydantic_fields__"):
+        members: Json = value.__dict__
+        return members
+    return dict(value) if isinstance(value, Mapping) else _NOTHING
+
+
+def objs(value: Any) -> list[Json]:
+    """The objects in a list. An iterator gives none: reading it would use it up."""
+    if not isinstance(value, (list, tuple)):
+        return []
+    return [item if type(item) is dict else obj(item) for item in value]
+
+
+def string(value: Any) -> str | None:
+    return value if isinstance(value, str) and value else None
+
+
+def count(value: Any) -> int | None:
+    """A breakdown of tokens, which is left out when it is zero."""
+    return value if type(value) is int and 0 < value < _INT64_END else None
+
+
+def strings(value: Any) -> list[str] | None:
+    if isinstance(value, str):
+        return [value]
+    if not isinstance(value, (list, tuple)):
+        return None
+    return [item for item in value if isinstance(item, str)] or None
+
+
+def copy_members(record: Record, source: Json, table: Members) -> None:
+    """A number must be one that OTLP can carry, which rules out NaN too."""
+    fields = record.__dict__
+    for member, value in source.items():
+        if member not in table:
+            continue
+        field, types = table[member]
+        if type(value) in types and (
+            value if type(value) is str else 0 <= value < _INT64_END or _may_be_negative(field, value)
+        ):
+            fields[field] = value
+
+
+def _may_be_negative(field: str, number: float) -> bool:
+    return -_INT64_END <= number < 0 and not field.endswith(("_tokens", "_usd"))
+
+
+def total(*counts: Any) -> int | None:
+    """The sum of those that are given, if any is."""
+    result = None
+    for value in counts:
+        if type(value) in NUMBER and 0 <= value < _INT64_END:
+            result = (result or 0) + int(value)
+    return result
+
+
+def note_tool_calls(record: Inference, calls: list[tuple[Any, Any]]) -> None:
+    """`calls` holds each one's id and name."""
+    if calls:
+        record.tool_call_ids = [string(call_id) for call_id, _ in calls]
+        record.tool_calls_requested = [string(name) or "" for _, name in calls]
+
+
+def note_error(record: Record, kind: Any, message: Any) -> None:
+    """An error inside a reply whose status was 200."""
+    record.error_type = record.error_type or (str(kind) if type(kind) in (str, int) and kind else "_OTHER")
+    record.error_message = record.error_message or string(message)
+
+
+def dimensions(vector: bytes) -> int | None:
+    """The length of a vector, from its JSON: numbers, or 32-bit floats in base64."""
+    if vector.startswith(b'"'):
+        return count((len(vector.strip(b'"=')) - vector.count(b"\\")) * 3 // 4 // _FLOAT_BYTES)
+    return vector.count(b",") + 1 if vector.startswith(b"[") and vector.strip(b"[] \r\n") else None
+
+
+def joined_text(parts: list[Part]) -> str | list[Part]:
+    """A tool's result: one string if it is all text."""
+    return "".join(part["content"] for part in parts) if all(p["type"] == "text" for p in parts) else parts

@@ -1,0 +1,1 @@
+"""OpenAI's formats, which many other providers speak too."""

@@ -1,0 +1,136 @@
+"""What the Chat Completions and Responses APIs have in common."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from spanloom.formats.members import (
+    NUMBER,
+    Json,
+    Members,
+    copy_members,
+    count,
+    joined_text,
+    note_error,
+    obj,
+    objs,
+    string,
+)
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.messages import Part, ToolDefinition
+from spanloom_conventions.model.records import Inference
+
+# An allow-list, because a request can also carry credentials.
+_PARAMETERS: Members = {
+    "temperature": ("temperature", NUMBER),
+    "top_p": ("top_p", NUMBER),
+    "top_k": ("top_k", (int,)),
+    "frequency_penalty": ("frequency_penalty", NUMBER),
+    "presence_penalty": ("presence_penalty", NUMBER),
+    "max_tokens": ("max_tokens", (int,)),
+    "max_completion_tokens": ("max_tokens", (int,)),
+    "max_output_tokens": ("max_tokens", (int,)),
+    "seed": ("seed", (int,)),
+    "reasoning_effort": ("reasoning_level", (str,)),
+    "previous_response_id": ("previous_response_id", (str,)),
+    "service_tier": ("request_service_tier", (str,)),
+}
+_REPLY: Members = {
+    "id": ("response_id", (str,)),
+    "model": ("response_model", (str,)),
+    "service_tier": ("response_service_tier", (str,)),
+    "system_fingerprint": ("system_fingerprint", (str,)),
+}
+_USAGE: Members = {
+    "prompt_tokens": ("input_tokens", (int,)),
+    "input_tokens": ("input_tokens", (int,)),
+    "completion_tokens": ("output_tokens", (int,)),
+    "output_tokens": ("output_tokens", (int,)),
+    "cost": ("billed_usd", NUMBER),  # OpenRouter's and LiteLLM's
+}
+_INPUT_BREAKDOWNS = (
+    ("cached_tokens", "cache_read_tokens"),
+    ("cache_write_tokens", "cache_write_tokens"),
+    ("audio_tokens", "audio_input_tokens"),
+)
+_OUTPUT_BREAKDOWNS = (("reasoning_tokens", "reasoning_tokens"), ("audio_tokens", "audio_output_tokens"))
+_BREAKDOWNS = {
+    "prompt_tokens_details": _INPUT_BREAKDOWNS,
+    "input_tokens_details": _INPUT_BREAKDOWNS,
+    "completion_tokens_details": _OUTPUT_BREAKDOWNS,
+    "output_tokens_details": _OUTPUT_BREAKDOWNS,
+}
+_OUTPUT_TYPES = {"text": "text", "json_object": "json", "json_schema": "json"}
+
+
+def read_parameters(record: Inference, body: Json) -> None:
+    copy_members(record, body, _PARAMETERS)
+    if body.get("stream") is True:
+        record.stream = True
+
+
+def output_type(response_format: Any) -> str | None:
+    return _OUTPUT_TYPES.get(string(obj(response_format).get("type")) or "")
+
+
+def read_envelope(record: Any, reply: Json) -> None:
+    copy_members(record, reply, _REPLY)
+    if usage := reply.get("usage"):
+        _read_usage(record, obj(usage))
+    if error := reply.get("error"):
+        details = obj(error)
+        note_error(record, details.get("code") or details.get("type"), details.get("message") or error)
+
+
+def _read_usage(record: Any, usage: Json) -> None:
+    copy_members(record, usage, _USAGE)
+    for group, details in usage.items():
+        if type(details) is dict and group in _BREAKDOWNS:
+            for member, field in _BREAKDOWNS[group]:
+                if amount := details.get(member):
+                    setattr(record, field, count(amount))
+
+
+def content_parts(content: Any) -> list[Part]:
+    if isinstance(content, str):
+        return [messages.text(content)] if content else []
+    return [_part(part) for part in objs(content)]
+
+
+def _part(part: Json) -> Part:
+    kind = part.get("type")
+    if isinstance(text := part.get("text", part.get("refusal")), str):
+        return messages.text(text)
+    if kind in ("image_url", "input_image"):
+        image = part.get("image_url")
+        if url := string(image) or string(obj(image).get("url")):
+            return messages.media("image", url)
+        return messages.file("image", string(part.get("file_id")) or "")
+    if kind == "input_audio":
+        audio = obj(part.get("input_audio"))
+        return messages.blob("audio", f"audio/{audio.get('format')}", audio.get("data"))
+    if kind in ("file", "input_file"):
+        file = obj(part.get("file")) or part
+        if file_id := string(file.get("file_id")):
+            return messages.file("document", file_id)
+        data = string(file.get("file_data")) or ""
+        if url := string(file.get("file_url")) or (data if data.startswith("data:") else None):
+            return messages.media("document", url)
+        return messages.blob("document", None, data)
+    return messages.other("openai", kind)
+
+
+def tool_output(content: Any) -> Any:
+    return content if isinstance(content, str) else joined_text(content_parts(content))
+
+
+def tool_definitions(tools: Any, default_kind: str = "function") -> list[ToolDefinition] | None:
+    """Only these members are read: a remote MCP server's definition carries its credentials."""
+    definitions = []
+    for tool in objs(tools):
+        kind = string(tool.get("type")) or default_kind
+        details = obj(tool.get(kind)) or tool
+        name = string(details.get("name")) or string(details.get("server_label")) or kind
+        description = string(details.get("description"))
+        definitions.append(messages.tool_definition(name, description, details.get("parameters"), kind))
+    return definitions or None

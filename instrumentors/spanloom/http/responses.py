@@ -1,0 +1,92 @@
+"""Observes an httpx response as the application reads it. The application keeps the SDK's own objects."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import AsyncIterator, Iterator
+from time import time_ns
+from typing import Any
+
+from spanloom.http.streams import ReplyStream
+from spanloom.runtime.failures import ABANDONED
+
+
+def observe_response(response: Any, stream: ReplyStream) -> None:
+    """Shadow the reading and closing methods of this one httpx response."""
+    _ResponseObserver(response, stream)
+
+
+class _ResponseObserver:
+    """It and the response hold each other until the end, so the collector finds one that was dropped."""
+
+    def __init__(self, response: Any, stream: ReplyStream) -> None:
+        self._response = response
+        self._stream = stream
+        self._asked_at = 0  # when the read that is under way began
+        self._finalizer = weakref.finalize(response, stream.drop)
+        vars(response).update({name: getattr(self, name) for name in _SHADOWED})
+
+    def _end(self, error: BaseException | None = None, early: str | None = None) -> None:
+        self._finalizer.detach()
+        for name in _SHADOWED:
+            vars(self._response).pop(name, None)
+        self._stream.operation.end(error, early=early)
+
+    def _original(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        return getattr(type(self._response), name)(self._response, *args, **kwargs)
+
+    def iter_bytes(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
+        return self._read(self._original("iter_bytes", *args, **kwargs))
+
+    def aiter_bytes(self, *args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
+        return self._read_async(self._original("aiter_bytes", *args, **kwargs))
+
+    def _read(self, chunks: Any) -> Iterator[bytes]:
+        feed, self._asked_at = self._stream.feed, time_ns()
+        try:
+            for chunk in chunks:
+                feed(chunk, self._asked_at)
+                self._asked_at = 0
+                yield chunk
+                self._asked_at = time_ns()
+        except BaseException as error:
+            self._end(error)
+            chunks.close()
+            raise
+        self._end()
+
+    async def _read_async(self, chunks: Any) -> AsyncIterator[bytes]:
+        feed, self._asked_at = self._stream.feed, time_ns()
+        try:
+            async for chunk in chunks:
+                feed(chunk, self._asked_at)
+                self._asked_at = 0
+                yield chunk
+                self._asked_at = time_ns()
+        except BaseException as error:
+            self._end(error)
+            await _close_async_generator(chunks)
+            raise
+        self._end()
+
+    def close(self) -> Any:
+        return self._close("close")
+
+    def aclose(self) -> Any:
+        return self._close("aclose")
+
+    def _close(self, name: str) -> Any:
+        result = self._original(name)
+        # httpx closes the response in the middle of the last read, and that read knows how it ended.
+        if not self._asked_at:
+            self._end(early=ABANDONED)
+        return result
+
+
+async def _close_async_generator(generator: Any) -> None:
+    # At shutdown, the event loop closes every generator at once.
+    if not generator.ag_running:
+        await generator.aclose()
+
+
+_SHADOWED = ("iter_bytes", "aiter_bytes", "close", "aclose")

@@ -1,0 +1,123 @@
+"""An integration: a library, its versions and its hooks. It loads nothing until the library is imported."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
+
+from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
+
+from spanloom.config.otel_providers import Providers
+from spanloom.config.settings import Settings, resolve
+from spanloom.diagnostics import guarded, warn_once
+from spanloom.export import stages
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime import active
+
+if TYPE_CHECKING:
+    from spanloom.runtime.runtime import Runtime
+
+# A `Hook`, a `Listener`, an HTTP client, or a function that patches by hand.
+Installer = Callable[[Patcher, "Runtime"], object]
+ENTRY_POINT_PREFIX = "spanloom_"
+
+
+class Library(NamedTuple):
+    module: str
+    distribution: str
+    versions: str
+
+    def installed_version(self) -> str | None:
+        from importlib.metadata import PackageNotFoundError, version
+
+        try:
+            return version(self.distribution)
+        except PackageNotFoundError:
+            return None
+
+    def supports(self, version: str) -> bool:
+        from packaging.specifiers import SpecifierSet
+
+        return SpecifierSet(self.versions).contains(version, prereleases=True)
+
+
+def configuration(keywords: dict[str, Any]) -> tuple[Settings, Providers]:
+    """Reads the keywords of `instrument`, with the environment and the config file."""
+    settings = {name: value for name, value in keywords.items() if name not in Providers._fields}
+    return resolve(**settings), Providers(*map(keywords.get, Providers._fields))
+
+
+class Integration(BaseInstrumentor):
+    """Subclass it, and set `name`, `library` and `hooks`. Defining the class registers it."""
+
+    name: ClassVar[str]
+    library: ClassVar[Library | None] = None
+    # A list, or its `module:name`, which is then imported only when the library is.
+    hooks: ClassVar[Sequence[Installer] | str] = ()
+
+    registered: ClassVar[dict[str, type[Integration]]] = {}
+    patcher: Patcher | None = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "name" in vars(cls):
+            Integration.registered[cls.name] = cls
+
+    def __new__(cls) -> Self:
+        # BaseInstrumentor would hand a subclass its parent's instance.
+        if "_instance" not in vars(cls):
+            cls._instance = object.__new__(cls)
+        return cast(Self, cls._instance)
+
+    def instrumentation_dependencies(self) -> Collection[str]:
+        return [self.library.distribution + self.library.versions] if self.library else []
+
+    def instrument(self, **kwargs: Any) -> None:
+        """Takes `tracer_provider`, `meter_provider`, `logger_provider` and any setting."""
+        for launcher_option in ("raise_exception_on_conflict", "skip_dep_check"):
+            kwargs.pop(launcher_option, None)
+        self.instrument_with(*configuration(kwargs))
+
+    def instrument_with(self, settings: Settings, providers: Providers) -> None:
+        # Versions are checked on import instead, where a missing library costs nothing.
+        super().instrument(skip_dep_check=True, settings=settings, providers=providers)
+
+    def _instrument(self, **kwargs: Any) -> None:
+        setup = active.acquire(kwargs["settings"], kwargs["providers"])
+        if setup.users == 1:
+            stages.attach(setup.settings, setup.providers, setup.patcher)
+        patcher = self.patcher = Patcher()
+        patcher.on_undo(setup.release)
+
+        def install(_: object = None) -> None:
+            if self._is_supported():
+                runtime = setup.runtime(f"spanloom.{self.name}")
+                for hook in resolve_name(self.hooks) if isinstance(self.hooks, str) else self.hooks:
+                    guarded(hook, patcher, runtime)
+
+        if self.library is not None:
+            patcher.on_import(self.library.module, install)
+        elif self.is_needed(setup.settings):
+            guarded(install)
+
+    def is_needed(self, settings: Settings) -> bool:
+        """For an integration with no library: whether to install its hooks at once."""
+        return True
+
+    def _is_supported(self) -> bool:
+        if self.library is None:
+            return True
+        version = self.library.installed_version()
+        if version is None:
+            return False  # The application has a module of its own with this name.
+        if not self.library.supports(version):
+            distribution, versions = self.library.distribution, self.library.versions
+            warn_once(f"{distribution} {version} is not traced; the supported versions are {versions}")
+            return False
+        return True
+
+    def _uninstrument(self, **kwargs: Any) -> None:
+        if self.patcher is not None:
+            self.patcher.undo()
+        self.patcher = None

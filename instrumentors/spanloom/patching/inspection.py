@@ -1,0 +1,37 @@
+"""Looks at a library's calls and classes without importing it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from spanloom.patching.calls import Args, Kwargs
+
+
+def argument(args: Args, kwargs: Kwargs, position: int, *names: str) -> Any:
+    """The argument at this position, or under the first of these names that was given."""
+    if position < len(args):
+        return args[position]
+    for name in names:
+        if (value := kwargs.get(name)) is not None:
+            return value
+    return None
+
+
+class Framework:
+    """Knows its classes by name, because they move between releases, and some exist only in a few."""
+
+    def __init__(self, *packages: str) -> None:
+        self._packages = packages
+        self.lineage: Callable[[type], frozenset[str]] = lru_cache(maxsize=512)(self._lineage)
+
+    def _lineage(self, kind: type) -> frozenset[str]:
+        """The names of the framework's own classes among this class and its bases."""
+        return frozenset(base.__name__ for base in kind.__mro__ if self.defines(base))
+
+    def is_a(self, value: object, class_name: str) -> bool:
+        return class_name in self.lineage(type(value))
+
+    def defines(self, definition: object) -> bool:
+        return str(getattr(definition, "__module__", "")).partition(".")[0] in self._packages

@@ -1,0 +1,1 @@
+"""Applies the policy to telemetry that other libraries wrote."""

@@ -1,0 +1,1 @@
+"""Decides what of a record may leave the process."""

@@ -1,0 +1,35 @@
+"""Takes the content out of retrieved documents, or redacts it. Their ids and scores stay."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from spanloom.privacy.policy.treatments import Counts
+
+if TYPE_CHECKING:
+    from spanloom.privacy.redact.redactor import Redactor
+
+DOCUMENT_FIELDS = ("documents", "input_documents")
+DOCUMENT_METADATA = frozenset(("id", "score", "version"))
+_TEXT_DOCUMENT = DOCUMENT_METADATA | {"content"}
+
+
+def without_content(documents: list[Any]) -> list[Any]:
+    return [{name: item for name, item in each.items() if name in DOCUMENT_METADATA} for each in documents]
+
+
+def redacted(documents: list[Any], redactor: Redactor, counts: Counts) -> list[Any]:
+    """Their texts are taken apart from the rest, so that one which is found again is recognised."""
+    result = list(documents)
+    texts = [text if type(text := each.get("content")) is str else "" for each in documents]
+    if not (all(texts) and all(map(_TEXT_DOCUMENT.issuperset, documents))):
+        rests = [each | {"content": ""} if texts[at] else each for at, each in enumerate(documents)]
+        for position in redactor.suspects(rests):
+            result[position] = documents[position] | {
+                member: redactor.value(value, counts)
+                for member, value in rests[position].items()
+                if value and member not in DOCUMENT_METADATA
+            }
+    for position, text in redactor.changed_texts(texts, counts).items():
+        result[position] = result[position] | {"content": text}
+    return result

@@ -1,0 +1,1 @@
+"""Finds and replaces secrets and personal data in text."""

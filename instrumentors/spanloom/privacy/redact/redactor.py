@@ -1,0 +1,203 @@
+"""Redacts JSON data. Nothing is changed in place, and a value with no secret is returned as it came."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from spanloom.privacy.policy.config import PrivacyConfig
+from spanloom.privacy.policy.treatments import MAX_ADMITTED_NODES, Counts
+from spanloom.privacy.redact import detectors, secret_names
+from spanloom.privacy.redact.cache import RedactionCache
+from spanloom.privacy.redact.detectors import SECRET
+from spanloom.privacy.redact.scanner import MAX_CANDIDATES, Scanner
+from spanloom_conventions.model.values import dumps, loads, parsed, plain, replaced
+
+_encode = msgspec.json.Encoder().encode
+_encode_lines = msgspec.json.Encoder().encode_lines
+_ONLY_TEXT = frozenset((str,))
+_SHORTEST_CARD = 10**12
+# In a JSON schema a secret's name describes a parameter, and only these members can hold its value.
+_SCHEMA_VALUES = frozenset(("default", "const", "enum", "example", "examples"))
+_HEADER_NAME = re.compile(r"(?i)(proxy-)?authorization|(set-)?cookie|[\w-]{1,40}-(key|token|secret)")
+_PERSONAL_NAMES = {
+    "PHONE": secret_names.name_pattern(("phone", "phone_number", "mobile", "tel", "fax")),
+    "SSN": secret_names.name_pattern(("ssn", "social_security_number")),
+}
+
+
+@lru_cache(maxsize=16)
+def _history_for(*rules: Hashable) -> RedactionCache:
+    """One for all the redactors that find the same things."""
+    return RedactionCache()
+
+
+class Redactor:
+    """Removes credentials, and the personal data of the given types."""
+
+    def __init__(self, policy: PrivacyConfig, personal_types: frozenset[str], custom: bool) -> None:
+        """With `custom`, the policy's own patterns and functions apply too."""
+        names = secret_names.SECRET_NAMES + secret_names.COMMON_SECRET_NAMES + policy.secret_keys
+        secret_name = secret_names.name_pattern(names)
+        self._is_secret_name = re.compile(rf"{secret_names.NOT_A_CREDENTIAL}{secret_name}s?\Z").search
+        self._personal_names = [
+            (kind, re.compile(rf"{name}\Z").search)
+            for kind, name in _PERSONAL_NAMES.items()
+            if kind in personal_types
+        ]
+        chosen = [
+            *detectors.CREDENTIALS,
+            *secret_names.assignments(policy.secret_keys),
+            *(each for each in detectors.PERSONAL if each.type in personal_types),
+            *detectors.BLOBS,
+        ]
+        hints = rf'(?:{secret_name}s?|(?i:-key))\\{{0,15}}"[:,}}]'
+        patterns = policy.patterns if custom else {}
+        self._scanner = Scanner(chosen, patterns, hints)
+        self._functions: Sequence[Callable[[str], str]] = policy.redactors if custom else ()
+        self._sees_all_text = custom and bool(policy.patterns or policy.redactors)
+        # Each instrumentor has its own gate, and a turn shows the same text to several.
+        self._history = _history_for(policy.secret_keys, personal_types, (*patterns.items(),))
+
+    def suspects(self, items: Sequence[Any]) -> Iterable[int]:
+        """The positions of the items that may hold a secret, found in one pass over them all."""
+        if not self._sees_all_text:
+            try:
+                return self._scanner.suspect_lines(_encode_lines(items))
+            except (TypeError, ValueError, RecursionError):
+                pass  # Such as half a surrogate pair. Each item is then looked at by itself.
+        return range(len(items))
+
+    def names_a_secret(self, name: str) -> bool:
+        return bool(self._is_secret_name(name[-80:])) and not name.lower().endswith("tokens")
+
+    def text(self, text: str, counts: Counts) -> str:
+        return self.changed_texts((text,), counts).get(0, text)
+
+    def changed_texts(self, texts: Sequence[str], counts: Counts) -> dict[int, str]:
+        """By position, what redaction makes of the texts that it changes. The new ones share one scan."""
+
+        def scan(positions: list[int]) -> dict[int, int]:
+            return self._scanner.suspect_texts([texts[position] for position in positions])
+
+        def redact(position: int, counts: Counts, start: int) -> str | None:
+            return (
+                None if (clean := self._redact(texts[position], counts, start)) is texts[position] else clean
+            )
+
+        if self._functions:  # A user's function may answer differently the next time.
+            return {at: clean for at in range(len(texts)) if (clean := redact(at, counts, 0)) is not None}
+        return self._history.changes([hash(text) ^ len(text) for text in texts], scan, redact, counts)
+
+    def changed_items(
+        self, items: Sequence[Any], admit: Callable[[Any, Counts], Any], salt: int, counts: Counts
+    ) -> dict[int, Any]:
+        """As `changed_texts`, for JSON data that `admit` redacts. A `salt` stands for one such function."""
+        try:
+            lines = [] if self._functions else [_encode(item) for item in items]
+        except (TypeError, ValueError, RecursionError):
+            lines = []
+        if not lines:
+            return {position: admit(item, counts) for position, item in enumerate(items)}
+
+        def scan(positions: list[int]) -> dict[int, int]:
+            if self._sees_all_text:
+                return dict.fromkeys(range(len(positions)), 0)
+            data = b"".join([lines[position] + b"\n" for position in positions])
+            return dict.fromkeys(self._scanner.suspect_lines(data), 0)
+
+        def redact(position: int, counts: Counts, start: int) -> str | None:
+            # Kept as text, which shares nothing with the application's objects.
+            return None if (clean := admit(items[position], counts)) == items[position] else dumps(clean)
+
+        keys = [hash(line) ^ len(line) ^ salt for line in lines]
+        return {at: loads(text) for at, text in self._history.changes(keys, scan, redact, counts).items()}
+
+    def _redact(self, text: str, counts: Counts, start: int) -> str:
+        # JSON is redacted as data, so that it is still JSON afterwards.
+        if counts.candidates < MAX_CANDIDATES and (data := parsed(text)) is not text:
+            data = plain(data, MAX_ADMITTED_NODES)
+            if (clean := self.value(data, counts)) is not data:
+                return dumps(clean)
+        text = self._scanner.redact(text, counts, start)
+        for function in self._functions:
+            changed = function(text)
+            if not isinstance(changed, str):
+                raise TypeError("a redactor must return text")
+            if changed != text:
+                counts["CUSTOM"] += 1
+                text = changed
+        return text
+
+    def value(self, value: Any, counts: Counts, is_schema: bool = False) -> Any:
+        if isinstance(value, str):
+            return self.text(value, counts)
+        if isinstance(value, dict):
+            return self._mapping(value, counts, is_schema)
+        if isinstance(value, (list, tuple)):
+            return self._sequence(value, counts, is_schema)
+        if isinstance(value, (int, float)) and _SHORTEST_CARD <= value < 10**19 and value == int(value):
+            digits = str(int(value))
+            return value if (clean := self.text(digits, counts)) == digits else clean
+        return value
+
+    def _sequence(self, items: Sequence[Any], counts: Counts, is_schema: bool) -> Any:
+        if len(items) == 2 and not is_schema and self._is_secret_header(*items):
+            return [items[0], _masked(items[1], SECRET, counts)]
+        if _ONLY_TEXT.issuperset(map(type, items)):
+            return replaced(items, self.changed_texts(items, counts))
+        changed = {}
+        for position in self.suspects(items):
+            if (clean := self.value(items[position], counts, is_schema)) is not items[position]:
+                changed[position] = clean
+        return replaced(items, changed)
+
+    def _is_secret_header(self, name: Any, value: Any) -> bool:
+        return isinstance(name, str) and isinstance(value, str) and bool(_HEADER_NAME.fullmatch(name))
+
+    def _mapping(self, members: dict[Any, Any], counts: Counts, is_schema: bool) -> Any:
+        entries = list(members.items())
+        changed = False
+        for position in self.suspects([{key: item} for key, item in entries]):
+            key, item = entries[position]
+            clean_key, clean = self.value(key, counts), self.member(str(key), item, counts, is_schema)
+            if clean_key is not key or clean is not item:
+                changed = True
+                # Two addresses must not collapse into one member.
+                entries[position] = (key if clean_key is key else f"{clean_key} {position}", clean)
+        label = members.get("name", members.get("key"))
+        if "value" in members and isinstance(label, str) and self.names_a_secret(label):
+            return dict(entries) | {"value": _masked(members["value"], SECRET, counts)}
+        return dict(entries) if changed else members
+
+    def member(self, name: str, item: Any, counts: Counts, is_schema: bool = False) -> Any:
+        name = name[-80:]
+        if self.names_a_secret(name):
+            if not (is_schema and isinstance(item, dict)):
+                return _masked(item, SECRET, counts)
+            if not _SCHEMA_VALUES.isdisjoint(item):
+                item = item | {
+                    key: _masked(item[key], SECRET, counts) for key in _SCHEMA_VALUES & item.keys()
+                }
+        elif name.lower().endswith("version") and re.fullmatch(
+            r"[0-9.]{1,15}", item if type(item) is str else ""
+        ):
+            return item
+        elif type(item) in (str, int) and re.fullmatch(r"[0-9 ()./+-]{7,24}", str(item)):
+            for kind, is_named in self._personal_names:
+                if is_named(name):
+                    return _masked(item, kind, counts)
+        return self.value(item, counts, is_schema)
+
+
+def _masked(value: Any, kind: str, counts: Counts) -> Any:
+    if value is None or isinstance(value, bool) or value in ("", f"<{kind}>"):
+        return value
+    if isinstance(value, str) and re.fullmatch(r"<HASH:[0-9a-f]{32}>", value):
+        return value
+    counts[kind] += 1
+    return f"<{kind}>"

@@ -1,0 +1,1 @@
+"""Removes the values from SQL."""

@@ -1,0 +1,1 @@
+"""An operation's life: its span, inherited facts, totals, cost and metrics."""

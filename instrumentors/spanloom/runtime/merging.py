@@ -1,0 +1,158 @@
+"""One span and one bill for each real operation, however many libraries see it.
+
+A framework opens the span. A client beneath it, or another framework's model, gets a `MergedCall` and not a
+span of its own, and what it recorded goes into the framework's record when that ends.
+"""
+
+from __future__ import annotations
+
+from threading import RLock
+from time import time_ns
+from typing import Any, TypeVar
+
+from opentelemetry.context import Context
+
+from spanloom.runtime.operation import Layer, Operation
+from spanloom_conventions.model.records import (
+    Embeddings,
+    Inference,
+    ModelCall,
+    Record,
+    Rerank,
+    Retrieval,
+    Tool,
+)
+
+R = TypeVar("R", bound=Record)
+
+# The kinds that merge. A retriever or reranker inside another is a part of it, and keeps its own span.
+_MERGING_KINDS: dict[Layer, tuple[type[Record], ...]] = {
+    Layer.CLIENT: (Inference, Embeddings, Rerank, Retrieval),
+    Layer.FRAMEWORK: (Inference, Embeddings),
+}
+_NEVER_MERGED = ("error_frames", "ended_early")
+# When the inner call raises, the framework decides whether that is the outcome.
+_LEFT_OUT_AFTER_EXCEPTION = ("error_type", "error_message", "input_count", "texts")
+_SUMMED_OVER_BATCHES = ("input_tokens", "billed_usd", "input_count", "texts")
+# A rerank client knows documents only by their position.
+_FRAMEWORK_KNOWS_BETTER = ("input_documents", "documents", "user_id", "tenant", "conversation_id")
+_USAGE_FIELDS = frozenset((
+    "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens",
+    "audio_input_tokens", "audio_output_tokens", "billed_usd",
+))  # fmt: skip
+
+
+class MergedCall(Operation[R]):
+    """Works as an operation does, but has no span of its own. Its record goes to the operation above."""
+
+    __slots__ = ("outer",)
+
+    def __init__(self, outer: Operation[Any], record: R, context: Context, layer: Layer) -> None:
+        Operation.__init__(
+            self,
+            record,
+            outer.runtime,
+            outer.span,
+            outer,
+            context,
+            outer.scope,
+            outer.policy,
+            time_ns(),
+            layer,
+        )
+        self.outer = outer
+        self.recording, self.observed = outer.recording, outer.observed
+        self.wants_content = outer.wants_content
+
+    def begin_attempt(self) -> None:
+        self.outer.begin_attempt()
+
+    def attempt_failed(self, error: BaseException | str, end_time: int | None = None) -> None:
+        self.outer.attempt_failed(error, end_time)
+
+    def _close(self, end_time: int) -> None:
+        if self.merged_call is not None:
+            self.merged_call.end(early=self.record.ended_early)
+            self.merged_call = None
+        _take_merged_fields(self)
+        record, outer = self.record, self.outer
+        fields = record.present()
+        if record.operation != outer.record.operation:
+            fields["operation"] = record.operation  # A chat model may answer a request for a completion.
+        for name in _NEVER_MERGED + (_LEFT_OUT_AFTER_EXCEPTION if record.error_frames is not None else ()):
+            fields.pop(name, None)
+        if not _is_batch(record):
+            outer.merged_fields = fields
+            return
+        # Batches can end on several threads at once.
+        with outer.memo.setdefault(__name__, RLock()):
+            earlier = outer.merged_fields or {}
+            for name in earlier.keys() & _SUMMED_OVER_BATCHES:
+                fields[name] = earlier[name] + fields[name] if name in fields else earlier[name]
+            outer.merged_fields = fields
+
+
+def merge(outer: Operation[Any], record: R, context: Context, layer: Layer) -> MergedCall[R] | None:
+    """A place in the outer operation's span, or None if this is a separate call that needs its own."""
+    if outer.layer is not Layer.FRAMEWORK or outer.ended:
+        return None
+    if type(outer.record) is not type(record) or type(record) not in _MERGING_KINDS[layer]:
+        return None
+    previous = outer.merged_call
+    if previous is not None:
+        if previous.ended and previous.record.error_type:
+            outer.attempt_failed(previous.record.error_type)
+        elif not _is_batch(record) or previous.record.request_model != getattr(record, "request_model", None):
+            return None
+    call = outer.merged_call = MergedCall(outer, record, context, layer)
+    return call
+
+
+def _is_batch(record: Record) -> bool:
+    """A framework splits one embedding job into several requests."""
+    return isinstance(record, Embeddings)
+
+
+def try_again(operation: Operation[Any], error: BaseException, failed_at: int | None = None) -> None:
+    """The framework repeats a failed call in the same span, which the next try fills in afresh."""
+    operation.attempt_failed(error, failed_at)
+    operation.merged_call = operation.merged_fields = None
+
+
+def was_billed(operation: Operation[Any]) -> bool:
+    """Whether the client beneath has reported usage. Another try then needs another span."""
+    return "input_tokens" in (operation.merged_fields or ())
+
+
+def complete(operation: Operation[Any]) -> None:
+    """Bring what the layers beneath recorded into a finished operation's record."""
+    if operation.merged_fields is not None or operation.billed_below:
+        _take_merged_fields(operation)
+    record = operation.record
+    if operation.parent is not None and isinstance(record, ModelCall):
+        for outer in operation.ancestors():
+            if type(outer.record) is type(record):
+                outer.billed_below = True
+                if not isinstance(outer, MergedCall):
+                    break
+
+
+def _take_merged_fields(operation: Operation[Any]) -> None:
+    record, inner = operation.record, operation.merged_fields or {}
+    # Each request's usage is on one span only, and the client's account of it beats the framework's.
+    if operation.billed_below or not _USAGE_FIELDS.isdisjoint(inner):
+        for name in _USAGE_FIELDS.intersection(vars(record)):
+            delattr(record, name)
+    own = record.present()
+    kept = own.keys() if isinstance(record, Retrieval) else own.keys() & _FRAMEWORK_KNOWS_BETTER
+    vars(record).update({name: value for name, value in inner.items() if name not in kept})
+
+
+def is_duplicate(operation: Operation[Any]) -> bool:
+    """Totals and metrics leave it out: another span stands for the same work, or none was done."""
+    record = operation.record
+    if isinstance(record, Tool):
+        return bool(record.served and operation.parent is not None)
+    if isinstance(record, Inference) and record.cache_hit:
+        return True
+    return operation.billed_below and operation.merged_fields is None

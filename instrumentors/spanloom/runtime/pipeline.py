@@ -1,0 +1,129 @@
+"""Finishes operations: record → totals, cost and metrics → privacy gate → convention writer → span."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opentelemetry.context import Context
+from opentelemetry.trace import Status, StatusCode, Tracer
+
+from spanloom.config.otel_providers import TAKES_ANY_VALUE, Providers, span_limits
+from spanloom.config.settings import NO_CONTENT, Settings
+from spanloom.diagnostics import warn_once
+from spanloom.privacy.policy.gate import Gate
+from spanloom.runtime import merging
+from spanloom.runtime.enrichment import Enricher
+from spanloom.runtime.events import Events
+from spanloom.runtime.identity import IdentityReader
+from spanloom.runtime.metrics import Metrics
+from spanloom.runtime.operation import Operation
+from spanloom.runtime.scope import INHERITED_FIELDS, Source
+from spanloom.runtime.totals import existing_totals, totals_of
+from spanloom_conventions.model.records import Inference, Record, Run
+from spanloom_conventions.tables import neutral
+from spanloom_conventions.write.limits import Limits
+from spanloom_conventions.write.writer import Writer, exception_attributes
+
+
+def gate_for(settings: Settings) -> Gate:
+    # A store switches capture on, but not against the application's word.
+    is_refused = settings.capture_content == NO_CONTENT and settings.sources["capture_content"] != "default"
+    return Gate(
+        capture=settings.capture_content != NO_CONTENT,
+        policy=settings.sections.get("privacy"),
+        content_store=None if is_refused else settings.content_store,
+        hash_key=settings.hash_key,
+    )
+
+
+class Pipeline:
+    """There is one for each set of settings and providers, shared by the integrations and the API."""
+
+    def __init__(self, settings: Settings, providers: Providers) -> None:
+        self.settings = settings
+        self.providers = providers
+        self.gate = gate_for(settings)
+        self.metrics = Metrics(settings, providers.meter_provider, self.gate)
+        self.events = Events(settings, providers.logger_provider)
+        captures_content = self.gate.view(None, Context()).wants_content
+        self.identities = IdentityReader(settings.sections.get("identity"), captures_content)
+        self.writer = self._writer_for(Limits())
+        self.content_in_events_only = settings.capture_content == "EVENT_ONLY" and not settings.content_store
+        self._enricher = Enricher(settings)
+
+    def fit_to(self, tracer: Tracer) -> None:
+        """Write within the limits of this tracer's provider."""
+        if (limits := span_limits(tracer)) != self.writer.limits:
+            self.writer = self._writer_for(limits)
+
+    def _writer_for(self, limits: Limits) -> Writer:
+        nested = None if TAKES_ANY_VALUE else False
+        return Writer(self.settings.convention, self.settings.genai_version, limits, nested=nested)
+
+    def finish(self, operation: Operation[Any], end_time: int) -> None:
+        try:
+            if operation.observed:
+                self._complete(operation, end_time)
+        finally:
+            operation.on_admitted = None
+            operation.span.end(end_time)
+
+    def _complete(self, operation: Operation[Any], end_time: int) -> None:
+        record = operation.record
+        merging.complete(operation)
+        self._settle_identity(operation)
+        self._enricher.enrich(operation, end_time)
+        if self.metrics.enabled():
+            self.metrics.measure(operation, (end_time - operation.started) / 1e9)
+        if not operation.recording and operation.on_admitted is None:
+            return
+        operation.policy.admit(record, operation)
+        if operation.on_admitted is not None:
+            operation.on_admitted()
+        if self.events.wants_details:
+            if type(record) is Inference:
+                self.events.details(operation, end_time)
+            if self.content_in_events_only:
+                for name in record.content_fields.intersection(vars(record)):
+                    delattr(record, name)
+        self._write(operation)
+
+    def _settle_identity(self, operation: Operation[Any]) -> None:
+        """An operation may learn whose it is after its start, and a turn may learn it from its parts."""
+        record, parent, totals = operation.record, operation.parent, existing_totals(operation)
+        if parent is None and totals is not None:
+            totals.sole_identity().fill_in(record)
+        if not INHERITED_FIELDS.isdisjoint(vars(record)):
+            operation.scope = operation.scope.enter(record, Context(), self.gate, Source.REQUEST)
+            operation.span.set_attributes(operation.scope.attributes(self.writer))
+        identity = operation.scope.identity
+        if parent is not None and operation.scope is not parent.scope:
+            totals_of(operation).identities.add(identity)
+        if identity.tenant is None and self.gate.has_tenant_rules:
+            # Work with no tenant of its own may quote the work of any tenant in its turn.
+            tenants = [each.tenant for each in list(totals.identities if totals else ()) if each.tenant]
+            for tenant in tenants:
+                operation.policy = self.gate.narrowed(operation.policy, tenant)
+            if not tenants and parent is None and isinstance(record, (Run, Inference)):
+                warn_once(
+                    "[privacy.tenants] has rules, but a turn has no tenant, so they do not apply to it. "
+                    "Name the key that holds the tenant in [identity], or pass it to spanloom.turn."
+                )
+
+    def _write(self, operation: Operation[Any]) -> None:
+        record: Record = operation.record
+        writer, span, start = self.writer, operation.span, operation.start_attributes
+        is_start_current = start.identify(record) == start.identity
+        if not is_start_current:
+            span.update_name(writer.opening(record).name)
+        # The application shares the span's limit, and may have used some of it.
+        attributes = writer.write(record, None, is_start_current, len(getattr(span, "_attributes", ())))
+        if attributes:
+            span.set_attributes(attributes)
+        if record.error_type is not None:
+            details = exception_attributes(record)
+            span.set_status(Status(StatusCode.ERROR, details.get(neutral.EXCEPTION_KEYS["error_message"])))
+            if record.error_frames is not None:
+                span.add_event(neutral.EXCEPTION_EVENT, details)
+        if neutral.TRUNCATED_CHARACTERS in attributes or neutral.TRUNCATED_ITEMS in attributes:
+            self.metrics.count_truncation(record)

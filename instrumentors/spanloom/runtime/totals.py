@@ -1,0 +1,135 @@
+"""What the outermost span says about the whole turn."""
+
+from __future__ import annotations
+
+from threading import RLock
+from typing import Any
+
+from spanloom.runtime.failures import PAUSED
+from spanloom.runtime.identity import Identity
+from spanloom.runtime.merging import is_duplicate
+from spanloom.runtime.operation import Operation
+from spanloom_conventions.model.records import Embeddings, Guardrail, Inference, ModelCall, Run, Tool
+
+BLOCK = "block"
+# A record with none of these gives no reason to keep its trace.
+_INCIDENT_FIELDS = frozenset(("keep_reasons", "error_type", "fallback_used", "decision", "step_limit_hit"))
+# MLflow takes a trace's usage from its root alone, so the cached tokens are added up too.
+_LEFT_OUT_IF_ZERO = ("cache_read_tokens", "cache_write_tokens")
+_SUMMED = ("input_tokens", "output_tokens", "cost_usd", *_LEFT_OUT_IF_ZERO)
+
+
+class Totals:
+    __slots__ = (
+        "_lock",
+        "cost_partial",
+        "counts",
+        "first_token",
+        "first_token_stated",
+        "identities",
+        "paused",
+        "reasons",
+    )
+
+    def __init__(self) -> None:
+        # Re-entrant, because the garbage collector can end an abandoned stream in the middle of `add`.
+        self._lock = RLock()
+        self.counts: dict[str, Any] = {}
+        self.reasons: set[str] = set()
+        self.identities: set[Identity] = set()  # of the operations that named their own
+        self.cost_partial = False
+        self.paused = False  # the last agent or workflow directly beneath the root is waiting for a person
+        self.first_token: int | None = None  # nanoseconds since the epoch
+        self.first_token_stated = False
+
+    def add(self, operation: Operation[Any]) -> None:
+        record = operation.record
+        with self._lock:
+            if isinstance(record, ModelCall):
+                if not is_duplicate(operation):
+                    self._add_model_call(operation, record)
+            elif isinstance(record, Tool):
+                if not is_duplicate(operation):
+                    self.counts["tool_calls"] = self.counts.get("tool_calls", 0) + 1
+            elif isinstance(record, Run) and operation.parent is operation.root:
+                self.paused = record.ended_early == PAUSED
+            self.reasons.update(incidents(record))
+
+    def _add_model_call(self, operation: Operation[Any], record: ModelCall) -> None:
+        counts, get = self.counts, record.__dict__.get
+        for name in _SUMMED:
+            if (amount := get(name)) or (amount is not None and name not in _LEFT_OUT_IF_ZERO):
+                counts[name] = counts.get(name, 0) + amount
+        if get("cost_usd") is None and _was_billed(record):
+            self.cost_partial = True
+        if isinstance(record, Inference):
+            counts["llm_calls"] = counts.get("llm_calls", 0) + 1
+            wait = get("time_to_first_chunk")
+            if wait is not None and not (
+                self.first_token_stated or record.tool_calls_requested or operation.enclosing(Tool)
+            ):
+                self.first_token = operation.started + int(wait * 1e9)
+
+    def sole_identity(self) -> Identity:
+        """The user, tenant and conversation that the turn's operations named, if they agree."""
+        named = [set(values) - {None} for values in zip(*list(self.identities), strict=True)]
+        return Identity(*(values.pop() if len(values) == 1 else None for values in named))
+
+    def write_to(self, record: Run, started: int) -> None:
+        with self._lock:
+            vars(record).update(self.counts)
+        if record.cost_usd is not None:
+            record.cost_usd = round(record.cost_usd * 1e12) / 1e12
+        if self.cost_partial:
+            record.cost_partial = True
+        if self.first_token is not None:
+            record.ttft_ms = (self.first_token - started) / 1e6
+        if "step_limit" in self.reasons:
+            record.step_limit_hit = True
+
+
+def existing_totals(operation: Operation[Any]) -> Totals | None:
+    return operation.memo.get(__name__)
+
+
+def totals_of(operation: Operation[Any]) -> Totals:
+    # setdefault is atomic, so parallel branches agree on one.
+    totals: Totals = operation.memo.get(__name__) or operation.memo.setdefault(__name__, Totals())
+    return totals
+
+
+def _was_billed(record: ModelCall) -> bool:
+    if record.input_tokens or record.output_tokens:
+        return True
+    if record.error_type:
+        return record.response_id is not None
+    return record.server_address is not None or (
+        isinstance(record, (Embeddings, Inference)) and bool(record.response_id)
+    )
+
+
+def incidents(record: Any) -> list[str]:
+    """The reasons to keep a trace that one record gives."""
+    if _INCIDENT_FIELDS.isdisjoint(record.__dict__):
+        return []
+    reasons = list(record.keep_reasons or ())
+    # A failed attempt that was retried is not an incident; its operation fails too if they all do.
+    if record.error_type and record.attempt is None:
+        reasons.append("error")
+    if record.fallback_used:
+        reasons.append("fallback")
+    if isinstance(record, Guardrail) and record.decision == BLOCK:
+        reasons.append("guardrail_block")
+    elif isinstance(record, Run) and record.step_limit_hit:
+        reasons.append("step_limit")
+    return reasons
+
+
+def outcome(record: Run, reasons: set[str], paused: bool) -> str:
+    if record.step_limit_hit:
+        return "step_limit"
+    if "guardrail_block" in reasons:
+        return "blocked"
+    if record.error_type:
+        return "error"
+    return record.ended_early or (PAUSED if paused else "success")
