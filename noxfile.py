@@ -11,6 +11,8 @@ sys.path.insert(0, str(Path(__file__).parent))
 for path in sorted(Path(__file__).with_name("acceptance").glob("sessions_*.py")):
     import_module(f"acceptance.{path.stem}")
 
+STACK_GROUPS = sorted(path.name for path in Path(__file__).parent.glob("tests/stack/[a-z]*") if path.is_dir())
+
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_venv = "yes"
 nox.options.sessions = ["lint", "types", "tests"]
@@ -49,6 +51,21 @@ def tests(session: nox.Session) -> None:
     """Run the tests."""
     install(session, "libraries", "pytest")
     session.run("pytest", *session.posargs or ["-q", "-n", "auto", "--dist", "loadfile"])
+
+
+@nox.session(venv_backend="none")
+def stack(session: nox.Session) -> None:
+    """Test the libraries that are heavy or conflict, in groups. Arguments name the groups."""
+    for group in session.posargs or STACK_GROUPS:
+        session.notify(f"stack_group({group})", posargs=[])
+
+
+@nox.session
+@nox.parametrize("group", STACK_GROUPS, ids=STACK_GROUPS)
+def stack_group(session: nox.Session, group: str) -> None:
+    """Test one folder of tests/stack, in an environment of its own."""
+    install(session, group, "pytest")
+    session.run("pytest", "-q", f"tests/stack/{group}")
 
 
 @nox.session

@@ -20,8 +20,7 @@ DEPENDENCIES = [
 
 
 def pins(name):
-    files = [*ROOT.glob("requirements/oldest*.txt")]
-    files += [ROOT / f"requirements/{stem}.txt" for stem in ("middle", "demo", "libraries")]
+    files = ROOT.glob("requirements/*.txt")
     pattern = re.compile(rf"^{re.escape(name)}(?:\[\w+\])?==(\S+)", re.M)
     return [Version(pin) for file in files for pin in pattern.findall(file.read_text())]
 
