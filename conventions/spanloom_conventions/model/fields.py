@@ -1,10 +1,12 @@
-"""How a record declares its fields and their data tiers."""
+"""How a record declares its fields. A field's role decides what privacy and the runtime do with it."""
 
 from __future__ import annotations
 
 import inspect
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from typing import Any, ClassVar, NamedTuple, dataclass_transform
+
+_NUMERIC = ("int |", "float |", "bool |")
 
 
 class Tier(StrEnum):
@@ -15,19 +17,66 @@ class Tier(StrEnum):
     SQL_RESULTS = "sql_results"
 
 
-class _Declaration(NamedTuple):
-    tier: Tier
-    exported: bool
+class Role(Enum):
+    LABEL = auto()
+    IDENTIFIER = auto()
+    JOIN_KEY = auto()
+    CONTENT = auto()
+    DOCUMENTS = auto()
+    USAGE = auto()
+    UNSCANNED = auto()  # a number, or a value that Spanloom made or does not export
+
+
+class Declaration(NamedTuple):
+    role: Role
+    tier: Tier = Tier.METADATA
+    exported: bool = True
+    inherited: bool = False
+
+
+def label() -> Any:
+    """Text that anyone may have written, and so is redacted. A field that declares no role has this one."""
+    return Declaration(Role.LABEL)
+
+
+def identifier() -> Any:
+    """A name, version, host or URL. It is redacted too, but its bare digits and IP addresses stay."""
+    return Declaration(Role.IDENTIFIER)
+
+
+def join_key() -> Any:
+    """An id that ties spans together. If it holds a secret, a stable pseudonym takes its place."""
+    return Declaration(Role.JOIN_KEY)
 
 
 def content(tier: Tier = Tier.USER_CONTENT, *, attribute: bool = True) -> Any:
-    """Declare a field that holds content. Any other field is metadata."""
-    return _Declaration(tier, attribute)
+    """Content, which leaves only if the policy for its tier allows."""
+    return Declaration(Role.CONTENT, tier, attribute)
+
+
+def document_list() -> Any:
+    """Documents: their ids are identifiers, and their texts retrieved content."""
+    return Declaration(Role.DOCUMENTS)
+
+
+def usage(*, attribute: bool = True) -> Any:
+    """A billed amount. When two libraries report the same call, only one span keeps it."""
+    return Declaration(Role.USAGE, exported=attribute)
+
+
+def generated() -> Any:
+    """A value that only Spanloom makes, such as a hash. It is not scanned."""
+    return Declaration(Role.UNSCANNED)
 
 
 def no_attribute() -> Any:
-    """Declare a metadata field that no writer turns into a span attribute."""
-    return _Declaration(Tier.METADATA, False)
+    """A field that no writer turns into a span attribute."""
+    return Declaration(Role.UNSCANNED, exported=False)
+
+
+def inherited(declaration: Declaration) -> Any:
+    """The field is handed down to every span beneath."""
+    return declaration._replace(inherited=True)
 
 
 @dataclass_transform(kw_only_default=True)
@@ -38,30 +87,38 @@ class Fields:
     """
 
     annotations: ClassVar[dict[str, str]] = {}
+    declarations: ClassVar[dict[str, Declaration]] = {}
+    # The same facts, arranged for quick look-ups.
     tiers: ClassVar[dict[str, Tier]] = {}
     content_fields: ClassVar[frozenset[str]] = frozenset()
+    document_fields: ClassVar[frozenset[str]] = frozenset()
+    usage_fields: ClassVar[frozenset[str]] = frozenset()
+    inherited_fields: ClassVar[frozenset[str]] = frozenset()
     unexported: ClassVar[frozenset[str]] = frozenset()
 
     def __init_subclass__(cls) -> None:
-        declared = {
-            name: annotation
-            for name, annotation in inspect.get_annotations(cls).items()
-            if not annotation.startswith("ClassVar")
-        }
         bases = [base for base in cls.__bases__ if issubclass(base, Fields)]
-        cls.annotations = {name: hint for base in bases for name, hint in base.annotations.items()} | declared
-        cls.tiers = dict.fromkeys(cls.annotations, Tier.METADATA)
-        for base in bases:
-            cls.tiers.update({name: base.tiers[name] for name in base.content_fields})
-            cls.unexported |= base.unexported
-        for name in declared:
-            default = vars(cls)[name]
-            if isinstance(default, _Declaration):
+        cls.annotations = {name: hint for base in bases for name, hint in base.annotations.items()}
+        cls.declarations = found = {name: each for base in bases for name, each in base.declarations.items()}
+        for name, hint in inspect.get_annotations(cls).items():
+            if hint.startswith("ClassVar"):
+                continue
+            cls.annotations[name] = hint
+            if isinstance(default := vars(cls)[name], Declaration):
+                found[name] = default
                 setattr(cls, name, None)
-                cls.tiers[name] = default.tier
-                if not default.exported:
-                    cls.unexported |= {name}
-        cls.content_fields = frozenset(name for name, tier in cls.tiers.items() if tier is not Tier.METADATA)
+            else:
+                found.setdefault(name, generated() if hint.startswith(_NUMERIC) else label())
+        cls.tiers = {name: each.tier for name, each in found.items()}
+        cls.content_fields = cls.fields_with(Role.CONTENT)
+        cls.document_fields = cls.fields_with(Role.DOCUMENTS)
+        cls.usage_fields = cls.fields_with(Role.USAGE)
+        cls.inherited_fields = frozenset(name for name, each in found.items() if each.inherited)
+        cls.unexported = frozenset(name for name, each in found.items() if not each.exported)
+
+    @classmethod
+    def fields_with(cls, *roles: Role) -> frozenset[str]:
+        return frozenset(name for name, each in cls.declarations.items() if each.role in roles)
 
     def __init__(self, **fields: Any) -> None:
         self.__dict__ = fields

@@ -1,11 +1,26 @@
-"""One record type for each kind of operation. Records know no attribute names."""
+"""One record type for each kind of operation. Records know no attribute names.
+
+Each field has a role, from `fields`. A text that declares none is a label, and is redacted.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from spanloom_conventions.model.fields import Fields, Tier, content, no_attribute
+from spanloom_conventions.model.fields import (
+    Fields,
+    Tier,
+    content,
+    document_list,
+    generated,
+    identifier,
+    inherited,
+    join_key,
+    label,
+    no_attribute,
+    usage,
+)
 from spanloom_conventions.model.messages import Document, Message, Part, ToolDefinition
 
 
@@ -23,20 +38,19 @@ class Record(Fields):
     output: Any = content()
     run_metadata: dict[str, Any] | None = content()  # what the application gave its framework
 
-    # Handed down to every span beneath.
-    conversation_id: str | None = None
-    tenant: str | None = None
-    user_id: str | None = no_attribute()  # as the application knows it; only its hash is exported
-    user_id_hash: str | None = None
-    metadata: dict[str, Any] | None = None
-    tags: Sequence[str] | None = None
+    conversation_id: str | None = inherited(join_key())
+    tenant: str | None = inherited(join_key())
+    user_id: str | None = inherited(no_attribute())  # only its hash is exported
+    user_id_hash: str | None = generated()
+    metadata: dict[str, Any] | None = inherited(label())
+    tags: Sequence[str] | None = inherited(label())
 
     error_type: str | None = None
     error_message: str | None = content(attribute=False)
     error_frames: str | None = no_attribute()
     ended_early: str | None = None  # cancelled, abandoned or paused
 
-    operation_id: str | None = None
+    operation_id: str | None = generated()
     attempt: int | None = None
     retry_count: int | None = None
     fallback_used: bool | None = None
@@ -44,24 +58,24 @@ class Record(Fields):
     # Set on the outermost span.
     env: str | None = None
     deployment_ring: str | None = None
-    experiment_id: str | None = None
+    experiment_id: str | None = identifier()
     experiment_variant: str | None = None
-    agent_version: str | None = None
-    config_hash: str | None = None
+    agent_version: str | None = identifier()
+    config_hash: str | None = identifier()
     keep_reasons: Sequence[str] | None = None
 
     # Set by the privacy gate.
-    redactions: dict[str, int] | None = None  # by type of secret
-    content_refs: dict[str, str] | None = None  # by field: where its content is stored
+    redactions: dict[str, int] | None = generated()  # by type of secret
+    content_refs: dict[str, str] | None = generated()  # by field: where its content is stored
 
 
 class Metered(Record):
     """An operation that uses tokens. Input includes cached tokens, and output includes reasoning."""
 
-    input_tokens: int | None = None
-    output_tokens: int | None = None
+    input_tokens: int | None = usage()
+    output_tokens: int | None = usage()
     cost_usd: float | None = None
-    price_version: str | None = None
+    price_version: str | None = identifier()
 
 
 class ModelCall(Metered):
@@ -75,18 +89,18 @@ class ModelCall(Metered):
     )
 
     provider: str | None = None  # as GenAI names it
-    request_model: str | None = None
-    response_model: str | None = None
-    response_id: str | None = None
-    provider_request_id: str | None = None
-    server_address: str | None = None
+    request_model: str | None = identifier()
+    response_model: str | None = identifier()
+    response_id: str | None = join_key()
+    provider_request_id: str | None = join_key()
+    server_address: str | None = identifier()
     server_port: int | None = None
-    billed_usd: float | None = no_attribute()  # what a gateway says it charged
+    billed_usd: float | None = usage(attribute=False)  # what a gateway says it charged
 
 
 class Dialogue(Metered):
-    cache_read_tokens: int | None = None
-    cache_write_tokens: int | None = None
+    cache_read_tokens: int | None = usage()
+    cache_write_tokens: int | None = usage()
     input_messages: list[Message] | None = content()
     output_messages: list[Message] | None = content()
     system_instructions: list[Part] | None = content()
@@ -94,8 +108,8 @@ class Dialogue(Metered):
 
 
 class Templated(Record):
-    prompt_name: str | None = None
-    prompt_version: str | None = None
+    prompt_name: str | None = identifier()
+    prompt_version: str | None = identifier()
     prompt_template: str | None = content()
     prompt_variables: dict[str, Any] | None = content()
 
@@ -115,16 +129,16 @@ class Inference(ModelCall, Dialogue, Templated):
     stop_sequences: Sequence[str] | None = content()
     stream: bool | None = None
     reasoning_level: str | None = None
-    previous_response_id: str | None = None
+    previous_response_id: str | None = join_key()
     output_type: str | None = None
     request_service_tier: str | None = None
 
     finish_reasons: Sequence[str] | None = None
     response_service_tier: str | None = None
-    system_fingerprint: str | None = None
-    reasoning_tokens: int | None = None
-    audio_input_tokens: int | None = None
-    audio_output_tokens: int | None = None
+    system_fingerprint: str | None = identifier()
+    reasoning_tokens: int | None = usage()
+    audio_input_tokens: int | None = usage()
+    audio_output_tokens: int | None = usage()
     time_to_first_chunk: float | None = None  # seconds
     max_inter_token_ms: float | None = None
     cache_hit: bool | None = None  # a framework answered from its cache, and no provider was called
@@ -148,8 +162,8 @@ class Rerank(ModelCall):
     top_n: int | None = None
     min_score: float | None = None
     query: str | None = content()
-    input_documents: list[Document] | None = None
-    documents: list[Document] | None = None
+    input_documents: list[Document] | None = document_list()
+    documents: list[Document] | None = document_list()
 
 
 class Retrieval(Record):
@@ -157,12 +171,12 @@ class Retrieval(Record):
     opening = ("operation", "data_source")
 
     operation: str | None = "retrieval"
-    data_source: str | None = None
+    data_source: str | None = identifier()
     top_k: int | None = None
     query: str | None = content()
-    documents: list[Document] | None = None
-    index_snapshot: str | None = None
-    embedding_model: str | None = None
+    documents: list[Document] | None = document_list()
+    index_snapshot: str | None = identifier()
+    embedding_model: str | None = identifier()
     filter_keys: Sequence[str] | None = None
     count_before_acl: int | None = None
     count_after_acl: int | None = None
@@ -183,7 +197,7 @@ class Run(Dialogue):
     ttft_ms: float | None = None
     step_limit_hit: bool | None = None
     graph_path: Sequence[str] | None = None
-    checkpoint_id: str | None = None
+    checkpoint_id: str | None = join_key()
     stop_reason: str | None = None
 
 
@@ -213,32 +227,32 @@ class Tool(Record):
 
     operation: str | None = "execute_tool"
     output: Any = content(Tier.TOOL_RESULTS)
-    call_id: str | None = None
+    call_id: str | None = join_key()
     tool_type: str | None = None
     description: str | None = content()
     agent_name: str | None = None
     side_effect: str | None = None  # none, read or write
     tier: str | None = None
     status: str | None = None  # ok, error, pending_approval, denied, cancelled
-    arguments_hash: str | None = None  # keyed, to tell repeated calls apart with content off
+    arguments_hash: str | None = generated()  # keyed, to tell repeated calls apart with content off
     args_valid: bool | None = None
     authorization: str | None = None  # allowed or denied
     approval_required: bool | None = None
     approval_status: str | None = None  # pending, approved or rejected
-    approver_hash: str | None = None
-    idempotency_key: str | None = None
+    approver_hash: str | None = generated()
+    idempotency_key: str | None = join_key()
     served: bool | None = no_attribute()  # the server's side of a call that its client also records
     declared: bool | None = no_attribute()  # the name is that of a real tool, and not the model's word
     result_tiers: frozenset[Tier] | None = no_attribute()  # of the SQL and retrievals that it ran
     mcp_method: str | None = None
-    mcp_session_id: str | None = None
-    mcp_protocol_version: str | None = None
+    mcp_session_id: str | None = join_key()
+    mcp_protocol_version: str | None = identifier()
 
 
 class Guardrail(Record):
     operation: str | None = "apply_guardrail"
     stage: str | None = None
-    version: str | None = None
+    version: str | None = identifier()
     decision: str | None = None  # allow, block, or another word such as redact
     score: float | None = None
     reason: str | None = content()
@@ -250,8 +264,8 @@ class Evaluation(Record):
     label: str | None = None
     explanation: str | None = content()
     source: str | None = None  # judge, heuristic or user
-    evaluator_version: str | None = None
-    response_id: str | None = None
+    evaluator_version: str | None = identifier()
+    response_id: str | None = join_key()
 
 
 class Prompt(Templated):
@@ -266,15 +280,15 @@ class Sql(Record):
     opening = ("system", "namespace", "server_address", "server_port", "summary", "text", "tables", "role")
 
     system: str | None = None
-    namespace: str | None = None
-    server_address: str | None = None
+    namespace: str | None = identifier()
+    server_address: str | None = identifier()
     server_port: int | None = None
-    summary: str | None = None
-    text: str | None = None  # without literals or comments
+    summary: str | None = identifier()
+    text: str | None = identifier()  # without literals or comments
     verb: str | None = None
-    tables: Sequence[str] | None = None
+    tables: Sequence[str] | None = identifier()
     role: str | None = None
-    schema_version: str | None = None
+    schema_version: str | None = identifier()
     row_count: int | None = None
     batch_size: int | None = None
     status_code: str | None = None

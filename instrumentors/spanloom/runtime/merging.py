@@ -34,12 +34,6 @@ _NEVER_MERGED = ("error_frames", "ended_early")
 # When the inner call raises, the framework decides whether that is the outcome.
 _LEFT_OUT_AFTER_EXCEPTION = ("error_type", "error_message", "input_count", "texts")
 _SUMMED_OVER_BATCHES = ("input_tokens", "billed_usd", "input_count", "texts")
-# A rerank client knows documents only by their position.
-_FRAMEWORK_KNOWS_BETTER = ("input_documents", "documents", "user_id", "tenant", "conversation_id")
-_USAGE_FIELDS = frozenset((
-    "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens",
-    "audio_input_tokens", "audio_output_tokens", "billed_usd",
-))  # fmt: skip
 
 
 class MergedCall(Operation[R]):
@@ -140,11 +134,13 @@ def complete(operation: Operation[Any]) -> None:
 def _take_merged_fields(operation: Operation[Any]) -> None:
     record, inner = operation.record, operation.merged_fields or {}
     # Each request's usage is on one span only, and the client's account of it beats the framework's.
-    if operation.billed_below or not _USAGE_FIELDS.isdisjoint(inner):
-        for name in _USAGE_FIELDS.intersection(vars(record)):
+    if operation.billed_below or not record.usage_fields.isdisjoint(inner):
+        for name in record.usage_fields.intersection(vars(record)):
             delattr(record, name)
     own = record.present()
-    kept = own.keys() if isinstance(record, Retrieval) else own.keys() & _FRAMEWORK_KNOWS_BETTER
+    # The framework knows better whose call it is, and a rerank client knows documents only by position.
+    preferred = record.inherited_fields | record.document_fields
+    kept = own.keys() if isinstance(record, Retrieval) else own.keys() & preferred
     vars(record).update({name: value for name, value in inner.items() if name not in kept})
 
 

@@ -15,8 +15,8 @@ from spanloom_conventions.tables.openinference import CONTEXT_KEYS
 from spanloom_conventions.tables.rows import Attributes
 from spanloom_conventions.write.writer import Writer
 
-_LABEL_FIELDS = ("metadata", "tags")
-INHERITED_FIELDS = frozenset((*Identity._fields, *_LABEL_FIELDS))
+INHERITED_FIELDS = Record.inherited_fields
+_LABEL_FIELDS = sorted(INHERITED_FIELDS.difference(Identity._fields))
 # The context keys that OpenInference's `using_session` and its like set.
 AMBIENT_KEYS = frozenset(CONTEXT_KEYS)
 _MAX_SHARED_BYTES = 8192

@@ -48,7 +48,7 @@ class _Privacy(_Table, frozen=True):
     secret_keys: tuple[str, ...] = ()
     redactors: tuple[Any, ...] = ()
     presidio: Presidio | bool = False
-    foreign_spans: bool = False
+    foreign_spans: bool | None = None
 
 
 class PrivacyConfig(msgspec.Struct, frozen=True):
@@ -60,7 +60,7 @@ class PrivacyConfig(msgspec.Struct, frozen=True):
     secret_keys: tuple[str, ...] = ()
     redactors: tuple[Callable[[str], str], ...] = ()
     presidio: Presidio | None = None
-    foreign_spans: bool = False
+    foreign_spans: bool | None = None
 
 
 def parse_privacy(table: Any) -> PrivacyConfig:

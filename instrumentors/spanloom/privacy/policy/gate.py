@@ -51,7 +51,7 @@ class Gate:
             self.policy = policy
         self.hiding = Hiding()
         self.has_lasting_key = bool(hash_key)
-        self.covers_foreign_spans = policy is not None and policy.foreign_spans
+        self.covers_foreign_spans = policy is not None and bool(policy.foreign_spans)
         self.clean_definitions: dict[tuple[Treatment, str], tuple[Any, Counts]] = {}
         key = hash_key.encode("utf-8", "replace") if hash_key else _PROCESS_KEY
         self._signer = hmac.new(key, digestmod="sha256")
@@ -118,6 +118,10 @@ class Gate:
 
     def pseudonym(self, value: object) -> str:
         return self._sign(str(value).encode("utf-8", "replace"))
+
+    def exported_id(self, plain_id: str) -> str:
+        """A conversation id, tenant or other join key as spans carry it."""
+        return plain_id if self.locator(plain_id, Counts()) == plain_id else self.digest(plain_id)
 
     def _sign(self, data: bytes) -> str:
         signature = self._signer.copy()  # Setting up a key costs several times what signing does.
