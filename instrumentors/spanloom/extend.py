@@ -6,8 +6,12 @@ Readers of providers' wire formats are in `spanloom.formats`, which is public to
 from spanloom.diagnostics import guarded as guarded
 from spanloom.diagnostics import warn_once as warn_once
 from spanloom.formats.members import Endpoint as Endpoint
+from spanloom.formats.openai.endpoints import OPENAI_ENDPOINTS as OPENAI_ENDPOINTS
+from spanloom.http.hosts import origin_of as origin_of
 from spanloom.http.model_request import ModelRequest as ModelRequest
+from spanloom.http.model_request import load_prices as load_prices
 from spanloom.http.stainless import Stainless as Stainless
+from spanloom.http.streams import ChunkClock as ChunkClock
 from spanloom.integration import Installer as Installer
 from spanloom.integration import Integration as Integration
 from spanloom.integration import Library as Library
@@ -16,6 +20,7 @@ from spanloom.patching.calls import Args as Args
 from spanloom.patching.calls import CallObserver as CallObserver
 from spanloom.patching.calls import Kwargs as Kwargs
 from spanloom.patching.calls import follow as follow
+from spanloom.patching.calls import observing as observing
 from spanloom.patching.inspection import Framework as Framework
 from spanloom.patching.patcher import Patcher as Patcher
 from spanloom.runtime.context import is_suppressed as is_suppressed

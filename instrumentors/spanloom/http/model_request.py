@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from time import time_ns
 from typing import Any, Self
 
 from opentelemetry.context import Context
@@ -10,33 +11,41 @@ from opentelemetry.context import Context
 from spanloom.diagnostics import guarded
 from spanloom.formats.members import Endpoint
 from spanloom.http.responses import observe_response
-from spanloom.http.streams import PlainBody, ReplyStream, stream_of
+from spanloom.http.streams import Documents, PlainBody, ReplyStream, stream_of
 from spanloom.patching.calls import CallObserver
 from spanloom.patching.context import current
+from spanloom.runtime.cost import load_price_list
 from spanloom.runtime.failures import type_name
 from spanloom.runtime.operation import Layer, Operation
 from spanloom.runtime.runtime import Runtime
 from spanloom_conventions.model.records import ModelCall
 
-_CALL_KEY = "spanloom.http_call"
-_BILLED_HEADER = b"x-litellm-response-cost"
-_MAX_BILLED_USD = 1e9
 FIRST_UNSUCCESSFUL = 300
-# Those that are read. All but the first hold the request's id.
-HEADERS = frozenset(
-    (_BILLED_HEADER, b"x-request-id", b"request-id", b"x-amzn-requestid", b"x-debug-trace-id")
-)
+_REQUEST_KEY = "spanloom.model_request"
+_BILLED_HEADER = b"x-litellm-response-cost"
+_ID_HEADERS = frozenset((b"x-request-id", b"request-id", b"x-amzn-requestid", b"x-debug-trace-id"))
+_MAX_BILLED_USD = 1e9
+
+
+def load_prices(patcher: object, runtime: object) -> None:
+    """An entry of a model client's `hooks`, so that its first request does not wait for the price list."""
+    load_price_list()
 
 
 class ModelRequest(CallObserver):
-    """Tell it of the request's body and of the httpx response. It ends when the reply has been read."""
+    """Return one from a `Listener`'s `before`, then tell it of the request's body and of the reply.
+
+    It notices an httpx response that the method returns or yields. It ends when the reply has been read.
+    """
 
     def __init__(self, operation: Operation[Any], endpoint: Endpoint) -> None:
         self.operation = operation
         self.endpoint = endpoint
-        self.context = operation.context({_CALL_KEY: self})
+        self.context = operation.context({_REQUEST_KEY: self})
         self.is_open = True
         self._response: Any = None  # one that arrived whole
+        self._events: Documents | None = None
+        self._failure: tuple[str, int] | None = None  # the last try's error type, and when it ended
         self._is_streaming = self._has_request = self._is_paused = False
 
     @classmethod
@@ -48,6 +57,7 @@ class ModelRequest(CallObserver):
         model: object,
         body: object = None,
     ) -> Self | None:
+        """`origin` comes from `origin_of`. `body` is read here only for the user, tenant and conversation."""
         record = endpoint.new_record(**origin)
         if isinstance(model, str) and model:
             record.request_model = model
@@ -55,6 +65,17 @@ class ModelRequest(CallObserver):
             runtime.identities.read_request(record, body)
         operation = runtime.start(record, layer=Layer.CLIENT)
         return None if operation is None else cls(operation, endpoint)
+
+    @staticmethod
+    def current(*, even_if_over: bool = False) -> ModelRequest | None:
+        """The traced request that a client is in the middle of."""
+        request: Any = current().get(_REQUEST_KEY)
+        return request if request is not None and (request.is_open or even_if_over) else None
+
+    @classmethod
+    def hide_current(cls) -> CallObserver | None:
+        """Hide the current request from an untraced one inside it, so their responses are not confused."""
+        return None if cls.current() is None else CallObserver(Context({**current(), _REQUEST_KEY: None}))
 
     @property
     def is_answered(self) -> bool:
@@ -67,6 +88,7 @@ class ModelRequest(CallObserver):
             guarded(self.endpoint.read_request, self.operation.record, body, self.operation.wants_content)
 
     def received(self, response: Any) -> None:
+        """An httpx response, whose body the application may not have read yet."""
         operation = self.operation
         if not operation.observed:
             return
@@ -74,22 +96,54 @@ class ModelRequest(CallObserver):
             self._response = response
             return
         self._response = None
-        read_headers(operation.record, response.headers.raw)
+        _read_headers(operation.record, response.headers.raw)
         observe_response(response, self._reader(response))
         self._is_streaming = True
+
+    def received_document(self, document: str | bytes, headers: Mapping[str, str] | None = None) -> None:
+        """The whole reply as JSON text, from a client that does not show its httpx response."""
+        operation = self.operation
+        if operation.observed:
+            if headers:
+                _read_headers(operation.record, _encoded(headers))
+            if (reply := self.endpoint.parse(document)) is not None:
+                self.endpoint.read_reply(operation.record, reply, operation.wants_content)
+
+    def received_event(self, document: bytes, headers: Mapping[str, str] | None = None) -> None:
+        """One event of a stream as JSON text, from a client that takes the stream apart itself."""
+        if self.is_open:
+            self._leave()
+            if self.operation.observed:
+                self._events = Documents(self.operation, self.endpoint)
+                _read_headers(self.operation.record, _encoded(headers or {}))
+        if self._events is not None:
+            self._events.feed(document, self.asked_at)
 
     def retrying(self, response: Any, error: BaseException | None) -> None:
         """A try has failed, with a response or without, and another follows."""
         self._response, self._is_paused = None, True
-        self.operation.attempt_failed(failure_type(response, error))
+        self.operation.attempt_failed(_failure_type(response, error))
+
+    def try_failed(self, error: BaseException) -> None:
+        """A try has failed, and only a later `trying` shows that it was not the last."""
+        self._failure = _failure_type(None, error), time_ns()
 
     def trying(self) -> None:
-        """The pause before a retry is over, if there was one."""
-        if self._is_paused:
-            self._is_paused = False
+        """A try begins. The pause before it is over, if there was one."""
+        if self._failure is not None:
+            self.operation.attempt_failed(*self._failure)
+        elif self._is_paused:
             self.operation.begin_attempt()
+        self._failure, self._is_paused = None, False
+
+    def yielded(self, item: Any) -> None:
+        if _is_httpx_response(item):
+            self.received(item)
+            self.context = None
 
     def returned(self, result: Any) -> None:
+        if not self.is_answered and _is_httpx_response(result):
+            guarded(self.received, result)
         self._leave()
         if not self._is_streaming:
             self.operation.end()
@@ -98,7 +152,7 @@ class ModelRequest(CallObserver):
         self._leave()  # A reply that the SDK then fails to parse was still billed.
         if self.operation.observed and not self.operation.ended:
             headers = getattr(getattr(error, "response", None), "headers", None)
-            guarded(read_headers, self.operation.record, getattr(headers, "raw", ()))
+            guarded(_read_headers, self.operation.record, getattr(headers, "raw", ()))
         self.operation.end(error)
 
     def _leave(self) -> None:
@@ -115,7 +169,7 @@ class ModelRequest(CallObserver):
     def _read_whole(self, response: Any) -> None:
         operation = self.operation
         record = operation.record
-        read_headers(record, response.headers.raw)
+        _read_headers(record, response.headers.raw)
         if response.status_code >= FIRST_UNSUCCESSFUL:
             record.error_type = str(response.status_code)
             if operation.wants_content and hasattr(response, "_content"):
@@ -123,25 +177,14 @@ class ModelRequest(CallObserver):
         elif getattr(record, "stream", None):
             self._reader(response).feed(response._content, operation.started)
         else:
-            self.read_document(response._content)
-
-    def read_document(self, document: str | bytes) -> None:
-        if (reply := self.endpoint.parse(document)) is not None:
-            self.endpoint.read_reply(self.operation.record, reply, self.operation.wants_content)
+            self.received_document(response._content)
 
 
-def current_call(*, even_if_over: bool = False) -> ModelRequest | None:
-    """The traced request that a client is in the middle of."""
-    call: Any = current().get(_CALL_KEY)
-    return call if call is not None and (call.is_open or even_if_over) else None
+def _is_httpx_response(value: Any) -> bool:
+    return hasattr(type(value), "iter_raw")
 
 
-def apart_from_current_call() -> CallObserver | None:
-    """For a request that is not traced, so that its reply is not taken for that of one round it."""
-    return None if current_call() is None else CallObserver(Context({**current(), _CALL_KEY: None}))
-
-
-def failure_type(response: Any, error: BaseException | None) -> str:
+def _failure_type(response: Any, error: BaseException | None) -> str:
     """The HTTP status of a failed try, or else the type of what it raised."""
     if response is None:
         response = getattr(error, "response", None)
@@ -150,15 +193,17 @@ def failure_type(response: Any, error: BaseException | None) -> str:
     return "_OTHER" if error is None else type_name(type(error))
 
 
-def read_headers(record: ModelCall, headers: Iterable[tuple[bytes, bytes]]) -> None:
+def _encoded(headers: Mapping[str, str]) -> Iterable[tuple[bytes, bytes]]:
+    return ((name.encode(), value.encode("latin-1", "replace")) for name, value in headers.items())
+
+
+def _read_headers(record: ModelCall, headers: Iterable[tuple[bytes, bytes]]) -> None:
     for name, value in headers:
-        if (name := name.lower()) not in HEADERS:
-            continue
-        if name != _BILLED_HEADER:
+        if (name := name.lower()) in _ID_HEADERS:
             record.provider_request_id = value.decode("latin-1") or None
-            continue
-        try:
-            # LiteLLM sends zero for a stream, whose cost it does not know yet.
-            record.billed_usd = amount if 0 < (amount := float(value)) < _MAX_BILLED_USD else None
-        except ValueError:
-            pass
+        elif name == _BILLED_HEADER:
+            try:
+                # LiteLLM sends zero for a stream, whose cost it does not know yet.
+                record.billed_usd = amount if 0 < (amount := float(value)) < _MAX_BILLED_USD else None
+            except ValueError:
+                pass

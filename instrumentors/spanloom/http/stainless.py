@@ -4,69 +4,70 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from spanloom.formats.members import Endpoint
 from spanloom.http.hosts import origin_of
-from spanloom.http.model_request import (
-    FIRST_UNSUCCESSFUL,
-    ModelRequest,
-    apart_from_current_call,
-    current_call,
-)
+from spanloom.http.model_request import FIRST_UNSUCCESSFUL, ModelRequest, load_prices
 from spanloom.patching.calls import Args, CallObserver, Kwargs
 from spanloom.patching.patcher import Patcher
-from spanloom.runtime.cost import load_price_list
 from spanloom.runtime.runtime import Runtime
 
 _MAX_ORIGINS = 256
 
 
 class Stainless:
-    """Subclass it for an SDK, with its endpoints and its provider."""
+    """An entry of `hooks` that traces a whole SDK: sync and async, streams, raw responses and retries.
 
-    package: str
-    endpoints: Mapping[str, Endpoint]  # by the path that the SDK posts to
+    `package` is the one that holds `_base_client`. `endpoints` are keyed by the path that the SDK posts to,
+    less `prefix`. `provider` is used when the host does not tell, and is by default the package's name.
+    """
 
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
+    def __init__(
+        self, package: str, endpoints: Mapping[str, Endpoint], *, prefix: str = "", provider: str = ""
+    ) -> None:
+        self.package = package
+        self.endpoints = {prefix + path: endpoint for path, endpoint in endpoints.items()}
+        self.provider = provider or package
         self._origins: dict[tuple[type, int], tuple[Any, Mapping[str, Any]]] = {}
+
+    def __call__(self, patcher: Patcher, runtime: Runtime) -> None:
+        for client in ("SyncAPIClient", "AsyncAPIClient"):
+            base = f"{self.package}._base_client:{client}"
+            patcher.observe(f"{base}.request", partial(self._begin, runtime))
+            patcher.before(f"{base}._process_response", _note_response)
+            patcher.observe(f"{base}._sleep_for_retry", _note_retry, optional=True)
+            # In older releases. It also makes the next try, so only its start is of use.
+            patcher.before(f"{base}._retry_request", _note_retry, optional=True)
+        load_prices(patcher, runtime)
 
     def endpoint_at(self, path: str) -> Endpoint | None:
         return self.endpoints.get(path)
 
     def provider_of(self, client: Any) -> str:
         """The provider when the host does not tell."""
-        return self.package
+        return self.provider
 
     def has_plain_body(self, client: Any) -> bool:
-        """Whether the body is plain data by the time of `request`. If not, pass it to the call later."""
+        """Whether the body is plain data by the time of `request`. If not, pass it to `sending` later."""
         return True
 
-    def install(self, patcher: Patcher) -> None:
-        for client in ("SyncAPIClient", "AsyncAPIClient"):
-            base = f"{self.package}._base_client:{client}"
-            patcher.observe(f"{base}.request", self.begin)
-            patcher.before(f"{base}._process_response", _note_response)
-            patcher.observe(f"{base}._sleep_for_retry", _note_retry, optional=True)
-            # In older releases. It also makes the next try, so only its start is of use.
-            patcher.before(f"{base}._retry_request", _note_retry, optional=True)
-        load_price_list()
-
-    def begin(self, client: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
-        return self.start(client, options_of(args, kwargs)) or apart_from_current_call()
+    def _begin(self, runtime: Runtime, client: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
+        options = args[1] if len(args) > 1 else kwargs["options"]
+        return self.start(runtime, client, options) or ModelRequest.hide_current()
 
     def start(
-        self, client: Any, options: Any, kind: type[ModelRequest] = ModelRequest
+        self, runtime: Runtime, client: Any, options: Any, kind: type[ModelRequest] = ModelRequest
     ) -> ModelRequest | None:
         endpoint = self.endpoint_at(options.url)
         if endpoint is None or not isinstance(options.json_data, dict):
             return None
-        body = body_of(options)
-        call = kind.start(self.runtime, endpoint, self.origin(client), body.get("model"), body)
-        if call is not None and self.has_plain_body(client):
-            call.sending(body)
-        return call
+        body = self.body_of(options)
+        request = kind.start(runtime, endpoint, self.origin(client), body.get("model"), body)
+        if request is not None and self.has_plain_body(client):
+            request.sending(body)
+        return request
 
     def origin(self, client: Any) -> Mapping[str, Any]:
         url = client._base_url
@@ -78,34 +79,30 @@ class Stainless:
             known = self._origins[key] = url, origin_of(str(url), self.provider_of(client))
         return known[1]
 
-
-def options_of(args: Args, kwargs: Kwargs) -> Any:
-    return args[1] if len(args) > 1 else kwargs["options"]
-
-
-def body_of(options: Any) -> Any:
-    extra = options.extra_json
-    return {**options.json_data, **extra} if extra and isinstance(extra, Mapping) else options.json_data
+    @staticmethod
+    def body_of(options: Any) -> Any:
+        extra = options.extra_json
+        return {**options.json_data, **extra} if extra and isinstance(extra, Mapping) else options.json_data
 
 
 def _note_response(client: Any, args: Args, kwargs: Kwargs) -> None:
     # Middleware is shown failed responses too. The SDK raises for those, or tries again.
-    if (call := current_call()) is not None and kwargs["response"].status_code < FIRST_UNSUCCESSFUL:
-        call.received(kwargs["response"])
+    if (request := ModelRequest.current()) and kwargs["response"].status_code < FIRST_UNSUCCESSFUL:
+        request.received(kwargs["response"])
 
 
 class _Pause(CallObserver):
-    def __init__(self, call: ModelRequest) -> None:
+    def __init__(self, request: ModelRequest) -> None:
         super().__init__(None)
-        self._call = call
+        self._request = request
 
     def returned(self, result: Any) -> None:
-        self._call.trying()
+        self._request.trying()
 
 
 def _note_retry(client: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     """The SDK sleeps while it handles the failure, so this hook costs a call that succeeds nothing."""
-    if (call := current_call()) is None:
+    if (request := ModelRequest.current()) is None:
         return None
-    call.retrying(kwargs.get("response"), sys.exception())
-    return _Pause(call)
+    request.retrying(kwargs.get("response"), sys.exception())
+    return _Pause(request)

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import msgspec
 
 from spanloom.formats.members import Endpoint, Json, count, dimensions, obj, string, strings
 from spanloom_conventions.model.records import Embeddings
-
-_FIRST_VECTOR = re.compile(rb'"embedding"\s*:\s*(["\[])')
-_HEAD_BYTES = 512
 
 
 class _Vector(msgspec.Struct):
@@ -29,21 +25,9 @@ _decode_reply = msgspec.json.Decoder(_Reply).decode
 
 def _decode(body: bytes) -> Json:
     """Skips the vectors, which are nearly all of the reply."""
-    reply = _decode_first_only(body) or _decode_reply(body)
+    reply = _decode_reply(body)
     first = bytes(reply.data[0].embedding) if reply.data and reply.data[0] else b""
     return {"model": reply.model, "usage": reply.usage, "dimensions": dimensions(first)}
-
-
-def _decode_first_only(body: bytes) -> _Reply | None:
-    """Cuts out all between the first vector and the end of the last list. None if that took too much."""
-    if (opening := _FIRST_VECTOR.search(body, 0, _HEAD_BYTES)) is None:
-        return None
-    end = body.find(b'"' if opening[1] == b'"' else b"]", opening.end())
-    try:
-        reply = _decode_reply(body[: end + 1] + b"}" + body[body.rfind(b"]") :])
-    except msgspec.DecodeError:
-        return None
-    return reply if reply.model and reply.usage else None
 
 
 def _read_request(record: Embeddings, body: Json, content: bool) -> None:

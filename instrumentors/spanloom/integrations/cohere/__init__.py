@@ -11,16 +11,22 @@ from typing import Any
 import wrapt
 from opentelemetry.context import attach, detach, get_current
 
-from spanloom.diagnostics import guarded
+from spanloom.extend import (
+    Args,
+    Installer,
+    Invocation,
+    Kwargs,
+    Listener,
+    ModelRequest,
+    Patcher,
+    Runtime,
+    load_prices,
+    observing,
+    origin_of,
+)
 from spanloom.formats.cohere.chat import CHAT_V1, CHAT_V2
 from spanloom.formats.cohere.search import EMBED, RERANK, RERANK_FOR_FRAMEWORK
 from spanloom.formats.members import obj
-from spanloom.http.hosts import origin_of
-from spanloom.http.model_request import ModelRequest, current_call
-from spanloom.patching.calls import Args, Begin, CallObserver, Kwargs, observing
-from spanloom.patching.patcher import Patcher
-from spanloom.runtime.cost import load_price_list
-from spanloom.runtime.runtime import Runtime
 
 _HTTP = "cohere.core.http_client"
 _ENDPOINTS = {
@@ -33,73 +39,44 @@ _ENDPOINTS = {
 }
 
 
-def install(patcher: Patcher, runtime: Runtime) -> None:
-    begin = partial(_begin, runtime)
-    for client in ("HttpClient", "AsyncHttpClient"):
-        patcher.observe(f"{_HTTP}:{client}.request", begin)
-        patcher.wrap(f"{_HTTP}:{client}.stream", partial(_watch_manager, begin))
-    patcher.observe(f"{_HTTP}:get_request_body", _begin_body)
-    patcher.before(f"{_HTTP}:_retry_timeout", _note_retry)
-    patcher.before(f"{_HTTP}:_retry_timeout_from_retries", _note_retry, optional=True)
-    patcher.before("cohere.client:Client.embed", _carry_context_to_batches)
-    load_price_list()
-
-
-class _Request(ModelRequest):
-    """The client hands a failed response back, and raises only further up."""
-
-    def yielded(self, item: Any) -> None:
-        self.received(item)
-        self.context = None
-
-    def returned(self, result: Any) -> None:
-        if result is not None:
-            guarded(self.received, result)
-        super().returned(result)
-
-
-def _begin(runtime: Runtime, client: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
+def _begin(runtime: Runtime, client: Any, args: Args, kwargs: Kwargs) -> ModelRequest | None:
     endpoint = _ENDPOINTS.get(args[0] if args else kwargs.get("path", ""))
     if endpoint is None:
         return None
     if kwargs.get("retries"):  # A retry calls the method again.
-        if (outer := current_call()) is not None:
+        if (outer := ModelRequest.current()) is not None:
             outer.trying()
         return None
-    origin = origin_of(client.get_base_url(kwargs.get("base_url")), "cohere")
-    call = _Request.start(runtime, endpoint, origin, obj(kwargs.get("json")).get("model"))
-    if call is not None and endpoint is RERANK and call.operation.is_merged:
-        call.endpoint = RERANK_FOR_FRAMEWORK
-    return call
+    origin, body = origin_of(client.get_base_url(kwargs.get("base_url")), "cohere"), obj(kwargs.get("json"))
+    request = ModelRequest.start(runtime, endpoint, origin, body.get("model"), body)
+    if request is not None and endpoint is RERANK and request.operation.is_merged:
+        request.endpoint = RERANK_FOR_FRAMEWORK
+    return request
 
 
-def _watch_manager(begin: Begin, wrapped: Any, client: Any, args: Args, kwargs: Kwargs) -> Any:
-    """Follows the generator inside a context manager that `contextlib` made."""
-    manager = wrapped(*args, **kwargs)
-    if hasattr(manager, "gen"):
-        observer = observing(begin, inspect.unwrap(wrapped))
-        manager.gen = observer(lambda *_, **__: manager.gen, client, args, kwargs)
-    return manager
+def _follow_streams(patcher: Patcher, runtime: Runtime) -> None:
+    """`stream` is a context manager that `contextlib` made, so the generator inside it is followed."""
+
+    def stream(wrapped: Any, client: Any, args: Args, kwargs: Kwargs) -> Any:
+        manager = wrapped(*args, **kwargs)
+        if hasattr(manager, "gen"):
+            follow = observing(partial(_begin, runtime), inspect.unwrap(wrapped))
+            manager.gen = follow(lambda *_, **__: manager.gen, client, args, kwargs)
+        return manager
+
+    for client in ("HttpClient", "AsyncHttpClient"):
+        patcher.wrap(f"{_HTTP}:{client}.stream", stream)
 
 
-class _Body(CallObserver):
-    def __init__(self, call: ModelRequest) -> None:
-        super().__init__(None)
-        self._call = call
-
-    def returned(self, result: Any) -> None:
-        self._call.sending(result[0])
+def _note_body(call: Invocation, result: Any) -> None:
+    """`get_request_body` turns the caller's models and generators into the JSON that is sent."""
+    if (request := ModelRequest.current()) is not None:
+        request.sending(result[0])
 
 
-def _begin_body(_: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
-    """This function turns the caller's models and generators into the JSON that is sent."""
-    call = current_call()
-    return None if call is None else _Body(call)
-
-
-def _note_retry(_: Any, args: Args, kwargs: Kwargs) -> None:
-    if (call := current_call()) is not None:
-        call.retrying(kwargs.get("response"), sys.exception())
+def _note_retry(call: Invocation) -> None:
+    if (request := ModelRequest.current()) is not None:
+        request.retrying(call.kwargs.get("response"), sys.exception())
 
 
 class _ContextualExecutor(wrapt.ObjectProxy):  # type: ignore[type-arg]
@@ -117,10 +94,21 @@ class _ContextualExecutor(wrapt.ObjectProxy):  # type: ignore[type-arg]
         return results
 
 
-def _carry_context_to_batches(client: Any, args: Args, kwargs: Kwargs) -> None:
+def _carry_context_to_batches(call: Invocation) -> None:
     """Version 1 embeds on a thread pool, where each batch would start a trace of its own."""
-    if type(client._executor) is not _ContextualExecutor:
-        client._executor = _ContextualExecutor(client._executor)
+    if type(call.instance._executor) is not _ContextualExecutor:
+        call.instance._executor = _ContextualExecutor(call.instance._executor)
 
 
-HOOKS = [install]
+HOOKS: list[Installer] = [
+    Listener(
+        f"{_HTTP}:{{,Async}}HttpClient.request",
+        lambda call: _begin(call.runtime, call.instance, call.args, call.kwargs),
+    ),
+    _follow_streams,
+    Listener(f"{_HTTP}:get_request_body", result=_note_body),
+    Listener(f"{_HTTP}:_retry_timeout", _note_retry),
+    Listener(f"{_HTTP}:_retry_timeout_from_retries", _note_retry, optional=True),
+    Listener("cohere.client:Client.embed", _carry_context_to_batches),
+    load_prices,
+]

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from functools import partial
-from time import time_ns
 from typing import Any
 
-from spanloom.diagnostics import guarded
+from spanloom.extend import (
+    Endpoint,
+    Installer,
+    Invocation,
+    Listener,
+    ModelRequest,
+    Patcher,
+    Runtime,
+    Stainless,
+    guarded,
+    load_prices,
+    origin_of,
+)
 from spanloom.formats.gemini.embeddings import EMBED
 from spanloom.formats.gemini.generate import GENERATE, GENERATE_STREAM
 from spanloom.formats.gemini.interactions import INTERACTIONS
-from spanloom.formats.members import Endpoint, obj, objs
-from spanloom.http.hosts import origin_of
-from spanloom.http.model_request import HEADERS, ModelRequest, current_call, failure_type, read_headers
-from spanloom.http.stainless import Stainless
-from spanloom.http.streams import Documents
-from spanloom.patching.calls import Args, CallObserver, Kwargs
-from spanloom.patching.patcher import Patcher
-from spanloom.runtime.runtime import Runtime
-from spanloom_conventions.model.values import loads
+from spanloom.formats.members import obj, objs
 
 _GEMINI, _VERTEX = "gcp.gemini", "gcp.vertex_ai"
 _API_CLIENT = "google.genai._api_client:BaseApiClient"
@@ -32,120 +34,92 @@ _VERBS = {
 }
 
 
-def install(patcher: Patcher, runtime: Runtime) -> None:
-    for method in ("request", "request_streamed", "async_request", "async_request_streamed"):
-        patcher.observe(f"{_API_CLIENT}.{method}", partial(_begin_request, runtime))
-    for method in ("_request_once", "_async_request_once"):
-        patcher.observe(f"{_API_CLIENT}.{method}", _begin_try)
-
-    begin = partial(_begin_interaction, runtime)
-    patcher.observe(f"{_GENERATED}.basesdk:BaseSDK.do_request", begin, optional=True)
-    patcher.observe(f"{_GENERATED}.basesdk:BaseSDK.do_request_async", begin, optional=True)
-    patcher.observe(f"{_GENERATED}.basesdk:AsyncBaseSDK.do_request_async", begin, optional=True)
-    patcher.before(f"{_GENERATED}.utils.retries:_get_sleep_interval", _note_pause, optional=True)
-    patcher.before(f"{_GENERATED}._hooks.sdkhooks:SDKHooks.before_request", _note_try, optional=True)
-    older = _OlderInteractions(runtime)
-    patcher.on_import(f"{older.package}._base_client", lambda _: older.install(patcher))
-
-
-def _begin_request(runtime: Runtime, client: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
-    given = dict(zip(_REQUEST_PARAMETERS, args, strict=False)) | kwargs
+def _begin_request(call: Invocation) -> ModelRequest | None:
+    given, client = dict(zip(_REQUEST_PARAMETERS, call.args, strict=False)) | call.kwargs, call.instance
     resource, _, verb = given["path"].partition("?")[0].rpartition(":")
-    endpoint = _VERBS.get(verb)
+    endpoint, body = _VERBS.get(verb), given["request_dict"]
     # On Vertex AI, the same verb makes images.
-    if verb == "predict" and any("content" in i for i in objs(given["request_dict"].get("instances"))[:1]):
+    if verb == "predict" and any("content" in item for item in objs(body.get("instances"))[:1]):
         endpoint = EMBED
     if endpoint is None:
         return None
     base_url = obj(given.get("http_options")).get("base_url") or client._http_options.base_url
     origin = origin_of(base_url or "", _VERTEX if client.vertexai else _GEMINI)
-    return _Request.start(runtime, endpoint, origin, resource.rpartition("/")[2])
+    return _Request.start(call.runtime, endpoint, origin, resource.rpartition("/")[2], body)
 
 
 class _Request(ModelRequest):
     """The SDK has three HTTP libraries, so the reply is read as the text that it makes of all three."""
 
-    failure: tuple[str, int] | None = None  # the last try's error type, and when it ended
-    _stream: Documents | None = None
-
     def yielded(self, item: Any) -> None:
-        if not self.operation.observed:
-            self._leave()
-            return
-        if self._stream is None:
-            self._leave()
-            self._stream = Documents(self.operation, self.endpoint)
-            self._read_headers(item)
-        self._stream.feed(item.body.encode(), self.asked_at)
+        self.received_event(item.body.encode(), item.headers)
 
     def returned(self, result: Any) -> None:
-        if result is not None and self.operation.observed:
-            guarded(self._read_headers, result)
-            guarded(self.read_document, result.body)
-        super().returned(result)
-
-    def _read_headers(self, response: Any) -> None:
-        for name, value in (response.headers or {}).items():
-            if (raw := name.lower().encode()) in HEADERS:
-                read_headers(self.operation.record, [(raw, value.encode("latin-1", "replace"))])
-
-
-class _Try(CallObserver):
-    def __init__(self, request: _Request) -> None:
-        super().__init__(None)
-        self._request = request
-
-    def raised(self, error: BaseException) -> None:
-        self._request.failure = failure_type(None, error), time_ns()
-
-
-def _begin_try(client: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
-    request = current_call()
-    if not isinstance(request, _Request):
-        return None
-    if request.failure is not None:
-        request.operation.attempt_failed(*request.failure)
-        request.failure = None
-    request.sending((args[0] if args else kwargs["http_request"]).data)
-    return _Try(request)
-
-
-class _Interaction(ModelRequest):
-    def returned(self, result: Any) -> None:
-        guarded(self.received, result)
+        if result is not None:
+            guarded(self.received_document, result.body, result.headers)
         super().returned(result)
 
 
-def _begin_interaction(runtime: Runtime, sdk: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
-    if getattr(kwargs.get("hook_ctx"), "operation_id", None) != "CreateInteraction":
+def _note_try(call: Invocation) -> None:
+    if isinstance(request := ModelRequest.current(), _Request):
+        request.trying()
+        request.sending(call.argument("http_request").data)
+
+
+def _note_failed_try(call: Invocation, error: BaseException) -> None:
+    if isinstance(request := ModelRequest.current(), _Request):
+        request.try_failed(error)
+
+
+def _begin_interaction(call: Invocation) -> ModelRequest | None:
+    if getattr(call.kwargs.get("hook_ctx"), "operation_id", None) != "CreateInteraction":
         return None
-    request = kwargs["request"]
-    body = obj(loads(request.content))
-    provider = _VERTEX if "/projects/" in request.url.path else _GEMINI
-    origin = origin_of(str(request.url).partition("?")[0], provider)
-    call = _Interaction.start(runtime, INTERACTIONS, origin, body.get("model") or body.get("agent"))
-    if call is not None:
-        call.sending(body)
-    return call
+    sent = call.kwargs["request"]
+    body = INTERACTIONS.parse(sent.content) or {}
+    provider = _VERTEX if "/projects/" in sent.url.path else _GEMINI
+    origin = origin_of(str(sent.url).partition("?")[0], provider)
+    request = ModelRequest.start(
+        call.runtime, INTERACTIONS, origin, body.get("model") or body.get("agent"), body
+    )
+    if request is not None:
+        request.sending(body)
+    return request
 
 
-def _note_pause(_: Any, args: Args, kwargs: Kwargs) -> None:
-    if (call := current_call()) is not None:
-        call.retrying(None, args[0])
+def _note_interaction_retry(call: Invocation) -> None:
+    if (request := ModelRequest.current()) is not None:
+        request.retrying(None, call.args[0])
 
 
-def _note_try(_: Any, args: Args, kwargs: Kwargs) -> None:
-    if (call := current_call()) is not None:
-        call.trying()
+def _note_interaction_try(call: Invocation) -> None:
+    if (request := ModelRequest.current()) is not None:
+        request.trying()
 
 
 class _OlderInteractions(Stainless):
     """Stainless generated this client until early in version 2."""
 
-    package = "google.genai._interactions"
+    def __call__(self, patcher: Patcher, runtime: Runtime) -> None:
+        install = super().__call__
+        patcher.on_import(f"{self.package}._base_client", lambda _: install(patcher, runtime))
 
     def endpoint_at(self, path: str) -> Endpoint | None:
         return INTERACTIONS if path.endswith("/interactions") else None
 
     def provider_of(self, client: Any) -> str:
         return _VERTEX if getattr(client, "_is_vertex", False) else _GEMINI
+
+
+HOOKS: list[Installer] = [
+    Listener(f"{_API_CLIENT}.{{,async_}}request{{,_streamed}}", _begin_request),
+    Listener(f"{_API_CLIENT}._{{,async_}}request_once", _note_try, error=_note_failed_try),
+    Listener(
+        f"{_GENERATED}.basesdk:{{BaseSDK.do_request,BaseSDK.do_request_async,AsyncBaseSDK.do_request_async}}",
+        _begin_interaction,
+        optional=True,
+    ),
+    Listener(f"{_GENERATED}.utils.retries:_get_sleep_interval", _note_interaction_retry, optional=True),
+    Listener(f"{_GENERATED}._hooks.sdkhooks:SDKHooks.before_request", _note_interaction_try, optional=True),
+    _OlderInteractions("google.genai._interactions", {}),
+    load_prices,
+]
