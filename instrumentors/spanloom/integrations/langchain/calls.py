@@ -1,26 +1,128 @@
-"""What model calls, tools and retrievals share: LangChain may retry them, or fall back to them."""
+"""What all of LangChain's calls share: each has a config, and may be retried or be a fallback."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from time import time_ns
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from opentelemetry.context import Context
-
-from spanloom.diagnostics import guarded
-from spanloom.patching.calls import Begin, CallObserver
-from spanloom.patching.patcher import Patcher
-from spanloom.runtime.merging import try_again, was_billed
-from spanloom.runtime.operation import Layer, Operation, current_context, current_operation
-from spanloom.runtime.runtime import Runtime
-from spanloom_conventions.model.records import Record
+from spanloom import extend
+from spanloom.extend import CallObserver, Layer, Marker, Operation, Patcher, Record, Runtime, current_operation, guarded, try_again, was_billed
+from spanloom.integrations.langchain import configs
+from spanloom.integrations.langchain.objects import fields_of, unbound
+from spanloom.patching.calls import Begin
 
 R = TypeVar("R", bound=Record)
 C = TypeVar("C")
 
-_RETRY_KEY = "spanloom.langchain.retry"
-FALLBACK_KEY = "spanloom.langchain.fallback"
+
+class ConfiguredCall(extend.Call[R]):
+    """A call whose config may name its user, tenant and conversation, and give it labels."""
+
+    layer = Layer.FRAMEWORK
+    inherited: list[configs.Stated]
+
+    def configs(self) -> list[Any]:
+        """An earlier one wins."""
+        return [self.argument("config"), configs.labels_in(fields_of(self.instance))]
+
+    def runtime_context(self) -> Any:
+        return None
+
+    def open(self, record: R) -> Operation[R] | None:
+        outer = ConfiguredCall.enclosing()
+        above = None if outer is None else outer.inherited
+        stated = guarded(configs.read, self.runtime, record, self.configs(), self.runtime_context(), above)
+        self.inherited = stated or []
+        return super().open(record)
+
+
+class RetriableCall(ConfiguredCall[R]):
+    """A call of a model, tool or retriever. All its tries are one operation."""
+
+    _retry: Retry | None = None
+
+    def open(self, record: R) -> Operation[R] | None:
+        self._retry = Retry.current()
+        if self._retry is not None and (failed := self._retry.resume(self.instance)) is not None:
+            self.inherited = failed.call.inherited  # type: ignore[attr-defined]
+            return failed
+        if (fallbacks := Fallbacks.current()) is not None and fallbacks.claim(self.instance):
+            record.fallback_used = True
+        return super().open(record)
+
+    def end(self, error: BaseException | None = None) -> None:
+        if error is None or self._retry is None or not self._retry.hold(self, error):
+            super().end(error)
+
+
+class _Failure(NamedTuple):
+    call: Any
+    error: BaseException
+    time: int
+
+
+class Retry(Marker):
+    """Holds a failed call's span open in case it is tried again."""
+
+    _failure: _Failure | None = None
+    _is_open = True
+
+    def hold(self, call: Any, error: BaseException) -> bool:
+        if was_billed(call.operation) or not self._is_open or call.operation.parent is not self.parent:
+            return False
+        self._release()
+        self._failure = _Failure(call, error, time_ns())
+        return True
+
+    def resume(self, instance: object) -> Operation[Any] | None:
+        failure = self._failure
+        if failure is None or failure.call.instance is not instance:
+            self._release()
+            return None
+        self._failure = None
+        operation: Operation[Any] = failure.call.operation
+        try_again(operation, failure.error, failure.time)
+        return operation
+
+    def _release(self) -> None:
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            failure.call.operation.end(failure.error, end_time=failure.time)
+
+    def returned(self, result: Any) -> None:
+        self._is_open = False
+        self._release()
+
+    def raised(self, error: BaseException) -> None:
+        self.returned(None)
+
+
+class Fallbacks(Marker):
+    """Marks the calls that are made once the first choice has failed."""
+
+    in_use = False
+    _is_marked = False
+
+    def __init__(self, owner: object, spare_models: Sequence[object] = ()) -> None:
+        super().__init__()
+        self.owner = owner
+        self._outer = Fallbacks.current()
+        self._spare_models = [unbound(model) for model in spare_models]
+
+    def claim(self, instance: object) -> bool:
+        if self.in_use or any(instance is model for model in self._spare_models):
+            self._is_marked = True
+            return True
+        return self._outer is not None and self._outer.claim(instance)
+
+    def returned(self, result: Any) -> None:
+        # A fallback such as a canned reply has no span to carry the mark.
+        if self.in_use and not self._is_marked and self.parent is not None:
+            self.parent.record.fallback_used = True
+
+
+# What follows goes once the last call has moved to the classes above.
 
 
 class Call(CallObserver, Generic[R]):
@@ -42,7 +144,7 @@ class Call(CallObserver, Generic[R]):
         self.context = None  # It may hold this object, which would then wait for the collector.
 
     def raised(self, error: BaseException) -> None:
-        retry: Any = self.operation.parent_context.get(_RETRY_KEY)
+        retry: Any = self.operation.parent_context.get(Retry._key)
         if retry is None or not retry.hold(self, error):
             self.operation.end(error)
 
@@ -74,58 +176,11 @@ def is_nested(runtime: Runtime) -> bool:
 
 def start(runtime: Runtime, record: R, instance: object, *, hosts: bool = False) -> Operation[R] | None:
     """A new operation, or the one that this call tries again."""
-    context: Any = current_context()
-    if _RETRY_KEY in context and (again := context[_RETRY_KEY].resume(instance)) is not None:
-        return again  # type: ignore[no-any-return]
-    if FALLBACK_KEY in context and context[FALLBACK_KEY].claim(instance):
+    if (retry := Retry.current()) is not None and (again := retry.resume(instance)) is not None:
+        return again
+    if (fallbacks := Fallbacks.current()) is not None and fallbacks.claim(instance):
         record.fallback_used = True
-    return runtime.start(record, context, layer=Layer.FRAMEWORK if hosts else None)
-
-
-class _Failure(NamedTuple):
-    call: Call[Any]
-    error: BaseException
-    time: int
-
-
-class Retry(CallObserver):
-    """Holds a failed call's span open in case it is tried again, so that all its tries are one operation."""
-
-    def __init__(self) -> None:
-        self.context = Context({**current_context(), _RETRY_KEY: self})
-        self._parent = current_operation()
-        self._failure: _Failure | None = None
-        self._is_open = True
-
-    def hold(self, call: Call[Any], error: BaseException) -> bool:
-        operation = call.operation
-        if was_billed(operation) or not self._is_open or operation.parent is not self._parent:
-            return False
-        self._release()
-        self._failure = _Failure(call, error, time_ns())
-        return True
-
-    def resume(self, instance: object) -> Operation[Any] | None:
-        failure = self._failure
-        if failure is None or failure.call.instance is not instance:
-            self._release()
-            return None
-        self._failure = None
-        operation = failure.call.operation
-        try_again(operation, failure.error, failure.time)
-        return operation
-
-    def _release(self) -> None:
-        failure, self._failure = self._failure, None
-        if failure is not None:
-            failure.call.operation.end(failure.error, end_time=failure.time)
-
-    def returned(self, result: Any) -> None:
-        self._is_open = False
-        self._release()
-
-    def raised(self, error: BaseException) -> None:
-        self.returned(None)
+    return runtime.start(record, layer=Layer.FRAMEWORK if hosts else None)
 
 
 def observe_family(

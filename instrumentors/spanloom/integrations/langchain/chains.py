@@ -195,7 +195,7 @@ def install(patcher: Patcher, runtime: Runtime) -> None:
             f"fallbacks:RunnableWithFallbacks.{a}batch": many,
         }
         for target in fallbacks:  # First, so that it lies inside the workflow.
-            patcher.observe(f"{_RUNNABLES}.{target}", lambda runnable, *_: retries.Fallbacks(runnable))
+            patcher.observe(f"{_RUNNABLES}.{target}", lambda runnable, *_: calls.Fallbacks(runnable))
         for target, begin in {
             f"base:Runnable._{a}call_with_config": partial(chains.begin, 1, "input_"),
             f"base:Runnable._{a}batch_with_config": partial(chains.begin, 1, "inputs"),

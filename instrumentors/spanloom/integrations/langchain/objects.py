@@ -69,3 +69,10 @@ def given_name(runnable: object, config: Any) -> str | None:
     """The name that the application chose. A class name says nothing about what ran."""
     run_name = config.get("run_name") if isinstance(config, dict) else None
     return string(run_name) or string(fields_of(runnable).get("name"))
+
+
+def unbound(runnable: Any) -> Any:
+    """What `bind`, `with_config` and `with_retry` were called on."""
+    while is_a(runnable, "RunnableBindingBase"):
+        runnable = runnable.bound
+    return runnable

@@ -10,7 +10,7 @@ from opentelemetry.context import Context, get_current
 
 from spanloom.diagnostics import guarded
 from spanloom.integrations.langchain import calls
-from spanloom.integrations.langchain.objects import fields_of, given_name, is_a, lineage
+from spanloom.integrations.langchain.objects import fields_of, given_name, is_a, lineage, unbound
 from spanloom.patching.calls import Args, CallObserver, Kwargs
 from spanloom.patching.patcher import Patcher
 from spanloom.runtime.operation import Operation, current_operation
@@ -24,17 +24,11 @@ _FALLBACKS = "langchain_core.runnables.fallbacks:RunnableWithFallbacks"
 _MIDDLEWARE = "langchain.agents.middleware"
 
 
-def _unbound(runnable: Any) -> Any:
-    while is_a(runnable, "RunnableBindingBase"):
-        runnable = runnable.bound
-    return runnable
-
-
 def retries_one_call(runnable: Any) -> bool:
     """Whether this is `with_retry` directly on a model, tool or retriever."""
     if not is_a(runnable, "RunnableRetry"):
         return False
-    kind: type = type(_unbound(runnable))
+    kind: type = type(unbound(runnable))
     return not _CALLS.isdisjoint(lineage(kind))
 
 
@@ -83,37 +77,12 @@ def _report_tries(wrapped: Any, runnable: Any, args: Args, kwargs: Kwargs) -> An
     return wrapped(*args, **kwargs)
 
 
-class Fallbacks(CallObserver):
-    """Marks the calls that are made once the first choice has failed."""
-
-    def __init__(self, owner: object, spare_models: Sequence[object] = ()) -> None:
-        context: Any = get_current()
-        self.context = Context({**context, calls.FALLBACK_KEY: self})
-        self.owner = owner
-        self.in_use = False
-        self._outer: Fallbacks | None = context.get(calls.FALLBACK_KEY)
-        self._spare_models = [_unbound(model) for model in spare_models]
-        self._parent = current_operation()
-        self._is_marked = False
-
-    def claim(self, instance: object) -> bool:
-        if self.in_use or any(instance is model for model in self._spare_models):
-            self._is_marked = True
-            return True
-        return self._outer is not None and self._outer.claim(instance)
-
-    def returned(self, result: Any) -> None:
-        # A fallback such as a canned reply has no span to carry the mark.
-        if self.in_use and not self._is_marked and self._parent is not None:
-            self._parent.record.fallback_used = True
-
-
 def _follow_choices(patcher: Patcher, cls: Any, name: str) -> None:
     """Every method takes its choices from one property, each when the one before has failed."""
     original = vars(cls)[name]
 
     def choices(runnable: Any) -> Iterator[Any]:
-        fallbacks: Any = get_current().get(calls.FALLBACK_KEY)
+        fallbacks = calls.Fallbacks.current()
         for position, choice in enumerate(original.fget(runnable)):
             if position and fallbacks is not None and fallbacks.owner is runnable:
                 fallbacks.in_use = True
@@ -128,7 +97,7 @@ def install(patcher: Patcher, runtime: Runtime) -> None:
         return calls.Retry() if retries_one_call(runnable) else _Tries(runtime, runnable)
 
     def spare_models(middleware: Any, args: Args, kwargs: Kwargs) -> CallObserver:
-        return Fallbacks(middleware, fields_of(middleware).get("models", ()))
+        return calls.Fallbacks(middleware, fields_of(middleware).get("models", ()))
 
     for a, mode in (("", "sync"), ("a", "async")):
         patcher.observe(f"{_RETRY}._{a}invoke", retry)

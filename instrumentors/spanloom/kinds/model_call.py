@@ -1,0 +1,130 @@
+"""The rules for a framework's call of a model. A traced client beneath it gives a better account."""
+
+from __future__ import annotations
+
+from collections.abc import Sized
+from typing import Any
+
+from spanloom.formats.members import NUMBER, copy_members, obj, objs, string, strings
+from spanloom.kinds import usage
+from spanloom.kinds.fingerprints import fingerprint
+from spanloom.runtime.chunk_clock import ChunkClock
+from spanloom.runtime.hooks import Call
+from spanloom.runtime.operation import Layer, Operation
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.messages import ToolDefinition
+from spanloom_conventions.model.records import Embeddings, Inference
+
+_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "num_predict")
+_PARAMETERS = {
+    **{name: (name, NUMBER) for name in ("temperature", "top_p", "frequency_penalty", "presence_penalty")},
+    **{name: (name, (int,)) for name in ("top_k", "seed")},
+    **dict.fromkeys(_TOKEN_LIMITS, ("max_tokens", (int,))),
+}
+_FINISH_REASONS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+_TEMPLATE_FIELDS = frozenset(("prompt_version", "prompt_template"))
+
+
+class InferenceCall(Call[Inference]):
+    """Keeps what it sees, and reads that at the end only if no client has filled in the span.
+
+    Override `start` and `read_exchange`. Copy in `read_request` whatever the caller may change meanwhile.
+    """
+
+    layer = Layer.FRAMEWORK
+    result: Any = None  # None for a stream, and after a failure
+    _clock: ChunkClock | None = None
+
+    def read_exchange(self) -> None:
+        """Fill in the record from the framework's own account of the request and the reply."""
+
+    def read_chunk(self, chunk: Any) -> None:
+        """Keep what `read_exchange` needs. Not called once a client fills in the span."""
+
+    def read_item(self, item: Any) -> None:
+        if not self.operation.is_filled_in:
+            self._clock = self._clock or ChunkClock()
+            self._clock.tick(self.asked_at)
+            self.read_chunk(item)
+
+    def read_result(self, result: Any) -> None:
+        self.result = result
+
+    def before_end(self) -> None:
+        if self.operation.is_filled_in:
+            return
+        if self._clock is not None:
+            self.record.stream = True
+            self._clock.write_to(self.record, self.operation.started)
+        self.read_exchange()
+
+    def read_parameters(self, *sources: Any) -> None:
+        """Temperature and the like, from mappings or pydantic models. A later source wins."""
+        for source in map(obj, sources):
+            copy_members(self.record, source, _PARAMETERS)
+            if self.wants_content and (stop := strings(source.get("stop") or source.get("stop_sequences"))):
+                self.record.stop_sequences = stop
+
+    def finish_reason(self, stated: str | None = None) -> str:
+        """For an output message, which needs one although the framework may give none."""
+        record = self.record
+        if stated or record.error_type or record.ended_early:
+            return messages.finish_reason(stated)
+        return "tool_call" if record.tool_calls_requested else "stop"
+
+
+def stated_reason(reply: Any) -> str | None:
+    """The finish reason of a reply or of its first choice, in any provider's words."""
+    members = obj(reply)
+    choice = next(iter(objs(members.get("choices") or members.get("candidates"))), members)
+    reasons = (getattr(reason, "value", reason) for reason in map(choice.get, _FINISH_REASONS))
+    return next(filter(string, reasons), None)
+
+
+def read_usage(record: Inference, *replies: Any) -> None:
+    """From replies or their usage, in any provider's words. A count in a later one wins."""
+    for reply in replies:
+        vars(record).update(usage.find(reply))
+
+
+def tool_definitions(tools: Any) -> list[ToolDefinition] | None:
+    """From a list of tools in any provider's shape."""
+    definitions = []
+    for tool in objs(tools):
+        for spec in objs(tool.get("function_declarations")) or [obj(tool.get("function")) or tool]:
+            if name := string(spec.get("name")):
+                schema = spec.get("parameters") or spec.get("input_schema")
+                definitions.append(messages.tool_definition(name, string(spec.get("description")), schema))
+    return definitions or None
+
+
+def read_template(operation: Operation[Any], text: str | None, name: str | None = None) -> None:
+    """Name the prompt's template, given with no variable filled in, unless the application has done so."""
+    if text and _TEMPLATE_FIELDS.isdisjoint(operation.model_fields):
+        record = operation.record
+        record.prompt_version = fingerprint(text)
+        if name and "prompt_name" not in operation.model_fields:
+            record.prompt_name = name
+        if operation.wants_content:
+            record.prompt_template = text
+
+
+class EmbeddingCall(Call[Embeddings]):
+    """Override `start`, and `inputs` unless they are the first argument. The result is one vector or many."""
+
+    layer = Layer.FRAMEWORK
+
+    def inputs(self) -> Any:
+        """One text, or a list of them."""
+        return self.first_argument
+
+    def read_request(self) -> None:
+        given = self.inputs()
+        if isinstance(given, (str, list, tuple)):
+            self.record.input_count = 1 if isinstance(given, str) else len(given) or None
+        if self.wants_content:
+            self.record.texts = strings(given)
+
+    def read_result(self, result: Any) -> None:
+        if isinstance(result, list) and result:
+            self.record.dimensions = len(result[0] if isinstance(result[0], Sized) else result)

@@ -1,0 +1,30 @@
+"""Hands state from a call that has no span to the calls that it makes."""
+
+from __future__ import annotations
+
+from typing import ClassVar, Self
+
+from opentelemetry.context import Context
+
+from spanloom.patching.calls import CallObserver
+from spanloom.patching.context import current
+from spanloom.runtime.operation import current_context, current_operation
+
+
+class Marker(CallObserver):
+    """Return one from a `Listener`. Whatever the call runs then finds it with `current`, in any task."""
+
+    _key: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        cls._key = f"{cls.__module__}.{cls.__qualname__}"
+
+    def __init__(self, context: Context | None = None) -> None:
+        context = current_context() if context is None else context
+        self.parent = current_operation(context)  # the operation that made the call
+        self.context = Context({**context, self._key: self})
+
+    @classmethod
+    def current(cls) -> Self | None:
+        """The nearest marker of exactly this class."""
+        return current().get(cls._key)  # type: ignore[return-value]
