@@ -84,4 +84,7 @@ def read(
     labels = _changed(own.metadata, stated.configurable)
     tags = list(dict.fromkeys(own.tags))
     run.identify(runtime, record, own.configurable, context, own.metadata, tags=tags, metadata=labels)
+    if own is not stated and (record.user_id or record.tenant):
+        # Someone else's work inherits no label, so it needs those that it repeats too.
+        run.identify(runtime, record, stated.configurable, stated.metadata)
     return [*inherited, own]
