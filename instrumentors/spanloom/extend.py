@@ -11,10 +11,11 @@ from spanloom.http.hosts import origin_of as origin_of
 from spanloom.http.model_request import ModelRequest as ModelRequest
 from spanloom.http.model_request import load_prices as load_prices
 from spanloom.http.stainless import Stainless as Stainless
-from spanloom.http.streams import ChunkClock as ChunkClock
 from spanloom.integration import Installer as Installer
 from spanloom.integration import Integration as Integration
 from spanloom.integration import Library as Library
+from spanloom.kinds import model_call as model_call
+from spanloom.kinds import run as run
 from spanloom.kinds import tool as tool
 from spanloom.patching.calls import Args as Args
 from spanloom.patching.calls import CallObserver as CallObserver
@@ -23,6 +24,7 @@ from spanloom.patching.calls import follow as follow
 from spanloom.patching.calls import observing as observing
 from spanloom.patching.inspection import Framework as Framework
 from spanloom.patching.patcher import Patcher as Patcher
+from spanloom.runtime.chunk_clock import ChunkClock as ChunkClock
 from spanloom.runtime.context import is_suppressed as is_suppressed
 from spanloom.runtime.failures import ABANDONED as ABANDONED
 from spanloom.runtime.failures import CANCELLED as CANCELLED
@@ -33,6 +35,8 @@ from spanloom.runtime.hooks import Call as Call
 from spanloom.runtime.hooks import Hook as Hook
 from spanloom.runtime.hooks import Invocation as Invocation
 from spanloom.runtime.hooks import Listener as Listener
+from spanloom.runtime.markers import Marker as Marker
+from spanloom.runtime.markers import suppressing as suppressing
 from spanloom.runtime.merging import try_again as try_again
 from spanloom.runtime.merging import was_billed as was_billed
 from spanloom.runtime.operation import Layer as Layer
@@ -55,4 +59,6 @@ from spanloom_conventions.model.records import Sql as Sql
 from spanloom_conventions.model.records import Step as Step
 from spanloom_conventions.model.records import Tool as Tool
 from spanloom_conventions.model.records import Workflow as Workflow
+from spanloom_conventions.model.values import dumps as dumps
+from spanloom_conventions.model.values import items_cut as items_cut
 from spanloom_conventions.model.values import plain as plain

@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from spanloom.diagnostics import guarded
-from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.calls import Args, Begin, CallObserver, Kwargs
 from spanloom.patching.patcher import Patcher
 from spanloom.runtime.operation import Layer, Operation, current_operation
 from spanloom.runtime.runtime import Runtime
@@ -66,6 +66,14 @@ class Invocation(CallObserver):
     @property
     def method(self) -> str:
         return self._site.name
+
+    @property
+    def first_argument(self) -> Any:
+        """For a method whose overrides name it as they like."""
+        if self.args or not self.kwargs:
+            return self.args[0] if self.args else None
+        names = _signature(type(self.instance), self.method).positions
+        return self.argument(*list(names or self.kwargs)[:1])
 
     def argument(self, *names: str) -> Any:
         """The first of these parameters that has a value: by keyword, by position, or else by default."""
@@ -150,6 +158,10 @@ class Call(Invocation, Generic[R]):
             operation = operation.parent
         return None if operation is None else operation.call  # type: ignore[return-value]
 
+    def with_arguments(self, **kwargs: Any) -> Self:
+        """The same method called with other arguments, as for each input of a batch. It has not begun."""
+        return type(self)(self._site, self.instance, (), kwargs)
+
     def begin(self) -> CallObserver | None:
         record = self.start()
         if not isinstance(record, Record):
@@ -197,9 +209,12 @@ class _Patch:
     def _begin(self, site: _Site, instance: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
         raise NotImplementedError
 
+    def begin_at(self, runtime: Runtime, owner: Any, name: str) -> Begin:
+        """What begins each call of one method. For a method that is found, or patched, by hand."""
+        return partial(self._begin, _Site(self, runtime, owner, name))
+
     def __call__(self, patcher: Patcher, runtime: Runtime) -> None:
-        def begin_at(owner: Any, name: str) -> Any:
-            return partial(self._begin, _Site(self, runtime, owner, name))
+        begin_at = partial(self.begin_at, runtime)
 
         def patch_one(owner: Any, name: str) -> None:
             patcher.observe_attribute(owner, name, begin_at(owner, name))

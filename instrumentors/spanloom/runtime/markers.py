@@ -8,6 +8,7 @@ from opentelemetry.context import Context
 
 from spanloom.patching.calls import CallObserver
 from spanloom.patching.context import current
+from spanloom.runtime.context import SUPPRESSION_KEYS
 from spanloom.runtime.operation import current_context, current_operation
 
 
@@ -28,3 +29,8 @@ class Marker(CallObserver):
     def current(cls) -> Self | None:
         """The nearest marker of exactly this class."""
         return current().get(cls._key)  # type: ignore[return-value]
+
+
+def suppressing() -> CallObserver:
+    """Return this from a `Listener`, and nothing that the call runs is traced."""
+    return CallObserver(Context({**current(), SUPPRESSION_KEYS[1]: True}))

@@ -7,7 +7,19 @@ from time import time_ns
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from spanloom import extend
-from spanloom.extend import CallObserver, Layer, Marker, Operation, Patcher, Record, Runtime, current_operation, guarded, try_again, was_billed
+from spanloom.extend import (
+    CallObserver,
+    Layer,
+    Marker,
+    Operation,
+    Patcher,
+    Record,
+    Runtime,
+    current_operation,
+    guarded,
+    try_again,
+    was_billed,
+)
 from spanloom.integrations.langchain import configs
 from spanloom.integrations.langchain.objects import fields_of, unbound
 from spanloom.patching.calls import Begin

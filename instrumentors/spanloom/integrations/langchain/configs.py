@@ -72,7 +72,7 @@ def labels_in(fields: Mapping[str, Any]) -> dict[str, Any]:
 def read(
     runtime: Runtime, record: Record, configs: Iterable[Any], context: Any, inherited: list[Stated] | None
 ) -> list[Stated]:
-    """Fill in the record, and return what the calls beneath inherit. `context` is a graph's runtime context."""
+    """Fill in the record, and return what the calls beneath inherit."""
     stated = Stated.of(configs)
     own = stated.without(inherited) if inherited and any(stated) else stated
     if inherited is None:

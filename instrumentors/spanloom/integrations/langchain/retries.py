@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from time import time_ns
 from typing import Any
 
@@ -13,7 +13,7 @@ from spanloom.integrations.langchain import calls
 from spanloom.integrations.langchain.objects import fields_of, given_name, is_a, lineage, unbound
 from spanloom.patching.calls import Args, CallObserver, Kwargs
 from spanloom.patching.patcher import Patcher
-from spanloom.runtime.operation import Operation, current_operation
+from spanloom.runtime.operation import Operation
 from spanloom.runtime.runtime import Runtime
 from spanloom_conventions.model.records import Step
 
