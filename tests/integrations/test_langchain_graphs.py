@@ -76,6 +76,7 @@ async def test_agent(telemetry, method):
         "gen_ai.usage.output_tokens": 14,
         "app.cost_usd": ANY,
         "app.llm_calls": 2,
+        "app.config_hash": ANY,
         "app.tool_calls": 1,
         "app.outcome": "success",
         "app.graph.path": (ANY, "tools", ANY),

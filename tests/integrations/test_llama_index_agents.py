@@ -110,6 +110,7 @@ async def test_agent_with_parallel_calls_of_one_tool(telemetry):
         "gen_ai.usage.output_tokens": 14,
         "app.cost_usd": ANY,
         "app.llm_calls": 2,
+        "app.config_hash": ANY,
         "app.tool_calls": 2,
         "app.ttft_ms": ANY,
         "app.outcome": "success",

@@ -2,6 +2,7 @@ import asyncio
 import json
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import ANY
 
 import pytest
 import sqlalchemy
@@ -60,6 +61,7 @@ async def test_query(telemetry, is_async):
         "gen_ai.usage.input_tokens": 23,
         "gen_ai.usage.output_tokens": 7,
         "app.llm_calls": 1,
+        "app.config_hash": ANY,
         "app.cost_partial": True,
         "app.outcome": "success",
     }

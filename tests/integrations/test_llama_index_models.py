@@ -105,7 +105,7 @@ async def test_untraced_sdk_gives_the_same_facts(telemetry, method):
             spanloom.OpenAIInstrumentor().uninstrument()
     from_sdk, from_framework = (dict(span.attributes) for span in telemetry.spans)
     for attributes in (from_sdk, from_framework):
-        for name in (*TIMED, "openai.api.type"):
+        for name in (*TIMED, "openai.api.type", "gen_ai.prompt.version"):
             attributes.pop(name, None)
     assert from_framework == from_sdk
     assert from_framework["app.tool_calls_requested"] == ("look",)

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import weakref
+from unittest.mock import ANY
 
 import pytest
 from llama_index.core import get_response_synthesizer
@@ -49,6 +50,7 @@ async def test_own_steps_have_spans(telemetry):
         "gen_ai.output.messages": ANSWER,
         "app.graph.path": ("draft", "polish"),
         "app.llm_calls": 2,
+        "app.config_hash": ANY,
         "app.cost_partial": True,
         "app.outcome": "success",
         "spanloom.input": '{"topic":"rain"}',

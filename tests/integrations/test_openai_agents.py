@@ -98,6 +98,7 @@ async def test_turn(telemetry, run):
         "gen_ai.usage.output_tokens": 14,
         "app.cost_usd": ANY,
         "app.llm_calls": 2,
+        "app.config_hash": ANY,
         "app.tool_calls": 1,
         "app.outcome": "success",
     }

@@ -142,6 +142,7 @@ class Inference(ModelCall, Dialogue, Templated):
     time_to_first_chunk: float | None = None  # seconds
     max_inter_token_ms: float | None = None
     cache_hit: bool | None = None  # a framework answered from its cache, and no provider was called
+    instructions_hash: str | None = no_attribute()  # the prompt version, unless one is stated
     mean_chunk_seconds: float | None = no_attribute()
     tool_calls_requested: Sequence[str] | None = None  # tool names, in order
     tool_call_ids: Sequence[str | None] | None = no_attribute()  # their call ids
@@ -234,6 +235,7 @@ class Tool(Record):
     side_effect: str | None = None  # none, read or write
     tier: str | None = None
     status: str | None = None  # ok, error, pending_approval, denied, cancelled
+    error_text: bool | None = None  # it did not fail, but its result reads as an error
     arguments_hash: str | None = generated()  # keyed, to tell repeated calls apart with content off
     args_valid: bool | None = None
     authorization: str | None = None  # allowed or denied

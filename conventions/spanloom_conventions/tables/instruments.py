@@ -25,6 +25,7 @@ class Instrument(NamedTuple):
     buckets: tuple[float, ...] | None = None  # None: a counter
     fixed: Mapping[str, str] = {}
     zero_if_absent: bool = False
+    by_agent: bool = False  # also labelled with the agent that made the call, and its version
 
 
 _MODEL = ("operation", "provider", "request_model", "response_model", "server_address", "server_port")
@@ -38,7 +39,7 @@ INTERNAL_ERRORS = Instrument("spanloom.internal_errors", "{error}", OCCURRENCE, 
 Instruments = Mapping[type[records.Record], tuple[Instrument, ...]]
 
 _COMMON: Instruments = {
-    records.ModelCall: (Instrument("app.cost", "USD", "cost_usd", _MODEL),),
+    records.ModelCall: (Instrument("app.cost", "USD", "cost_usd", _MODEL, by_agent=True),),
     records.Retrieval: (Instrument("app.retrieval.empty", "{retrieval}", EMPTY_RESULT, ("data_source",)),),
     records.Guardrail: (
         Instrument("app.guardrail.decisions", "{decision}", OCCURRENCE, ("name", "stage", "decision")),

@@ -55,6 +55,8 @@ class Enricher:
         record = operation.record
         if operation.scope.for_models:
             record.__dict__ = operation.scope.for_models | record.present()
+        if record.instructions_hash and not record.prompt_version:
+            record.prompt_version = record.instructions_hash
         self._model_call(operation)
         call_ids.remember(operation)
 

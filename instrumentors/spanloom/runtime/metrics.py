@@ -16,7 +16,7 @@ from spanloom.config.settings import Settings
 from spanloom.runtime.failures import type_name
 from spanloom.runtime.merging import is_duplicate
 from spanloom.version import __version__
-from spanloom_conventions.model.records import Inference, Record, Retrieval, Run, Tool
+from spanloom_conventions.model.records import Agent, Inference, ModelCall, Record, Retrieval, Run, Tool
 from spanloom_conventions.tables import instruments as table
 from spanloom_conventions.tables.rows import Attributes
 from spanloom_conventions.write.writer import Writer
@@ -32,6 +32,8 @@ MAX_LABEL_VALUES = 200
 _MAX_LABEL_LENGTH = 100
 
 _Recorder = tuple[table.Instrument, Callable[..., None], Attributes]
+_AgentLabels = tuple[str | None, str | None]  # name and version
+_NO_AGENT = None, None
 # Internal errors are counted once, by whichever was set up last.
 _latest: list[ref[Metrics]] = []
 
@@ -41,6 +43,7 @@ class Metrics:
         self._gate = gate
         self._provider = provider
         self._version = settings.genai_version
+        self._agent_version = settings.agent_version
         self._configured_tools = settings.sections.get("tools", {})
         # OpenInference defines no metrics, so labels are GenAI's in every convention.
         self._writer = Writer("genai", settings.genai_version)
@@ -62,9 +65,21 @@ class Metrics:
         if operation.parent is not None and (kind is Inference or kind is Tool):
             _count_own_call(operation, "own_llm_calls" if kind is Inference else "own_tool_calls")
         context = operation.context() if operation.recording else operation.parent_context
-        self.measure_record(operation.record, seconds, context)
+        agent = self._agent_of(operation) if isinstance(operation.record, ModelCall) else _NO_AGENT
+        self.measure_record(operation.record, seconds, context, agent)
 
-    def measure_record(self, record: Any, seconds: float, context: Context) -> None:
+    def _agent_of(self, operation: Operation[Any]) -> _AgentLabels:
+        """The nearest agent, or else the turn's workflow. The version is the turn's."""
+        if operation.parent is None:
+            return None, self._agent_version
+        root = operation.root.record
+        agent = operation.enclosing(Agent)
+        name = agent.record.name if agent else root.name if isinstance(root, Run) else None
+        return name, root.agent_version or self._agent_version
+
+    def measure_record(
+        self, record: Any, seconds: float, context: Context, agent: _AgentLabels = _NO_AGENT
+    ) -> None:
         """`context` holds the span that an exemplar would point to."""
         kind: Any = type(record)
         fields, read_labels = self._label_fields.get(kind) or self._learn_label_fields(kind)
@@ -75,7 +90,7 @@ class Metrics:
             labels = tuple(
                 OTHER if field == "name" else value for field, value in zip(fields, labels, strict=True)
             )
-        for instrument, put, attributes in self._recorders(kind, labels):
+        for instrument, put, attributes in self._recorders(kind, labels, agent):
             amount = _amount(instrument, record, seconds)
             if amount or (amount is not None and instrument.buckets):
                 put(amount, attributes, context)
@@ -93,14 +108,17 @@ class Metrics:
         self._label_fields[kind] = fields, attrgetter(*fields or ("name",))
         return self._label_fields[kind]
 
-    def _build_recorders(self, kind: Any, values: tuple[Any, ...]) -> list[_Recorder]:
+    def _build_recorders(self, kind: Any, values: tuple[Any, ...], agent: _AgentLabels) -> list[_Recorder]:
         given = zip(self._label_fields[kind][0], values, strict=True)
         labels = {field: self._bounded(field, value) for field, value in given}
+        name, version = self._bounded("agent_name", agent[0]), self._bounded("agent_version", agent[1])
+        by_agent = self._writer.write(Agent(name=name, agent_version=version))
         return [
             (
                 instrument,
                 self._put(instrument),
-                self._writer.write(kind(**{field: labels[field] for field in instrument.labels}))
+                (by_agent if instrument.by_agent else {})
+                | self._writer.write(kind(**{field: labels[field] for field in instrument.labels}))
                 | dict(instrument.fixed),
             )
             for instrument in table.instruments_for(kind, self._version)

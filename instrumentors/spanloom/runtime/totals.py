@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 from threading import RLock
 from typing import Any
 
+from spanloom.runtime import flags
 from spanloom.runtime.failures import PAUSED
 from spanloom.runtime.identity import Identity
 from spanloom.runtime.merging import is_duplicate
@@ -12,7 +14,8 @@ from spanloom.runtime.operation import Operation
 from spanloom_conventions.model.records import Embeddings, Guardrail, Inference, ModelCall, Run, Tool
 
 BLOCK = "block"
-# A record with none of these gives no reason to keep its trace.
+_MAX_REMEMBERED = 1000  # tool calls, or names of things used, in one turn
+# A record with none of these has no incident, though it may have a flag.
 _INCIDENT_FIELDS = frozenset(("keep_reasons", "error_type", "fallback_used", "decision", "step_limit_hit"))
 # MLflow takes a trace's usage from its root alone, so the cached tokens are added up too.
 _LEFT_OUT_IF_ZERO = ("cache_read_tokens", "cache_write_tokens")
@@ -22,6 +25,7 @@ _SUMMED = ("input_tokens", "output_tokens", "cost_usd", *_LEFT_OUT_IF_ZERO)
 class Totals:
     __slots__ = (
         "_lock",
+        "calls",
         "cost_partial",
         "counts",
         "first_token",
@@ -29,6 +33,7 @@ class Totals:
         "identities",
         "paused",
         "reasons",
+        "used",
     )
 
     def __init__(self) -> None:
@@ -36,6 +41,8 @@ class Totals:
         self._lock = RLock()
         self.counts: dict[str, Any] = {}
         self.reasons: set[str] = set()
+        self.used: set[str] = set()  # models, prompts and tools
+        self.calls: dict[tuple[str | None, str], object] = {}  # by tool and arguments: the first such call
         self.identities: set[Identity] = set()  # of the operations that named their own
         self.cost_partial = False
         self.paused = False  # the last agent or workflow directly beneath the root is waiting for a person
@@ -50,16 +57,35 @@ class Totals:
                     self._add_model_call(operation, record)
             elif isinstance(record, Tool):
                 if not is_duplicate(operation):
-                    self.counts["tool_calls"] = self.counts.get("tool_calls", 0) + 1
+                    self._add_tool_call(operation, record)
             elif isinstance(record, Run) and operation.parent is operation.root:
                 self.paused = record.ended_early == PAUSED
             self.reasons.update(incidents(record))
+
+    def _add_tool_call(self, operation: Operation[Any], record: Tool) -> None:
+        self.counts["tool_calls"] = self.counts.get("tool_calls", 0) + 1
+        if record.declared is not False:
+            self._note_use(f"tool {record.name}")
+        outer = operation.parent and operation.parent.record
+        is_second_span = isinstance(outer, Tool) and outer.name == record.name
+        if record.arguments_hash and flags.can_be_repeat(record) and not is_second_span:
+            # The attempts of one operation share its id, and are not repeats.
+            key, call = (record.name, record.arguments_hash), record.operation_id or object()
+            if self.calls.get(key, call) != call:
+                self.reasons.add(flags.REPEATED_CALL)
+            elif len(self.calls) < _MAX_REMEMBERED:
+                self.calls[key] = call
+
+    def _note_use(self, name: str) -> None:
+        if len(self.used) < _MAX_REMEMBERED:
+            self.used.add(name)
 
     def _add_model_call(self, operation: Operation[Any], record: ModelCall) -> None:
         counts, get = self.counts, record.__dict__.get
         for name in _SUMMED:
             if (amount := get(name)) or (amount is not None and name not in _LEFT_OUT_IF_ZERO):
                 counts[name] = counts.get(name, 0) + amount
+        self._note_use(f"model {get('request_model')} {get('prompt_version')}")
         if get("cost_usd") is None and _was_billed(record):
             self.cost_partial = True
         if isinstance(record, Inference):
@@ -78,6 +104,9 @@ class Totals:
     def write_to(self, record: Run, started: int) -> None:
         with self._lock:
             vars(record).update(self.counts)
+            used = sorted(self.used)
+        if used and record.config_hash is None:
+            record.config_hash = hashlib.sha256(ascii(used).encode()).hexdigest()[:12]
         if record.cost_usd is not None:
             record.cost_usd = round(record.cost_usd * 1e12) / 1e12
         if self.cost_partial:
@@ -110,9 +139,10 @@ def _was_billed(record: ModelCall) -> bool:
 
 def incidents(record: Any) -> list[str]:
     """The reasons to keep a trace that one record gives."""
+    reasons = [flag] if (flag := flags.flag_of(record)) else []
     if _INCIDENT_FIELDS.isdisjoint(record.__dict__):
-        return []
-    reasons = list(record.keep_reasons or ())
+        return reasons
+    reasons += record.keep_reasons or ()
     # A failed attempt that was retried is not an incident; its operation fails too if they all do.
     if record.error_type and record.attempt is None:
         reasons.append("error")
