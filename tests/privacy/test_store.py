@@ -228,10 +228,8 @@ def test_purge_by_age(tmp_path):
 
 def test_purge_refuses_what_it_cannot_do(tmp_path, monkeypatch, capsys):
     reference = stored(tmp_path, "text", user="dana")
-    assert (
-        purge(tmp_path) == purge(tmp_path, "--user", "dana") == purge(tmp_path / "no", "--tenant", "a") == 2
-    )
-    for words in (("--tenant", "", "--older-than", "0s"), ("--older-than", "30")):
+    assert purge(tmp_path) == purge(tmp_path / "no", "--tenant", "a") == 2
+    for words in (("--tenant", "", "--older-than", "0s"), ("--older-than", "30"), ("--trace", "4bf9")):
         with pytest.raises(SystemExit):
             purge(tmp_path, *words)
     monkeypatch.setenv("OTEL_PYTHON_SPANLOOM_HASH_KEY", "wrong")

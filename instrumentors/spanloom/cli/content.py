@@ -25,9 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     erase = actions.add_parser("purge", help="erase the traces that meet every condition given")
     erase.add_argument("--older-than", type=_age, metavar="AGE", help="such as 30d, 12h or 2w")
     user = erase.add_mutually_exclusive_group()
-    user.add_argument("--user", type=_name, help="the id that the application gave; needs its hash key")
-    user.add_argument("--user-hash", type=_pseudonym, help="the value of app.user.id_hash")
+    user.add_argument("--user", type=_name, help="the id that the application gave")
+    user.add_argument("--user-hash", type=_hexadecimal, help="the value of app.user.id_hash")
     erase.add_argument("--tenant", type=_name)
+    erase.add_argument("--session", type=_name, help="the conversation's id")
+    erase.add_argument("--trace", type=_hexadecimal, metavar="ID", help="the whole id of a trace")
     erase.add_argument("--dry-run", action="store_true", help="count, and erase nothing")
     for action in (get, erase):
         action.add_argument("--store", help="a directory or fsspec URL (default: the content_store setting)")
@@ -48,9 +50,9 @@ def _name(text: str) -> str:
     return text
 
 
-def _pseudonym(text: str) -> str:
+def _hexadecimal(text: str) -> str:
     if not re.fullmatch("[0-9a-f]{32}", text := text.strip().lower()):
-        raise argparse.ArgumentTypeError("a user's hash is 32 hexadecimal digits")
+        raise argparse.ArgumentTypeError("give all 32 hexadecimal digits")
     return text
 
 
@@ -65,6 +67,8 @@ def run(arguments: argparse.Namespace) -> int:
         content = read_content(arguments.reference, store, reason=arguments.reason)
     except StoreError as error:
         raise CommandError(str(error)) from None
+    except PermissionError:
+        raise CommandError("the store refused access; nothing more was read or erased") from None
     text = json.dumps(content, indent=2, ensure_ascii=False)
     # JSON's own escapes, so that the output still parses but cannot drive a terminal.
     print("".join(each if each.isprintable() or each == "\n" else json.dumps(each)[1:-1] for each in text))
@@ -73,23 +77,28 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _purge(arguments: argparse.Namespace, store: str, settings: Settings) -> int:
     gate = Gate(hash_key=settings.hash_key)
-    if arguments.user is not None and not settings.hash_key:
-        raise CommandError(
-            f"--user needs the application's key in {OPTIONS['hash_key'].variable}. "
-            "If it ran without one, give --user-hash with app.user.id_hash from a span"
-        )
     pseudonym = arguments.user_hash if arguments.user is None else gate.pseudonym(arguments.user)
-    owners = [layout.user_owner(pseudonym)] if pseudonym else []
-    owners += [layout.tenant_owner(arguments.tenant)] if arguments.tenant else []
-    if not owners and arguments.older_than is None:
-        raise CommandError("say what to erase, with --older-than, --user, --user-hash or --tenant")
+    session = arguments.session and gate.exported_id(arguments.session)
+    owners = list(layout.owners([pseudonym], [arguments.tenant], [session]))
+    if not owners and arguments.older_than is None and arguments.trace is None:
+        raise CommandError("say what to erase, with --older-than, --user, --tenant, --session or --trace")
     before = None if arguments.older_than is None else datetime.now(UTC) - arguments.older_than
     files = open_store(store)
-    traces, entries = purge(files, before, owners, arguments.dry_run)
-    print(f"{'Would erase' if arguments.dry_run else 'Erased'} {traces} trace(s), with {entries} span(s).")
+    traces, entries, left = purge(files, before, owners, arguments.trace, arguments.dry_run)
+    if traces or entries or not left:
+        print(
+            f"{'Would erase' if arguments.dry_run else 'Erased'} {traces} trace(s), with {entries} span(s)."
+        )
     if not arguments.dry_run:
         # It does not say whose they were, so that nothing of that user is left.
-        log_access(files, "purge", traces=traces, entries=entries, reason=arguments.reason)
+        log_access(files, "purge", traces=traces, entries=entries, left=left or None, reason=arguments.reason)
+    if left:
+        print(
+            f"spanloom content: {left} file(s) could not be erased, and are still in the store. "
+            "Check the permission to delete, and run again.",
+            file=sys.stderr,
+        )
+        return 1
     if arguments.user is not None and key_ids(files) - {gate.key_id}:
         print(
             "spanloom content: some users were filed under another hash key, so this one may have more "

@@ -19,6 +19,7 @@ from spanloom.patching.context import current
 from spanloom.privacy.policy.policy import Policy
 from spanloom.runtime import failures, generator_blocks
 from spanloom.runtime.context import OPERATION_KEY, SPAN_KEY
+from spanloom.runtime.identity import Identity
 from spanloom.runtime.scope import Scope
 from spanloom_conventions.model.records import Attempt, Record
 from spanloom_conventions.write.writer import StartAttributes
@@ -141,6 +142,11 @@ class Operation(Generic[R]):
         while operation is not None:
             yield operation
             operation = operation.parent
+
+    @property
+    def identities(self) -> set[Identity]:
+        """Its own, and those of the operations above. Erasing any of them erases its content."""
+        return {operation.scope.identity for operation in (self, *self.ancestors())}
 
     def is_beneath(self, other: Operation[Any]) -> bool:
         return other in self.ancestors()

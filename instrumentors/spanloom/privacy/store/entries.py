@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -37,16 +37,11 @@ class _Version(msgspec.Struct):
 
 
 class TraceTexts:
-    """What this process has stored for one trace."""
+    """The long texts that this process has stored for one part of a trace."""
 
     def __init__(self) -> None:
         self._by_digest: dict[bytes, Citation] = {}
         self._chunks: dict[str, Citation] = {}  # the texts of documents, which prompts quote
-
-    def keep_only(self, entries: Collection[str]) -> None:
-        """Forget texts whose entry was erased, or was never written."""
-        self._by_digest = {key: cited for key, cited in self._by_digest.items() if cited[0] in entries}
-        self._chunks = {key: cited for key, cited in self._chunks.items() if cited[0] in entries}
 
     def encode(self, name: str, created: str, fields: dict[str, Any]) -> bytes:
         entry = Entry(FORMAT, created, {})

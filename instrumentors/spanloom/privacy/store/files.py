@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 from urllib.parse import unquote
 
 from spanloom.privacy.store.layout import StoreError
@@ -23,9 +23,10 @@ class Files(Protocol):
     def exists(self) -> bool: ...
     def names(self, folder: str) -> list[str]: ...
     def read(self, path: str, limit: int) -> bytes: ...
-    def write(self, path: str, data: bytes) -> None: ...
+    def has(self, path: str) -> bool: ...
+    def write_all(self, contents: Mapping[str, bytes]) -> None: ...
     def modified(self, path: str) -> float: ...
-    def remove(self, path: str) -> None: ...
+    def remove(self, paths: list[str]) -> None: ...
     def prune(self, folder: str) -> None: ...
 
 
@@ -76,8 +77,14 @@ class _Local:
         with self._at(path).open("rb") as file:
             return file.read(limit)
 
-    def write(self, path: str, data: bytes) -> None:
-        target = self._at(path)
+    def has(self, path: str) -> bool:
+        return self._at(path).exists()
+
+    def write_all(self, contents: Mapping[str, bytes]) -> None:
+        for path, data in contents.items():
+            self._write(self._at(path), data)
+
+    def _write(self, target: Path, data: bytes) -> None:
         # One by one, because `parents=True` gives the parents the default mode.
         for folder in reversed([parent for parent in target.parents if not parent.exists()]):
             folder.mkdir(0o700, exist_ok=True)
@@ -94,10 +101,10 @@ class _Local:
     def modified(self, path: str) -> float:
         return self._at(path).stat().st_mtime
 
-    def remove(self, path: str) -> None:
-        target = self._at(path)
-        with suppress(FileNotFoundError):
-            shutil.rmtree(target) if target.is_dir() else target.unlink()
+    def remove(self, paths: list[str]) -> None:
+        for target in map(self._at, paths):
+            with suppress(FileNotFoundError):
+                shutil.rmtree(target) if target.is_dir() else target.unlink()
 
     def prune(self, folder: str) -> None:
         with suppress(OSError):
@@ -105,7 +112,7 @@ class _Local:
 
 
 @contextmanager
-def _client_errors() -> Iterator[None]:
+def client_errors() -> Iterator[None]:
     """Each client has errors of its own, whose messages may quote credentials."""
     try:
         yield
@@ -115,22 +122,31 @@ def _client_errors() -> Iterator[None]:
         raise StoreError(f"the store's client failed with {type(error).__name__}") from None
 
 
+def is_object_store(location: str) -> bool:
+    return "://" in location and location.partition("://")[0].lower() in _ATOMIC_PROTOCOLS
+
+
+def file_system(url: str, **options: Any) -> tuple[Any, str]:
+    """fsspec's client for the URL, and the store's path in it."""
+    import fsspec
+
+    try:
+        system, root = fsspec.url_to_fs(url, **options)
+    except (ImportError, ValueError) as error:
+        raise StoreError(f"cannot open {public_url(url)}: {error}") from None
+    return system, root.rstrip("/")
+
+
 class _Remote:
     def __init__(self, url: str) -> None:
-        import fsspec
+        self._system, self._root = file_system(url)
+        self._is_atomic = is_object_store(url)
 
-        try:
-            self._system, root = fsspec.url_to_fs(url)
-        except (ImportError, ValueError) as error:
-            raise StoreError(f"cannot open {public_url(url)}: {error}") from None
-        self._root = root.rstrip("/")
-        self._is_atomic = url.partition("://")[0].lower() in _ATOMIC_PROTOCOLS
-
-    @_client_errors()
+    @client_errors()
     def exists(self) -> bool:
         return bool(self._system.exists(self._root))
 
-    @_client_errors()
+    @client_errors()
     def names(self, folder: str) -> list[str]:
         # Other processes write and erase here too.
         self._system.invalidate_cache()
@@ -140,14 +156,21 @@ class _Remote:
             return []
         return [path.rstrip("/").rpartition("/")[2] for path in paths]
 
-    @_client_errors()
+    @client_errors()
     def read(self, path: str, limit: int) -> bytes:
         with self._system.open(f"{self._root}/{path}", "rb") as file:
             return bytes(file.read(limit))
 
-    @_client_errors()
-    def write(self, path: str, data: bytes) -> None:
-        target = f"{self._root}/{path}"
+    @client_errors()
+    def has(self, path: str) -> bool:
+        return bool(self._system.exists(f"{self._root}/{path}"))
+
+    @client_errors()
+    def write_all(self, contents: Mapping[str, bytes]) -> None:
+        for path, data in contents.items():
+            self._write(f"{self._root}/{path}", data)
+
+    def _write(self, target: str, data: bytes) -> None:
         if self._is_atomic:
             self._system.pipe_file(target, data)
             return
@@ -156,14 +179,15 @@ class _Remote:
         self._system.pipe_file(temporary, data)
         self._system.mv(temporary, target)
 
-    @_client_errors()
+    @client_errors()
     def modified(self, path: str) -> float:
         return float(self._system.modified(f"{self._root}/{path}").timestamp())
 
-    @_client_errors()
-    def remove(self, path: str) -> None:
-        with suppress(FileNotFoundError):
-            self._system.rm(f"{self._root}/{path}", recursive=True)
+    @client_errors()
+    def remove(self, paths: list[str]) -> None:
+        if paths:
+            with suppress(FileNotFoundError):
+                self._system.rm([f"{self._root}/{path}" for path in paths], recursive=True)
 
     def prune(self, folder: str) -> None:
         if not self._is_atomic:  # An object store has no empty folders.

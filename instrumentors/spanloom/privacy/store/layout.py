@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 FORMAT = 1
@@ -14,7 +15,9 @@ ROOT = f"v{FORMAT}"
 DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 TRACE = re.compile(r"[0-9a-f]{32}")
 ENTRY = re.compile(r"[0-9a-f]{24}")
-OWNER = re.compile(r"(?:user|tenant)-[0-9a-f]{32}")
+PART_LENGTH = 8
+# An empty file that says whose a part of a trace is. With no part, as 0.1.0 wrote it, it covers the trace.
+MARKER = re.compile(rf"(?P<owner>[a-z]+-[0-9a-f]{{32}})(?:\.(?P<part>[0-9a-f]{{{PART_LENGTH}}}))?")
 _REFERENCE = re.compile(
     rf"(?:^|/)v([0-9]{{1,4}})/({DAY.pattern})/traces/({TRACE.pattern})/({ENTRY.pattern})\.json(?:#(.*))?\Z"
 )
@@ -51,17 +54,46 @@ def keys_folder(day: str) -> str:
     return f"{ROOT}/{day}/keys"
 
 
+def owners(
+    users: Iterable[str | None] = (),
+    tenants: Iterable[str | None] = (),
+    sessions: Iterable[str | None] = (),
+    judged_trace: str | None = None,
+) -> tuple[str, ...]:
+    """The names under which content is filed. Users are given by their pseudonyms."""
+    names = {
+        *(f"user-{_hashed(user.strip().casefold())}" for user in users if user),
+        *(f"tenant-{_hashed(tenant.strip().casefold())}" for tenant in tenants if tenant),
+        *(f"session-{_hashed(session.strip())}" for session in sessions if session),
+        *([judged_owner(judged_trace)] if judged_trace else []),
+    }
+    return tuple(sorted(names))
+
+
 def user_owner(pseudonym: object) -> str:
-    return _owner("user", pseudonym)
+    return owners(users=[str(pseudonym)])[0]
 
 
 def tenant_owner(tenant: object) -> str:
-    return _owner("tenant", tenant)
+    return owners(tenants=[str(tenant)])[0]
 
 
-def _owner(kind: str, name: object) -> str:
-    text = str(name).strip().casefold().encode("utf-8", "replace")
-    return f"{kind}-{hashlib.sha256(text).hexdigest()[:32]}"
+def judged_owner(trace: str) -> str:
+    """A score has a trace of its own, and is filed under the one that it judges."""
+    return f"trace-{trace}"
+
+
+def kind_of(owner: str) -> str:
+    return owner.partition("-")[0]
+
+
+def part_of(owners: tuple[str, ...]) -> str:
+    """How the names of a trace's entries begin, if they have these owners."""
+    return _hashed(" ".join(owners))[:PART_LENGTH]
+
+
+def _hashed(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()[:32]
 
 
 def parse_reference(reference: str) -> tuple[Address, str | None]:

@@ -61,7 +61,7 @@ def log_access(files: Files, action: str, **details: Any) -> None:
     line |= {name: value for name, value in details.items() if value is not None}
     path = f"access/{now:%Y-%m-%d/%H%M%S.%f}-{os.urandom(4).hex()}.json"
     try:
-        files.write(path, (dumps(line) + "\n").encode())
+        files.write_all({path: (dumps(line) + "\n").encode()})
     except OSError as error:
         raise StoreError(f"cannot log the access: {error.strerror or type(error).__name__}") from None
 

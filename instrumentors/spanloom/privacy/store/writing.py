@@ -7,9 +7,8 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property, lru_cache
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -19,12 +18,15 @@ from opentelemetry.instrumentation.utils import suppress_instrumentation
 from spanloom.diagnostics import contain, warn_once
 from spanloom.privacy.store import layout
 from spanloom.privacy.store.entries import MAX_ENTRY_BYTES, TraceTexts
-from spanloom.privacy.store.files import Files, open_files, public_url, resolve
+from spanloom.privacy.store.files import public_url, resolve
 from spanloom.privacy.store.layout import Address, StoreError
+from spanloom.privacy.store.uploads import Target, open_target
 from spanloom_conventions.model.values import dumps, loads
 
 MAX_QUEUED_BYTES = 64 * 1024 * 1024
-EXIT_SECONDS = 10.0
+EXIT_SECONDS = 10.0  # how long the writer may go without progress once the program has ended
+_EXIT_ROUNDS = 6
+_BATCH_JOBS = 128
 _JOB_BYTES = 4096  # what a job counts for besides its content
 _REMEMBERED_TRACES = 64
 
@@ -47,10 +49,18 @@ class _Job(NamedTuple):
     scrub: Scrub | None
 
 
+class _Part(TraceTexts):
+    """What this process has stored for one set of owners in one trace."""
+
+    last_path: str | None = None
+
+
 class StoreWriter:
     def __init__(self, location: str) -> None:
         self.location = location
         self.url = public_url(location)
+        self._inherited: list[object] = []  # Freeing a parent's client would close the parent's connections.
+        self._target: Target | None = None
         self.reset()
 
     def reset(self) -> None:
@@ -60,13 +70,10 @@ class StoreWriter:
         self._lock = threading.RLock()
         self._queued_bytes = 0
         self._is_running = self._is_exiting = self._has_stalled = False
-        self._texts_of = lru_cache(maxsize=_REMEMBERED_TRACES)(lambda folder: TraceTexts())
-        vars(self).pop("_files", None)
-
-    @cached_property
-    def _files(self) -> Files:
-        with loading:
-            return open_files(self.location)
+        self._done = 0
+        self._parts: dict[tuple[str, str], _Part] = {}  # by folder and part, oldest first
+        self._inherited.append(self._target)
+        self._target = None
 
     def put(
         self,
@@ -78,7 +85,7 @@ class StoreWriter:
     ) -> dict[str, str]:
         """Queue the fields, and give a reference for each. No reference means that they were lost."""
         created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        address = Address(created[:10], f"{trace_id:032x}", os.urandom(12).hex())
+        address = Address(created[:10], f"{trace_id:032x}", layout.part_of(owners) + os.urandom(8).hex())
         content = dumps(fields).encode() if fields else b""
         problem = None
         if len(content) > MAX_ENTRY_BYTES:
@@ -98,7 +105,7 @@ class StoreWriter:
             self._queued_bytes += len(job.content) + _JOB_BYTES
             is_running = self._is_running or self._start()
         if not is_running:
-            self._do(job)
+            self._do([job])
             return
         self._jobs.put(job)
         if self._is_exiting:
@@ -124,60 +131,101 @@ class StoreWriter:
 
     def finish(self) -> None:
         self._is_exiting = True
-        if not self._has_stalled and not self.flush(EXIT_SECONDS):
+        for _ in range(0 if self._has_stalled else _EXIT_ROUNDS):
+            done = self._done
+            if self.flush(EXIT_SECONDS):
+                return
+            if self._done == done:
+                break
+        if not self._has_stalled:
             self._has_stalled = True
-            self._lose(f"it was still busy {EXIT_SECONDS:g} s after the program ended")
+            self._lose("it was still busy long after the program ended")
 
     def _run(self) -> None:
         # An upload that was traced could give another span to store, without end.
         with suppress_instrumentation():
             while True:
-                job = self._jobs.get()
-                job.set() if isinstance(job, threading.Event) else self._do(job)
-                del job
+                self._take_batch()
 
-    def _do(self, job: _Job) -> None:
+    def _take_batch(self) -> None:
+        items = [self._jobs.get()]
+        while len(items) < _BATCH_JOBS and not self._jobs.empty():
+            items.append(self._jobs.get())
+        if jobs := [item for item in items if isinstance(item, _Job)]:
+            self._do(jobs)
+        for item in items:
+            if isinstance(item, threading.Event):
+                item.set()
+
+    def _do(self, jobs: list[_Job]) -> None:
         try:
             try:
-                self._write(job)
+                self._write(jobs)
             except FileNotFoundError:
-                self._write(job)  # A purge removed a folder just then.
-        except StoreError as error:
-            self._lose(str(error))
+                self._parts.clear()
+                self._write(jobs)  # A purge removed a folder just then.
         except Exception as error:
-            # The message of a redactor's or a client's error may quote content or credentials.
-            self._lose(
-                (isinstance(error, OSError) and error.errno and os.strerror(error.errno))
-                or type(error).__name__
-            )
+            self._parts.clear()  # Later entries must not cite what may not have been written.
+            self._lose(_cause(error))
         finally:
             with self._lock:
-                self._queued_bytes -= len(job.content) + _JOB_BYTES
+                self._done += len(jobs)
+                self._queued_bytes -= sum(len(job.content) + _JOB_BYTES for job in jobs)
 
-    def _write(self, job: _Job) -> None:
-        files, address = self._files, job.address
-        fields = loads(job.content) if job.content else None
-        if fields and job.scrub is not None:
-            fields = job.scrub(fields)
-        # Asked each time, because another process may have erased the trace.
-        present = set(files.names(address.folder))
+    def _write(self, jobs: list[_Job]) -> None:
+        if self._target is None:
+            with loading:
+                self._target = open_target(self.location)
+        markers: dict[str, bytes] = {}
+        entries: dict[str, bytes] = {}
+        parts: dict[tuple[str, str], _Part] = {}
+        for job in jobs:
+            address = job.address
+            key = address.folder, address.entry[: layout.PART_LENGTH]
+            if key not in parts:
+                part = self._parts.pop(key, None)
+                # Another process may have erased the trace since, with its markers and the texts to cite.
+                if part is None or part.last_path is None or not self._target.has(part.last_path):
+                    part = _Part()
+                    markers |= dict.fromkeys(_marker_paths(job, key[1]), b"")
+                parts[key] = part
+            if fields := self._fields_of(job):
+                entries[address.path] = parts[key].encode(address.entry, job.created, fields)
+                parts[key].last_path = address.path
         # Owners come first, so that a writer killed at any point leaves nothing that a purge would miss.
-        for owner in job.owners:
-            if owner not in present:
-                if job.key_id is not None and owner.startswith("user"):
-                    files.write(f"{layout.keys_folder(address.day)}/{job.key_id}", b"")
-                files.write(f"{layout.owner_folder(address.day, owner)}/{address.trace}", b"")
-                files.write(f"{address.folder}/{owner}", b"")
-        if fields:
-            texts = self._texts_of(address.folder)
-            texts.keep_only({name.removesuffix(".json") for name in present})
-            files.write(address.path, texts.encode(address.entry, job.created, fields))
+        self._target.write_all(markers)
+        self._target.write_all(entries)
+        self._parts = dict(list((self._parts | parts).items())[-_REMEMBERED_TRACES:])
+
+    def _fields_of(self, job: _Job) -> Any:
+        fields = loads(job.content) if job.content else None
+        try:
+            return job.scrub(fields) if fields and job.scrub is not None else fields
+        except Exception as error:
+            self._lose(_cause(error))
+            return None
 
     def _lose(self, cause: str) -> None:
         with self._lock:
             self.lost += 1
         warn_once(f"content was not stored in {self.url}: {cause}")
         contain(ContentLost())
+
+
+def _marker_paths(job: _Job, part: str) -> Iterator[str]:
+    day, trace, _ = job.address
+    for owner in job.owners:
+        if job.key_id is not None and layout.kind_of(owner) == "user":
+            yield f"{layout.keys_folder(day)}/{job.key_id}"
+        yield f"{layout.owner_folder(day, owner)}/{trace}"
+        yield f"{job.address.folder}/{owner}.{part}"
+
+
+def _cause(error: Exception) -> str:
+    """The message of a redactor's or a client's error may quote content or credentials."""
+    if isinstance(error, StoreError):
+        return str(error)
+    return os.strerror(error.errno) if isinstance(error, OSError) and error.errno else type(error).__name__
 
 
 _writers: dict[str, StoreWriter] = {}
