@@ -2,12 +2,14 @@ import gc
 import logging
 import os
 import sys
+import tempfile
 
 import pytest
 from hypothesis import settings
 
 import spanloom
 from spanloom import diagnostics
+from spanloom.integrations import sqlalchemy as sql_tracing
 from spanloom.runtime import active
 from tests.support.telemetry import Telemetry
 
@@ -20,6 +22,12 @@ for name in [
 ]:
     del os.environ[name]
 os.environ.update(LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false", HF_HUB_DISABLE_TELEMETRY="1")
+
+# The default hash key is kept there.
+_STATE = tempfile.TemporaryDirectory()
+os.environ["XDG_STATE_HOME"] = _STATE.name
+# On a busy machine, any connection may be slow enough to get a span.
+sql_tracing.SLOW_NANOSECONDS *= 100
 
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 

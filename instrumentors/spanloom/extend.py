@@ -16,6 +16,7 @@ from spanloom.integration import Integration as Integration
 from spanloom.integration import Library as Library
 from spanloom.kinds import model_call as model_call
 from spanloom.kinds import run as run
+from spanloom.kinds import statement as statement
 from spanloom.kinds import tool as tool
 from spanloom.patching.calls import Args as Args
 from spanloom.patching.calls import CallObserver as CallObserver

@@ -130,7 +130,7 @@ async def test_writes(telemetry, database, arguments, name, rows, batch):
     if database.engine.driver == "psycopg" and arguments[1:] == (WITH_KEY,):
         rows = None  # psycopg forgets the count when SQLAlchemy closes the cursor, unread.
     assert (attributes.get("app.sql.row_count"), attributes.get("db.operation.batch.size")) == (rows, batch)
-    assert attributes["db.operation.name"] == name.removeprefix("BATCH ").split()[0]
+    assert attributes["db.operation.name"] == name.removesuffix(" people").removesuffix(" TABLE pets")
     assert SECRET.encode() not in telemetry.otlp_bytes()
 
 
@@ -169,12 +169,52 @@ async def test_failure(telemetry, database, content):
 
 
 @on_postgres
-async def test_a_servers_message_that_quotes_a_row_is_content(telemetry, database):
-    telemetry.instrument()
-    with pytest.raises(sa.exc.IntegrityError):
-        await database.run(PEOPLE.insert(), {"name": SECRET})
-    assert telemetry.one().status.status_code.name == "ERROR"
+@pytest.mark.parametrize(
+    ("statement", "kept"),
+    [
+        ("INSERT INTO people (id, name) VALUES (9, :value)", "people_name_key"),
+        ("INSERT INTO people (id, name) VALUES (NULL, :value || '2')", "not-null constraint"),
+        ("SELECT CAST(CAST(:value AS TEXT) AS INTEGER)", "invalid input syntax"),
+        ("SELECT CAST(:value AS INTEGER)", "invalid input"),
+    ],
+)
+async def test_a_servers_message_loses_the_bound_values(telemetry, database, statement, kept):
+    telemetry.instrument(capture_content=True)
+    with pytest.raises(sa.exc.DBAPIError, match=SECRET), spanloom.tool("save"):
+        await database.run(sa.text(statement), {"value": SECRET})
+    assert [kept in span.status.description for span in telemetry.spans] == [True, True]
     assert SECRET.encode() not in telemetry.otlp_bytes()
+
+
+@pytest.mark.parametrize("content", [False, True])
+@pytest.mark.parametrize(
+    ("sql", "name"),
+    [
+        (f"Select the rows from {SECRET} where you like them best", "SELECT"),
+        (f"SELECT {SECRET} FROM people", "SELECT people"),
+        (f"SELECT name FROM people WHERE name = {SECRET}", "SELECT people"),
+    ],
+)
+async def test_text_that_the_database_refused_is_content(telemetry, database, sql, name, content):
+    telemetry.instrument(capture_content=content)
+    with pytest.raises(sa.exc.DBAPIError):
+        await database.run(sa.text(sql))
+    span = telemetry.one()
+    assert span.name == name and "db.query.text" not in span.attributes
+    assert span.attributes.get("spanloom.refused_text") == (sql if content else None)
+    assert (SECRET.encode() in telemetry.otlp_bytes()) == content
+
+
+def test_a_slow_wait_for_a_connection_is_a_span_and_a_quick_one_is_not(telemetry, monkeypatch):
+    telemetry.instrument()
+    engine = sa.create_engine("sqlite://")
+    with spanloom.turn("quick"):
+        engine.connect().close()
+    monkeypatch.setattr("spanloom.integrations.sqlalchemy.SLOW_NANOSECONDS", 0)
+    engine.connect().close()
+    with spanloom.turn("slow"):
+        engine.connect().close()
+    assert telemetry.tree() == ["invoke_agent quick", "invoke_agent slow", "  CONNECT"]
 
 
 @on_postgres
@@ -308,6 +348,12 @@ def test_engines_are_not_kept(telemetry):
         ),
         ("postgresql:///shop?host=/run/pg&password=pw", {"namespace": "shop", "server_address": "/run/pg"}),
         ("postgresql://app:p@ss@db:6543", {"server_address": "db", "server_port": 6543, "role": "app"}),
+        (
+            "postgresql://app:pa@ss/X@db:6543/shop",
+            {"namespace": "shop", "server_address": "db", "server_port": 6543, "role": "app"},
+        ),
+        ("postgresql://app:p@a@ss/X/Y@db", {"server_address": "db", "server_port": 5432, "role": "app"}),
+        ("postgresql://app:pa@ss?X@db/shop?sslmode=require", {}),
         (f"postgresql://{'a1' * 20}@db", {"server_address": "db", "server_port": 5432}),
         ("mssql+pyodbc:///?odbc_connect=PWD%3Dpw", {"system": "microsoft.sql_server"}),
     ],

@@ -51,6 +51,23 @@ SYSTEMS = ["postgresql", "mysql", "sqlite", "microsoft.sql_server", "oracle.db",
         (None, "INSERT INTO t VALUES (1, 'a'), (2, 'b')", "INSERT INTO t VALUES (?, ?)"),
         (None, "SELECT a FROM t WHERE n = 5 AND b = 'open", "SELECT a FROM t WHERE n = ? AND b = …"),
         (None, "", "?"),
+        ("postgresql", "With the given schema I cannot find x@example.com", "?"),
+        ("postgresql", "With regret, Ada is not in the table", "?"),
+        ("postgresql", "Select the orders of x@example.com", "?"),
+        ("postgresql", "select 1; This finds Ada's orders", "select ?; …"),
+        ("postgresql", "select 1; with that you find Ada; select 2", "select ?; …"),
+        ("postgresql", "select 1;; select 2;", "select ?;; select ?;"),
+        (
+            "postgresql",
+            'SELECT lower("Some Name"), "Total", o."Due Date" FROM "Order Details" o',
+            'SELECT lower(?), "Total", o."Due Date" FROM "Order Details" o',
+        ),
+        ("mysql", "SELECT sum(pay) AS `Pay of Ada` FROM t", "SELECT sum(pay) AS ? FROM t"),
+        ("postgresql", 'SET ROLE "x@example.com"', "SET ROLE ?"),
+        ("postgresql", "SET SESSION AUTHORIZATION ada", "SET SESSION AUTHORIZATION ?"),
+        ("postgresql", 'GRANT SELECT ON t TO "x@example.com"', "GRANT SELECT ON t TO ?"),
+        ("duckdb", 'ATTACH "postgresql://u:pw@h/d" AS db', "ATTACH ? AS db"),
+        ("duckdb", 'SELECT * FROM "x@example.com.csv"', "SELECT * FROM ?"),
     ],
 )
 def test_text(system, sql, text):
@@ -250,3 +267,8 @@ def test_whatever_survives_is_a_name_to_sqlglot(before, after, names):
 def test_hostile_repetition_is_read_to_the_limit(system, unit):
     statement = sanitise("SELECT " + unit * 100_000, system)
     assert statement.verb == "SELECT" and len(statement.text) <= MAX_LENGTH + 1
+
+
+@pytest.mark.parametrize("table", ['"x@example.com.csv"', '"ada.csv"', 's."/home/ada/x"', '"123-45-6789"'])
+def test_a_quoted_table_that_is_not_a_name_stays_out_of_the_summary(table):
+    assert sanitise(f"SELECT * FROM {table} JOIN t", "duckdb")[1:] == ("SELECT t", "SELECT", ("t",))

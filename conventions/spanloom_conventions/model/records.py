@@ -267,6 +267,7 @@ class Evaluation(Record):
     explanation: str | None = content()
     source: str | None = None  # judge, heuristic or user
     evaluator_version: str | None = identifier()
+    judged_trace_id: str | None = no_attribute()  # so that erasing that trace erases the score
     response_id: str | None = join_key()
 
 
@@ -287,6 +288,7 @@ class Sql(Record):
     server_port: int | None = None
     summary: str | None = identifier()
     text: str | None = identifier()  # without literals or comments
+    refused_text: str | None = content()  # the same, of a statement that the database did not understand
     verb: str | None = None
     tables: Sequence[str] | None = identifier()
     role: str | None = None

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from types import FrameType
 
 from spanloom.diagnostics import format_frames
+from spanloom.privacy.sql.errors import message_of
 from spanloom_conventions.model.records import Record
 
 CANCELLED, ABANDONED, PAUSED = "cancelled", "abandoned", "paused"
@@ -49,8 +50,7 @@ def describe(record: Record, error: BaseException, with_message: bool) -> None:
     record.error_frames = format_frames(error.__traceback__)
     if with_message:
         try:
-            # SQLAlchemy appends the statement and its bound parameters, and other errors quote its text.
-            record.error_message = str(error).partition("\n[SQL: ")[0]
+            record.error_message = message_of(error)
         except Exception:
             pass  # An exception that cannot be printed still has a type.
 

@@ -10,15 +10,11 @@ from time import time_ns
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from spanloom.diagnostics import contain, guarded
+from spanloom.extend import Args, Kwargs, Patcher, Runtime, Sql, current_operation, guarded, statement
 from spanloom.integrations.sqlalchemy.databases import describe, status_code
-from spanloom.kinds import statement
-from spanloom.patching.calls import Args, Kwargs
-from spanloom.patching.patcher import Patcher
-from spanloom.runtime.runtime import Runtime
-from spanloom_conventions.model.records import Sql
 
 _BASE = "sqlalchemy.engine.base"
+SLOW_NANOSECONDS = 100_000_000
 
 
 def install(patcher: Patcher, runtime: Runtime) -> None:
@@ -26,8 +22,8 @@ def install(patcher: Patcher, runtime: Runtime) -> None:
     patcher.wrap(f"{_BASE}:Connection._exec_single_context", hooks.execute)
     patcher.wrap(f"{_BASE}:Connection._exec_insertmany_context", hooks.execute)
     patcher.wrap(f"{_BASE}:Connection._cursor_execute", hooks.execute)
-    patcher.wrap(f"{_BASE}:Connection._commit_impl", partial(hooks.watch_for_failure, "COMMIT"))
-    patcher.wrap(f"{_BASE}:Engine.raw_connection", partial(hooks.watch_for_failure, "CONNECT"))
+    patcher.wrap(f"{_BASE}:Connection._commit_impl", partial(hooks.time_if_notable, "COMMIT"))
+    patcher.wrap(f"{_BASE}:Engine.raw_connection", partial(hooks.time_if_notable, "CONNECT"))
 
 
 class _Hooks:
@@ -42,10 +38,7 @@ class _Hooks:
         except BaseException as error:
             guarded(self._report, connection, args, started, None, error)
             raise
-        try:
-            self._report(connection, args, started, result, None)
-        except Exception as failure:
-            contain(failure)
+        guarded(self._report, connection, args, started, result, None)
         return result
 
     def _report(
@@ -62,32 +55,38 @@ class _Hooks:
             rows = None if error is not None else _row_count(context, result, database.system)
         record = statement.record(database, sql, batch_size)
         record.row_count = rows
-        self._record(record, started, error)
+        is_text = error is not None and (getattr(context, "compiled", None) is None or context.is_text)
+        self._record(record, started, error, is_text)
 
-    def watch_for_failure(self, verb: str, wrapped: Any, owner: Any, args: Args, kwargs: Kwargs) -> Any:
-        """Connecting and committing get a span only when they fail."""
+    def time_if_notable(self, verb: str, wrapped: Any, owner: Any, args: Args, kwargs: Kwargs) -> Any:
+        """Connecting and committing get a span only when they fail, or hold up a turn."""
         started = time_ns()
         try:
-            return wrapped(*args, **kwargs)
+            result = wrapped(*args, **kwargs)
         except Exception as error:
-            guarded(self._report_failure, verb, owner, started, error)
+            guarded(self._report_notable, verb, owner, started, error)
             raise
+        if time_ns() - started > SLOW_NANOSECONDS and current_operation() is not None:
+            guarded(self._report_notable, verb, owner, started, None)
+        return result
 
-    def _report_failure(self, verb: str, owner: Any, started: int, error: Exception) -> None:
+    def _report_notable(self, verb: str, owner: Any, started: int, error: Exception | None) -> None:
         record = describe(owner.engine)
         record.summary = record.verb = verb
-        self._record(record, started, error)
+        self._record(record, started, error, False)
 
     def _learn(self, engine: Any) -> Sql:
         return self._databases.setdefault(engine, describe(engine))
 
-    def _record(self, record: Sql, started: int, error: BaseException | None) -> None:
+    def _record(self, record: Sql, started: int, error: BaseException | None, is_text: bool) -> None:
         # The driver's own error is recorded, because SQLAlchemy's quotes the bound parameters.
         cause = getattr(error, "orig", None)
         if isinstance(cause, BaseException):
             error = cause
         if error is not None:
             record.status_code = status_code(error)
+            if is_text:
+                statement.refused(record, error)
         if (operation := self._runtime.start(record, start_time=started)) is not None:
             operation.end(error)
 

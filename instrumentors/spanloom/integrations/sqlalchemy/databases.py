@@ -6,8 +6,8 @@ import re
 from pathlib import PureWindowsPath
 from typing import Any
 
+from spanloom.extend import Sql
 from spanloom.formats.members import strings
-from spanloom_conventions.model.records import Sql
 
 # Where the conventions' name is not the dialect's.
 _SYSTEMS = {
@@ -37,6 +37,13 @@ _CODE = re.compile(r"[A-Z0-9_-]{1,40}")
 def describe(engine: Any) -> Sql:
     url, name = engine.url, str(engine.dialect.name).lower()
     system = "mariadb" if getattr(engine.dialect, "is_mariadb", False) else _SYSTEMS.get(name, name)
+    if system not in _IN_FILES and "@" in (url.database or ""):
+        # A password such as `pa@ss/X` was not escaped, so its tail was taken for the host and the database.
+        address, _, database = url.database.rpartition("@")[2].partition("/")
+        host, _, port = address.partition(":")
+        url = url._replace(host=host, port=int(port) if port.isdecimal() else None, database=database)
+    elif any("@" in key for key in url.query):
+        return Sql(system=system)  # The same, with a question mark in the password.
     # Connection options, and so passwords, can trail the name.
     database = re.split("[?;]", url.database or "")[0]
     if system in _IN_FILES:

@@ -1,4 +1,7 @@
-"""Finds the verb and tables of SQL whose literals are gone, and masks the values that only place betrays."""
+"""Finds the verb and tables of SQL whose literals are gone.
+
+It also masks values that can be recognised only by position, such as the word after `IDENTIFIED BY`.
+"""
 
 from __future__ import annotations
 
@@ -30,6 +33,7 @@ _VERBS = (_QUERY_VERBS | _SCHEMA_VERBS) | _words(
     OPTIMIZE PRAGMA PREPARE REFRESH REINDEX RELEASE RENAME REPLACE RESET REVOKE ROLLBACK SAVE SAVEPOINT SET
     SHOW START TABLE TRUNCATE UNLISTEN UNLOCK UPSERT USE VACUUM VALUES WITH XA"""
 )
+_BLOCK_VERBS = _words("CREATE DECLARE BEGIN")  # A procedure's body has semicolons of its own.
 _OBJECTS = _words("TABLE VIEW INDEX SCHEMA DATABASE SEQUENCE TRIGGER FUNCTION PROCEDURE TYPE EXTENSION")
 _TABLE_FOLLOWS_VERB = _words("UPDATE INSERT TRUNCATE COPY DESCRIBE LOCK TABLE")
 _BEFORE_TABLE = _words("IF NOT EXISTS ONLY LATERAL TABLE INTO OR IGNORE REPLACE ROLLBACK ABORT FAIL")
@@ -38,14 +42,24 @@ _CLAUSES = _words(
     "WHERE GROUP ORDER HAVING LIMIT WINDOW UNION INTERSECT EXCEPT RETURNING SET VALUES FOR CONFLICT DUPLICATE"
 )
 _BEFORE_VALUE = _words("= < > LIKE ILIKE BETWEEN THEN ELSE FROM PASSWORD")
+_BEFORE_BARE_VALUE = _words("= TO IDENTIFIED ROLE AUTHORIZATION")
 # Any other word is passed over, unless a name is expected.
-_NOTABLE = (_VERBS | _OBJECTS | _CLAUSES) | _words(
-    "( ) ; , = FROM JOIN USING INTO ON TO TRUE FALSE IDENTIFIED"
+_NOTABLE = (_VERBS | _OBJECTS | _CLAUSES | _BEFORE_BARE_VALUE) | _words(
+    "( ) ; , FROM JOIN USING INTO ON TRUE FALSE"
 )
 
 _NAME = r'(?:\#{0,2}[^\W\d][\w$#]*+|"[^"]*+"(?:"[^"]*+")*+|`[^`]*+`|\[[^\W\d][\w ]*+\])'
 _TOKEN = re.compile(rf" ?+(?:{_NAME}(?:\.{_NAME})*+(?:\.\*)?+|%\(\w++\)s|\S)")
 _ONE_NAME = re.compile(_NAME)
+# A name in quotes can be any text, such as an address or a file. These are the forms that are kept.
+_PLAIN_NAME = re.compile(r"[^\W\d][\w$#]*+")
+_SPACED_NAME = re.compile(r"[^\W\d][\w$#]*+(?:[ -][^\W\d][\w$#]*+){0,3}")
+_QUOTES = '"`['
+# Prose can start with a verb too. It gives itself away by an address, or by what follows WITH.
+_ADDRESS = re.compile(r"[\w?]@[\w?]")
+_TABLE_EXPRESSION = re.compile(
+    rf"WITH (?:RECURSIVE )?+{_NAME} ?(?:\(|AS ?(?:NOT )?(?:MATERIALIZED ?)?\()", re.IGNORECASE
+)
 _LITERAL_PREFIX = re.compile(r"(?:\b(?:[benqrx]|nq|u&|_\w++)|(?<![\w\"`\])])\.)\?", re.IGNORECASE)
 # Quick tests for whether the slower patterns can match.
 _AFTER_PREFIX = re.compile(r"\?(?<=[\w&.]\?)")
@@ -64,13 +78,52 @@ def outline(masked: str, double_quoted_strings: bool) -> Statement:
     if _LIST.search(masked):
         masked = _MANY_ROWS.sub(r"\1", _LONG_IN.sub(r"\1", masked))
     tokens = _TOKEN.findall(masked)
-    verb = next((token.lstrip().upper() for token in tokens if token[-1] not in "({;"), None)
-    if verb not in _VERBS:
+    verb = _verb_at(tokens, 0)
+    if ";" in masked and verb not in _BLOCK_VERBS:
+        tokens = _before_prose(tokens)
+    if verb is None or ("@" in masked and _has_address(tokens)):
         return Statement("?")
     reader = _Reader(verb, double_quoted_strings)
     text = reader.read(tokens)
     tables = reader.tables()
     return Statement(text, reader.summary(tables), reader.verb, tables or None)
+
+
+def _verb_at(tokens: list[str], start: int) -> str | None:
+    """The verb of the statement that begins here, or None if no statement does."""
+    first = next((place for place in range(start, len(tokens)) if tokens[place][-1] not in "({;"), None)
+    if first is None or (verb := tokens[first].lstrip().upper()) not in _VERBS:
+        return None
+    is_prose = verb == "WITH" and not _TABLE_EXPRESSION.match("".join(tokens[first : first + 8]).lstrip())
+    return None if is_prose else verb
+
+
+def _has_address(tokens: list[str]) -> bool:
+    return _ADDRESS.search("".join(" " if _is_quoted(token) else token for token in tokens)) is not None
+
+
+def _is_quoted(token: str) -> bool:
+    return '"' in token or "`" in token or ("[" in token and "]" in token)
+
+
+def _before_prose(tokens: list[str]) -> list[str]:
+    """A model often explains its statement after the semicolon."""
+    for place, token in enumerate(tokens[:-1]):
+        if token[-1] == ";" and tokens[place + 1][-1] != ";" and _verb_at(tokens, place + 1) is None:
+            return [*tokens[: place + 1], f" {CUT}"]
+    return tokens
+
+
+def _is_doubtful(name: str, form: re.Pattern[str]) -> bool:
+    """Whether a quoted part of the name is more than that form allows."""
+    quoted = [part for part in _ONE_NAME.findall(name) if part[0] in _QUOTES]
+    # BigQuery puts one pair of backticks round a whole path.
+    words = [
+        word
+        for part in quoted
+        for word in (part[1:-1].split(".") if part.count(".") == 2 and part[0] == "`" else [part[1:-1]])
+    ]
+    return not all(map(form.fullmatch, words))
 
 
 @dataclass(slots=True)
@@ -96,13 +149,18 @@ class _Reader:
         words = ["", *[piece.lstrip().upper() for piece in pieces], ""]
         expects_name = False
         for place, word in enumerate(words[1:-1]):
-            if not (expects_name or word in _NOTABLE or word[0] == '"'):
+            if not (expects_name or word in _NOTABLE or _is_quoted(word)):
                 continue
             previous, following, token = words[place], words[place + 2], pieces[place].lstrip()
             is_name = self._note(token, previous, word, following)
-            if not is_name and self._is_value(previous, word, following):
+            # A model may put a value in double quotes or in an alias, so there a name may have no spaces.
+            may_be_value = previous == "AS" or (word[0] == '"' and not is_name and _ONE_NAME.fullmatch(word))
+            form = _PLAIN_NAME if may_be_value else _SPACED_NAME
+            if (_is_quoted(word) and _is_doubtful(token, form)) or (
+                not is_name and self._is_value(previous, word, following)
+            ):
                 pieces[place] = pieces[place].removesuffix(token) + "?"
-            elif word in ("=", "TO", "IDENTIFIED") and self._bare_value_follows(word):
+            elif word in _BEFORE_BARE_VALUE and self._bare_value_follows(word):
                 pieces[place + 1 :] = [" ?"]
                 break
             expects_name = self._wants_table or self._levels[-1].clause in ("WITH", "INTO")
@@ -127,7 +185,8 @@ class _Reader:
                 return True
             is_function = following == "(" and level.clause == "FROM"
             if wanted and not is_function:
-                self._found.setdefault(_unquoted(token), level.verb or self.verb)
+                if not _is_doubtful(token, _SPACED_NAME):
+                    self._found.setdefault(_unquoted(token), level.verb or self.verb)
                 return True
             if level.clause == "INTO":
                 level.clause = None  # Only the list straight after the table names its columns.
