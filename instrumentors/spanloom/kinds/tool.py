@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from traceback import walk_tb
 from typing import Any
 
 from opentelemetry.context import Context
 
 from spanloom.diagnostics import guarded
+from spanloom.kinds.error_results import is_error_result
 from spanloom.runtime import call_ids
-from spanloom.runtime.operation import Operation, current_operation
+from spanloom.runtime.hooks import Call
+from spanloom.runtime.operation import Layer, Operation, current_operation
 from spanloom.runtime.runtime import Runtime
+from spanloom.runtime.totals import ERROR_IN_RESULT
 from spanloom_conventions.model.records import Tool
 from spanloom_conventions.model.values import MAX_NODES, canonical, parsed, plain
 
@@ -53,17 +58,34 @@ def read_arguments(operation: Operation[Tool], arguments: Any) -> None:
             operation.record.input = data
 
 
-def read_result(operation: Operation[Tool], result: Any) -> None:
+def read_result(operation: Operation[Tool], result: Any, convert: Callable[[Any], Any] = plain) -> None:
+    """Flag a result that reports a failure. `convert` makes data of it, and runs only if content is wanted."""
+    tool = operation.record
+    has_outcome = tool.status or tool.error_type or tool.approval_status == "rejected"
+    if not has_outcome and is_error_result(result):
+        tool.status = ERROR_IN_RESULT
     if operation.wants_content:
-        operation.record.output = plain(result)
+        tool.output = convert(result)
 
 
 def failed(operation: Operation[Tool], error: BaseException | None = None) -> None:
     """The framework turned a failure into a result for the model. Pass the exception, if there was one."""
+    tool = operation.record
+    if tool.status == ERROR_IN_RESULT:
+        tool.status = None
     if error is not None:
         operation.note_error(error)
-    elif operation.record.error_type is None:
-        operation.record.error_type = ERROR_RESULT
+    elif tool.error_type is None:
+        tool.error_type = ERROR_RESULT
+
+
+def rejects_arguments(error: BaseException | None) -> bool:
+    """Whether the tool never ran, because its arguments did not fit its signature or their Pydantic model."""
+    frames = [frame.f_globals for frame, _ in walk_tb(error.__traceback__)] if error else []
+    is_refusal = isinstance(error, TypeError) or type(error).__name__ == "ValidationError"
+    packages = {str(names.get("__name__")).partition(".")[0] for names in frames}
+    # The first frame is the framework's. Any other package's but these would be the tool's own.
+    return is_refusal and len(packages - {"pydantic", "spanloom", "wrapt"}) <= 1
 
 
 def not_found(
@@ -75,3 +97,30 @@ def not_found(
     if (operation := runtime.start(tool, parent)) is not None:
         guarded(read_request, operation, arguments)
         operation.end()
+
+
+class ToolCall(Call[Tool]):
+    """A framework's call of a tool. A subclass's `start` returns what `calling` gives."""
+
+    layer = Layer.FRAMEWORK
+
+    def calling(
+        self, name: object, arguments: Any, call_id: object = None, description: object = None
+    ) -> Tool:
+        self.record, self._request = record(name, call_id), (arguments, description)
+        return self.record
+
+    def is_part_of(self, outer: Call[Any]) -> bool:
+        """A library may pass one call through several of its hooked methods."""
+        return type(outer) is type(self) and outer.record.name == self.record.name
+
+    def read_request(self) -> None:
+        if not self.operation.is_merged:
+            read_request(self.operation, *self._request)
+
+    def read_result(self, result: Any) -> None:
+        read_result(self.operation, result)
+
+    def read_error(self, error: BaseException) -> None:
+        if rejects_arguments(error):
+            self.record.args_valid = False
