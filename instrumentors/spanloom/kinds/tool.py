@@ -8,13 +8,13 @@ from typing import Any
 
 from opentelemetry.context import Context
 
-from spanloom.diagnostics import guarded
+from spanloom.diagnostics import format_frames, guarded
 from spanloom.kinds.error_results import is_error_result
 from spanloom.runtime import call_ids
+from spanloom.runtime.failures import type_name
 from spanloom.runtime.hooks import Call
 from spanloom.runtime.operation import Layer, Operation, current_operation
 from spanloom.runtime.runtime import Runtime
-from spanloom.runtime.totals import ERROR_IN_RESULT
 from spanloom_conventions.model.records import Tool
 from spanloom_conventions.model.values import MAX_NODES, canonical, parsed, plain
 
@@ -61,9 +61,9 @@ def read_arguments(operation: Operation[Tool], arguments: Any) -> None:
 def read_result(operation: Operation[Tool], result: Any, convert: Callable[[Any], Any] = plain) -> None:
     """Flag a result that reports a failure. `convert` makes data of it, and runs only if content is wanted."""
     tool = operation.record
-    has_outcome = tool.status or tool.error_type or tool.approval_status == "rejected"
-    if not has_outcome and is_error_result(result):
-        tool.status = ERROR_IN_RESULT
+    is_explained = tool.error_type or tool.status == "denied" or tool.approval_status == "rejected"
+    if not is_explained and is_error_result(result):
+        tool.error_text = True
     if operation.wants_content:
         tool.output = convert(result)
 
@@ -71,12 +71,16 @@ def read_result(operation: Operation[Tool], result: Any, convert: Callable[[Any]
 def failed(operation: Operation[Tool], error: BaseException | None = None) -> None:
     """The framework turned a failure into a result for the model. Pass the exception, if there was one."""
     tool = operation.record
-    if tool.status == ERROR_IN_RESULT:
-        tool.status = None
+    tool.error_text = None
     if error is not None:
         operation.note_error(error)
     elif tool.error_type is None:
         tool.error_type = ERROR_RESULT
+
+
+def note_cause(operation: Operation[Tool], error: BaseException) -> None:
+    """Keep where an exception came from, when a protocol decides the error's type."""
+    operation.record.error_frames = f"{format_frames(error.__traceback__)}\n{type_name(type(error))}"
 
 
 def rejects_arguments(error: BaseException | None) -> bool:
@@ -94,6 +98,11 @@ def not_found(
     """Record that the model asked for a tool which the application does not have."""
     tool = record(name, call_id, declared=False)
     tool.error_type = NOT_FOUND
+    not_run(runtime, tool, arguments, parent)
+
+
+def not_run(runtime: Runtime, tool: Tool, arguments: Any, parent: Context | None = None) -> None:
+    """Record a call that never reached a tool. The record says why."""
     if (operation := runtime.start(tool, parent)) is not None:
         guarded(read_request, operation, arguments)
         operation.end()

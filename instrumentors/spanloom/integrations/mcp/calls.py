@@ -4,60 +4,46 @@ from __future__ import annotations
 
 from typing import Any
 
-from spanloom.diagnostics import guarded
+from spanloom.extend import PAUSED, messages, plain, tool
 from spanloom.formats.members import Json, obj, objs, string
-from spanloom.kinds.tool import read_arguments
-from spanloom.runtime.failures import PAUSED
-from spanloom.runtime.hooks import OperationObserver
-from spanloom.runtime.operation import Operation
-from spanloom_conventions.model import messages
-from spanloom_conventions.model.records import Tool
-from spanloom_conventions.model.values import plain
 
 TOOLS_CALL = "tools/call"
-TOOL_ERROR = "tool_error"
 
 
-class CallWatch(OperationObserver):
-    def __init__(self, operation: Operation[Tool], arguments: Any) -> None:
-        super().__init__(operation, read_result)
-        guarded(read_arguments, operation, {} if arguments is None else arguments)
+class McpToolCall(tool.ToolCall):
+    def read_result(self, result: Any) -> None:
+        members = obj(result)
+        if needs_input(members):
+            self.record.ended_early = PAUSED
+            return
+        blocks = members.get("content") or []
+        text = string(obj(blocks[0]).get("text")) if len(blocks) == 1 else None
+        structured = members.get("structuredContent") or members.get("structured_content")
+        if not (members.get("isError") or members.get("is_error")):
+            self.record.declared = True
+        elif text and text.startswith("Unknown tool"):
+            self.record.error_type = tool.NOT_FOUND
+        else:
+            tool.failed(self.operation)
+        output = text or blocks or structured
+        tool.read_result(self.operation, output, _read_blocks if output is blocks else plain)
 
-    def raised(self, error: BaseException) -> None:
-        self.operation.record.error_type = self.operation.record.error_type or error_code(error)
-        super().raised(error)
-
-
-def error_code(error: BaseException) -> str | None:
-    """The JSON-RPC code, which the conventions take as the error's type."""
-    code = getattr(getattr(error, "error", None), "code", None)
-    return str(code) if isinstance(code, int) else None
-
-
-def is_error(result: Json) -> bool:
-    return bool(result.get("isError") or result.get("is_error"))
+    def read_error(self, error: BaseException) -> None:
+        """The conventions take the JSON-RPC code as the error's type."""
+        if isinstance(code := getattr(getattr(error, "error", None), "code", None), int):
+            self.record.error_type = self.record.error_type or str(code)
 
 
 def needs_input(result: Json) -> bool:
     return (result.get("resultType") or result.get("result_type")) == "input_required"
 
 
-def read_result(operation: Operation[Tool], result: Any) -> None:
-    record, members = operation.record, obj(result)
-    if needs_input(members):
-        record.ended_early = PAUSED
-        return
-    if is_error(members):
-        record.error_type = TOOL_ERROR
-    else:
-        record.declared = True
-    if operation.wants_content:
-        blocks = [_block(block) for block in objs(members.get("content"))]
-        structured = members.get("structuredContent") or members.get("structured_content")
-        record.output = plain((blocks[0] if len(blocks) == 1 else blocks) if blocks else structured)
+def _read_blocks(blocks: Any) -> Any:
+    read = [read_block(block) for block in objs(blocks)]
+    return plain(read[0] if len(read) == 1 else read)
 
 
-def _block(block: Json) -> Any:
+def read_block(block: Json) -> Any:
     """Text as it is, and a short description of anything binary."""
     kind = string(block.get("type")) or "document"
     block = obj(block.get("resource")) or block

@@ -2,31 +2,17 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 from opentelemetry import propagate
 from opentelemetry.context import get_current
 
-from spanloom.diagnostics import guarded
+from spanloom import extend
+from spanloom.extend import Args, CallObserver, Hook, Invocation, Kwargs, Listener, guarded, is_suppressed
 from spanloom.formats.members import obj
 from spanloom.integrations.mcp import server
-from spanloom.integrations.mcp.calls import TOOLS_CALL, read_result
-from spanloom.patching.calls import Args, CallObserver, Kwargs
-from spanloom.patching.patcher import Patcher
-from spanloom.runtime.context import is_suppressed
-from spanloom.runtime.failures import CANCELLED
-from spanloom.runtime.runtime import Runtime
-
-# The requests that run the application's code on the server.
-_PROPAGATED = (TOOLS_CALL, "resources/read", "prompts/get")
-
-
-def install(patcher: Patcher, runtime: Runtime) -> None:
-    patcher.wrap("mcp.client.session:ClientSession.send_request", _send_with_context)
-    patcher.observe("mcp.server.lowlevel.server:Server._handle_request", partial(_begin_request, runtime))
-    patcher.before("mcp.shared.session:RequestResponder.respond", _note_response)
-    patcher.observe("mcp.server.fastmcp.tools.base:Tool.run", server.begin_function)
+from spanloom.integrations.mcp.calls import TOOLS_CALL
+from spanloom.integrations.mcp.client import REQUESTS
 
 
 def _send_with_context(wrapped: Any, session: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -40,7 +26,7 @@ def _send_with_context(wrapped: Any, session: Any, args: Args, kwargs: Kwargs) -
 def _with_context(envelope: Any) -> Any:
     """A copy of the request. Entries that the caller put in `_meta` win."""
     request = getattr(envelope, "root", envelope)
-    if getattr(request, "method", None) not in _PROPAGATED or is_suppressed(get_current()):
+    if getattr(request, "method", None) not in REQUESTS or is_suppressed(get_current()):
         return None
     entries: dict[str, str] = {}
     propagate.inject(entries)
@@ -56,34 +42,38 @@ def _entries(meta: Any) -> dict[str, Any]:
     return {} if meta is None else dict(meta)
 
 
-def _begin_request(runtime: Runtime, _: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
-    responder, request, session = args[:3]
-    method, meta = getattr(request, "method", None), _entries(responder.request_meta)
-    if method != TOOLS_CALL:
-        return CallObserver(server.callers_context(meta)) if method in _PROPAGATED else None
-    version = getattr(session.client_params, "protocolVersion", None)
-    http_request = getattr(responder.message_metadata, "request_context", None)
-    observer = server.begin_serving(runtime, obj(request.params), meta, version, http_request)
-    if observer is not None:
-        operation = observer.operation
-        operation.call = responder
+class _Request(server.ServedCall):
+    def start(self) -> Any:
+        self.responder, request, session = self.args[:3]
+        method, meta = getattr(request, "method", None), _entries(self.responder.request_meta)
+        if method != TOOLS_CALL:
+            return CallObserver(server.callers_context(meta)) if method in REQUESTS else None
+        version = getattr(session.client_params, "protocolVersion", None)
+        http_request = getattr(self.responder.message_metadata, "request_context", None)
+        return self.serving(obj(request.params), meta, version, http_request)
 
-        def note_cancellation() -> None:
-            if responder.cancelled:
-                operation.record.ended_early = CANCELLED
+    def returned(self, result: Any) -> None:
+        self.end()  # The handler's result is sent, and not returned.
 
-        operation.before_end = note_cancellation
-    return observer
+    def before_end(self) -> None:
+        if self.responder.cancelled:
+            self.record.ended_early = extend.CANCELLED
 
 
-def _note_response(responder: Any, args: Args, kwargs: Kwargs) -> None:
-    """The handler's result is sent, and not returned."""
-    operation = server.serving()
-    if operation is None or operation.call is not responder:
+def _note_response(call: Invocation) -> None:
+    served, response = _Request.current(), call.argument("response")
+    if served is None or served.responder is not call.instance:
         return
-    response = args[0] if args else kwargs["response"]
     if isinstance(code := getattr(response, "code", None), int):
-        operation.record.error_type, operation.record.error_message = str(code), response.message
-    elif operation.observed:
-        read_result(operation, getattr(response, "root", response))
-    operation.end()
+        served.record.error_type, served.record.error_message = str(code), response.message
+    elif served.operation.observed:
+        served.read_result(getattr(response, "root", response))
+    served.end()
+
+
+HOOKS: list[extend.Installer] = [
+    lambda patcher, _: patcher.wrap("mcp.client.session:ClientSession.send_request", _send_with_context),
+    Hook("mcp.server.lowlevel.server:Server._handle_request", _Request),
+    Listener("mcp.shared.session:RequestResponder.respond", _note_response),
+    Listener("mcp.server.fastmcp.tools.base:Tool.run", server.note_function, error=server.note_function_error),
+]

@@ -2,47 +2,41 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
+from spanloom.extend import Call, ControlFlow, Guardrail, Hook, Installer, Tool, as_text
 from spanloom.formats.members import string
-from spanloom.patching.calls import Args, CallObserver, Kwargs
-from spanloom.patching.patcher import Patcher
-from spanloom.runtime import failures
-from spanloom.runtime.hooks import OperationObserver
-from spanloom.runtime.operation import Operation
-from spanloom.runtime.runtime import Runtime
-from spanloom_conventions.model.records import Guardrail, Tool
-from spanloom_conventions.model.values import dumps, plain
 
-# Each kind's module and stage.
-_KINDS = {
-    "InputGuardrail": ("agents.guardrail", "input"),
-    "OutputGuardrail": ("agents.guardrail", "output"),
-    "ToolInputGuardrail": ("agents.tool_guardrails", "tool_input"),
-    "ToolOutputGuardrail": ("agents.tool_guardrails", "tool_output"),
+_STAGES = {
+    "InputGuardrail": "input",
+    "OutputGuardrail": "output",
+    "ToolInputGuardrail": "tool_input",
+    "ToolOutputGuardrail": "tool_output",
 }
 
 
-def install(patcher: Patcher, runtime: Runtime) -> None:
-    for kind, (module, stage) in _KINDS.items():
-        patcher.observe(f"{module}:{kind}.run", partial(_begin, runtime, stage))
-        # A guardrail that stops a run has done its job. The turn's outcome says so.
-        failures.CONTROL_FLOW[f"agents.exceptions.{kind}TripwireTriggered"] = None
+def _start(call: Call[Guardrail]) -> Guardrail:
+    stage = next(_STAGES[base.__name__] for base in type(call.instance).__mro__ if base.__name__ in _STAGES)
+    return Guardrail(name=string(call.instance.get_name()), stage=stage)
 
 
-def _begin(runtime: Runtime, stage: str, guardrail: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
-    operation = runtime.start(Guardrail(name=string(guardrail.get_name()), stage=stage))
-    return None if operation is None else OperationObserver(operation, _read_verdict)
-
-
-def _read_verdict(operation: Operation[Guardrail], result: Any) -> None:
-    record, verdict = operation.record, getattr(result, "output", result)
+def _read_verdict(call: Call[Guardrail], result: Any) -> None:
+    record, verdict = call.record, getattr(result, "output", result)
     behavior = getattr(verdict, "behavior", None)
     blocks = verdict.tripwire_triggered if behavior is None else behavior["type"] != "allow"
     record.decision = "block" if blocks else "allow"
-    tool = operation.enclosing(Tool)
-    if blocks and record.stage == "tool_input" and tool is not None:
-        tool.record.status = "denied"
-    if operation.wants_content and (reason := verdict.output_info) is not None:
-        record.reason = reason if isinstance(reason, str) else dumps(plain(reason))
+    if blocks and record.stage == "tool_input" and (guarded_tool := call.operation.enclosing(Tool)):
+        guarded_tool.record.status = "denied"
+    if call.wants_content:
+        record.reason = as_text(verdict.output_info)
+
+
+HOOKS: list[Installer] = [
+    Hook(
+        "agents.{guardrail:,tool_guardrails:Tool}{Input,Output}Guardrail.run",
+        start=_start,
+        result=_read_verdict,
+    ),
+    # A guardrail that stops a run has done its job. The turn's outcome says so.
+    ControlFlow({f"agents.exceptions.{kind}TripwireTriggered": None for kind in _STAGES}),
+]

@@ -2,141 +2,90 @@
 
 from __future__ import annotations
 
-from functools import lru_cache, partial
-from time import time_ns
+from functools import lru_cache
 from typing import Any
 
-from spanloom.formats.members import Json, obj, string
+from spanloom.extend import ABANDONED, Hook, Inference, Installer, model_call, plain, provider_named
+from spanloom.formats.members import Assembler, Json, obj, string
 from spanloom.formats.openai.responses import RESPONSES
-from spanloom.http.streams import ChunkClock
-from spanloom.patching.calls import Args, CallObserver, Kwargs
-from spanloom.patching.patcher import Patcher
-from spanloom.runtime.failures import ABANDONED
-from spanloom.runtime.hooks import OperationObserver
-from spanloom.runtime.operation import Layer, Operation, current_operation
-from spanloom.runtime.runtime import Runtime
-from spanloom_conventions.model.providers import provider_named
-from spanloom_conventions.model.records import Inference
 
-_PARAMETERS = ("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs")
 _SETTINGS = ("temperature", "top_p", "frequency_penalty", "presence_penalty", "max_tokens", "reasoning")
 _PLACEHOLDER_ID = "__fake_id__"
 
 
-def install(patcher: Patcher, runtime: Runtime) -> None:
-    methods = {
-        "get_response": partial(_begin, runtime, False),
-        "stream_response": partial(_begin, runtime, True),
-    }
-    patcher.on_import(
-        "agents.models.interface", lambda module: patcher.observe_subclasses(module.Model, methods)
-    )
+class _ModelCall(model_call.InferenceCall):
+    _assembler: Assembler | None = None
+    _last_event: Any = None
 
+    def start(self) -> Inference:
+        name, family = string(getattr(self.instance, "model", None)), _family(type(self.instance))
+        if family == "router" and name and "/" in name:
+            prefix, _, name = name.partition("/")
+            return Inference(provider=provider_named(prefix), request_model=name)
+        return Inference(provider="openai" if family == "openai" else None, request_model=name)
 
-def _begin(runtime: Runtime, stream: bool, model: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
-    provider, name = _identify(model)
-    outer = current_operation()
-    if outer is not None and isinstance(outer.call, _Call) and not outer.ended:
-        # A model that delegates, to its base class or to another model, makes one call.
-        if name is not None:
-            outer.record.provider, outer.record.request_model = provider, name
-        return None
-    operation = runtime.start(Inference(provider=provider, request_model=name), layer=Layer.FRAMEWORK)
-    if operation is None:
-        return None
-    return _Call(operation, dict(zip(_PARAMETERS, args, strict=False)) | kwargs, stream)
+    def read_item(self, item: Any) -> None:
+        self._last_event = item
+        super().read_item(item)
 
+    def read_chunk(self, chunk: Any) -> None:
+        if self._assembler is None:
+            assert RESPONSES.new_assembler is not None
+            self._assembler = RESPONSES.new_assembler(self.wants_content)
+        self._assembler.add([obj(chunk)])
 
-def _identify(model: Any) -> tuple[str | None, str | None]:
-    name = string(getattr(model, "model", None))
-    kind: type = type(model)
-    is_openai, is_router = _family(kind)
-    if is_openai:
-        return "openai", name
-    if is_router and name and "/" in name:
-        prefix, _, name = name.partition("/")
-        return provider_named(prefix), name
-    return None, name
+    def before_end(self) -> None:
+        # The runner stops reading at the last event, without waiting for the stream's end.
+        if self.record.ended_early == ABANDONED and obj(self._last_event).get("type") == "response.completed":
+            self.record.ended_early = None
+        super().before_end()
 
-
-@lru_cache(maxsize=64)
-def _family(kind: type) -> tuple[bool, bool]:
-    homes = [base.__module__ for base in kind.__mro__]
-    return (
-        any(home.startswith("agents.models.openai_") for home in homes),
-        any(home.startswith("agents.extensions.models.") for home in homes),
-    )
-
-
-class _Call(OperationObserver):
-    def __init__(self, operation: Operation[Inference], arguments: Kwargs, stream: bool) -> None:
-        super().__init__(operation)
-        operation.call = self
-        self._arguments = arguments
-        self._result: Any = None
-        self._clock, self._asked_at = ChunkClock(), operation.started
-        assert RESPONSES.new_assembler is not None
-        self._assembler = RESPONSES.new_assembler(operation.wants_content) if stream else None
-        if operation.observed:
-            operation.before_end = self._before_end
-
-    def yielded(self, item: Any) -> None:
-        operation = self.operation
-        if not operation.observed or self._assembler is None:
+    def read_exchange(self) -> None:
+        record, result = self.record, self.result
+        RESPONSES.read_request(record, self._request(), self.wants_content)
+        if self._assembler is not None:
+            reply = self._assembler.reply()
+        elif result is not None:
+            reply = vars(result) | {"id": result.response_id, "status": "completed"}
+            record.provider_request_id = string(result.request_id)
+        else:
             return
-        if not operation.is_filled_in:
-            self._clock.tick(self._asked_at)
-            self._asked_at = time_ns()
-        elif "response" not in getattr(item, "__dict__", item):
-            return  # The client beneath has the reply. All that matters here is whether it is whole.
-        self._assembler.add([obj(item)])
-
-    def returned(self, result: Any) -> None:
-        self._result = result
-        self.operation.end()
-
-    def _before_end(self) -> None:
-        operation, assembler = self.operation, self._assembler
-        record = operation.record
-        if assembler is not None and assembler.complete and record.ended_early == ABANDONED:
-            record.ended_early = None
-        if operation.is_filled_in:
-            return
-        content = operation.wants_content
-        RESPONSES.read_request(record, _request(self._arguments, content), content)
-        if assembler is not None:
-            record.stream = True
-            self._clock.write_to(record, operation.started)
-            RESPONSES.read_reply(record, assembler.reply(), content)
-        elif self._result is not None:
-            reply = {"id": self._result.response_id, "output": self._result.output, "status": "completed"}
-            RESPONSES.read_reply(record, reply | {"usage": vars(self._result.usage)}, content)
-            record.provider_request_id = string(self._result.request_id)
+        RESPONSES.read_reply(record, reply | {"usage": plain(reply.get("usage"))}, self.wants_content)
         if record.response_id == _PLACEHOLDER_ID:
             record.response_id = None
         if not (record.input_tokens or record.output_tokens):
             record.input_tokens = record.output_tokens = None  # The SDK says zero for unknown.
 
-
-def _request(arguments: Kwargs, content: bool) -> Json:
-    """The call as a Responses request, which is the format of the SDK's items."""
-    request = {name: getattr(arguments.get("model_settings"), name, None) for name in _SETTINGS}
-    request["previous_response_id"] = arguments.get("previous_response_id")
-    if content:
-        request["instructions"], request["input"] = (
-            arguments.get("system_instructions"),
-            arguments.get("input"),
-        )
-        request["tools"] = [
-            *(_definition(tool, "name", "description", "params_json_schema") for tool in arguments["tools"]),
-            *(
-                _definition(handoff, "tool_name", "tool_description", "input_json_schema")
-                for handoff in arguments["handoffs"]
-            ),
-        ]
-    return request
+    def _request(self) -> Json:
+        """The call as a Responses request, which is the format of the SDK's items."""
+        given = self.argument
+        request = {name: getattr(given("model_settings"), name, None) for name in _SETTINGS}
+        request["previous_response_id"] = given("previous_response_id")
+        if self.wants_content:
+            request["instructions"], request["input"] = given("system_instructions"), given("input")
+            request["tools"] = [
+                *_definitions(given("tools"), "name", "description", "params_json_schema"),
+                *_definitions(given("handoffs"), "tool_name", "tool_description", "input_json_schema"),
+            ]
+        return request
 
 
-def _definition(tool: Any, *attributes: str) -> Json:
-    values = (getattr(tool, attribute, None) for attribute in attributes)
-    return dict(zip(("name", "description", "parameters"), values, strict=True))
+def _definitions(tools: Any, *attributes: str) -> list[Json]:
+    members = dict(zip(("name", "description", "parameters"), attributes, strict=True))
+    return [{member: getattr(tool, name, None) for member, name in members.items()} for tool in tools or ()]
+
+
+@lru_cache(maxsize=64)
+def _family(kind: Any) -> str | None:
+    """A router, such as LiteLLM's model, has the provider in front of the model's name."""
+    for base in kind.__mro__:
+        if base.__module__.startswith("agents.models.openai_"):
+            return "openai"
+        if base.__module__.startswith("agents.extensions.models."):
+            return "router"
+    return None
+
+
+HOOKS: list[Installer] = [
+    Hook("agents.models.interface:Model.{get,stream}_response", _ModelCall, subclasses=True)
+]

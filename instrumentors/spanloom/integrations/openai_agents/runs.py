@@ -2,183 +2,124 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from opentelemetry.context import Context, attach, get_current, get_value
+from opentelemetry.context import Context, attach, get_current
 
-from spanloom.diagnostics import guarded
+from spanloom import extend
+from spanloom.extend import Agent, Call, Hook, Installer, Invocation, Listener, Operation, messages, run
 from spanloom.formats.members import obj, string
 from spanloom.formats.openai.responses import RESPONSES
-from spanloom.patching.calls import Args, CallObserver, Kwargs
-from spanloom.patching.patcher import Patcher
-from spanloom.runtime import failures
-from spanloom.runtime.context import is_suppressed
-from spanloom.runtime.operation import Operation, current_operation
-from spanloom.runtime.runtime import Runtime
-from spanloom_conventions.model import messages
-from spanloom_conventions.model.records import Agent, Inference, Workflow
-from spanloom_conventions.model.values import dumps, plain
+from spanloom.integrations.openai_agents.tools import AgentsToolCall
+from spanloom.integrations.openai_agents.traces import current_trace
 
-_RUN_KEY = "spanloom.openai_agents.run"
-_LOOPS = ("agents.run", "agents.run_internal.run_loop")
+_SDK = extend.Framework("agents")
 
 
-def install(patcher: Patcher, runtime: Runtime) -> None:
-    runs = _Runs(runtime)
-    patcher.observe("agents.run:AgentRunner.run", runs.begin_run)
-    patcher.observe("agents.run:start_streaming", runs.begin_streamed_run)
-    for module in _LOOPS:
-        patcher.before(f"{module}:agent_span", _note_agent)
-        patcher.before(f"{module}:resolve_run_error_handler_result", _note_step_limit)
-    patcher.wrap("agents.tracing.provider:DefaultTraceProvider.create_trace", runs.create_trace)
-    for kind in ("TraceImpl", "NoOpTrace"):
-        patcher.before(f"agents.tracing.traces:{kind}.__enter__", runs.enter_trace)
-        patcher.before(f"agents.tracing.traces:{kind}.__exit__", runs.exit_trace)
-    patcher.on_undo(runs.end_workflows)
+class _Run(Call[Agent]):
+    step_limit_error: BaseException | None = None
+    _has_agent = False
+    _successor: Operation[Agent] | None = None
 
-
-class _Runs:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        # By the SDK's trace, which forgets its name and group while the SDK's tracing is off.
-        self._declared: WeakKeyDictionary[Any, tuple[str | None, str | None]] = WeakKeyDictionary()
-        self._workflows: WeakKeyDictionary[Any, Operation[Workflow]] = WeakKeyDictionary()
-
-    def begin_run(self, runner: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
-        given = dict(zip(("starting_agent", "input"), args, strict=False)) | kwargs
-        return self._begin(given, given["input"], given["input"])
-
-    def begin_streamed_run(self, _: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
-        return self._begin(kwargs, kwargs["starting_input"], kwargs.get("run_state"))
-
-    def _begin(self, given: Kwargs, question: Any, state: Any) -> CallObserver | None:
-        agent = getattr(state, "_current_agent", None) or given["starting_agent"]
-        record = Agent(name=string(agent.name), conversation_id=self._conversation_id(given, state))
-        operation = self._runtime.start(record)
-        if operation is None:
-            return None
-        if operation.wants_content:
-            request = Inference()
-            RESPONSES.read_request(request, {"input": getattr(question, "_original_input", question)}, True)
-            record.input_messages = request.input_messages
-        return _Run(operation, given.get("streamed_result"))
-
-    def _conversation_id(self, given: Kwargs, state: Any) -> str | None:
-        config, trace = given.get("run_config"), sys.modules["agents.tracing"].get_current_trace()
-        # A session's id can be a property that raises until the server has assigned one.
-        session = getattr(given.get("session"), "__dict__", {})
-        return (
-            string(obj(config).get("group_id") or getattr(config, "group_id", None))
-            or string(getattr(getattr(state, "_trace_state", None), "group_id", None))
-            or (self._declared[trace][1] if trace is not None and trace in self._declared else None)
-            or string(session.get("session_id") or session.get("_session_id"))
-            or string(given.get("conversation_id"))
+    def start(self) -> Agent:
+        state = self.argument("run_state", "input")  # A resumed run is given its state as input.
+        agent = getattr(state, "_current_agent", None) or self.argument("starting_agent")
+        config, trace = _stored(self.argument("run_config")), current_trace()
+        resumed, session = _stored(getattr(state, "_trace_state", None)), _stored(self.argument("session"))
+        conversations = (
+            *(source.get("group_id") for source in (config, resumed, trace)),
+            session.get("session_id") or session.get("_session_id"),
+            self.argument("conversation_id"),
         )
+        record = Agent(name=string(agent.name), conversation_id=next(filter(string, conversations), None))
+        context = self.argument("context_wrapper", "context") or getattr(state, "_context", None)
+        if _SDK.is_a(context, "RunContextWrapper"):
+            context = context.context
+        metadata = config.get("trace_metadata") or resumed.get("metadata") or trace.get("metadata")
+        run.identify(self.runtime, record, context, metadata=metadata)
+        return record
 
-    def create_trace(self, wrapped: Any, provider: Any, args: Args, kwargs: Kwargs) -> Any:
-        trace = wrapped(*args, **kwargs)
-        declared = string(args[0] if args else kwargs.get("name")), string(kwargs.get("group_id"))
-        guarded(self._declared.__setitem__, trace, declared)
-        return trace
+    def is_part_of(self, outer: Call[Any]) -> bool:
+        return False  # All runs share one runner.
 
-    def enter_trace(self, trace: Any, args: Args, kwargs: Kwargs) -> None:
-        """`with trace(...)` is the application's word that several runs are one piece of work."""
-        if trace in self._workflows or trace not in self._declared:
-            return
-        name, group_id = self._declared[trace]
-        if (operation := self._runtime.start(Workflow(name=name, conversation_id=group_id))) is not None:
-            self._workflows[trace] = operation
-            attach(operation.context())
-
-    def exit_trace(self, trace: Any, args: Args, kwargs: Kwargs) -> None:
-        if (operation := self._workflows.pop(trace, None)) is not None:
-            _leave(operation, args[1])
-
-    def end_workflows(self) -> None:
-        while self._workflows:
-            _leave(self._workflows.popitem()[1], GeneratorExit())
-
-
-def _leave(operation: Operation[Workflow], error: BaseException | None) -> None:
-    # No token is kept: a generator's `with` block can end in another task, where a token is refused.
-    if current_operation(get_current()) is operation:
-        attach(operation.parent_context)
-    operation.end(error)
-
-
-class _Run(CallObserver):
-    def __init__(self, operation: Operation[Agent], streamed_result: Any) -> None:
-        self._extra = {_RUN_KEY: self}
-        super().__init__(operation.context(self._extra))
-        self.operation = operation
-        self.step_limit_error: BaseException | None = None
-        self._streamed_result = streamed_result
-        self._has_begun = False
-        self._successor: Operation[Agent] | None = None
+    def read_request(self) -> None:
+        if self.wants_content:
+            question, request = self.argument("starting_input", "input"), extend.Inference()
+            RESPONSES.read_request(request, {"input": getattr(question, "_original_input", question)}, True)
+            self.record.input_messages = request.input_messages
 
     def switch_to(self, name: str | None) -> None:
-        """Called in the run's own loop. Its context is reset as a whole when the run ends."""
-        if not self._has_begun:
-            self._has_begun = True
+        """Called in the run's own loop, whose context is reset as a whole when the run ends."""
+        if not self._has_agent:
+            self._has_agent = True
             return
         if self._successor is not None:
             self._successor.end()
-        context: Context = self.operation.context(self._extra)
-        self._successor = self.operation.runtime.start(Agent(name=name), context)
+        self._successor = self.runtime.start(Agent(name=name), self.operation.context())
         # What the loop's context has gained since the run began is kept.
-        attach(Context(get_current() | (context if self._successor is None else self._successor.context())))
+        attach(Context(get_current() | (self._successor or self.operation).context()))
 
     def returned(self, result: Any) -> None:
-        if (streamed := self._streamed_result) is not None:
-            result = streamed
-            # A streamed run leaves some errors for its reader to raise.
-            error = streamed._stored_exception or (streamed.final_output is None and self.step_limit_error)
-            if error:
-                self.raised(error)
-                return
-        early = None
+        streamed = self.argument("streamed_result")
+        # A streamed run leaves some errors for its reader to raise.
+        if streamed and (
+            error := streamed._stored_exception or (streamed.final_output is None and self.step_limit_error)
+        ):
+            self.raised(error)
+        else:
+            super().returned(streamed or result)
+
+    def read_result(self, result: Any) -> None:
         if result.interruptions:
-            early = failures.PAUSED
-            caller = self.operation.parent
-            if caller is not None and getattr(caller.call, "_is_agent_tool", False):
-                caller.record.ended_early = early
+            self._read_pause([obj(each.raw_item) for each in result.interruptions])
         elif result.final_output is None and getattr(result, "_cancel_mode", "none") != "none":
-            early = failures.CANCELLED
-        for operation in filter(None, (self._successor, self.operation)):
-            if operation.wants_content and early is None:
-                guarded(_read_answer, operation.record, result.final_output)
-        self._end(None, early)
+            self.record.ended_early = extend.CANCELLED
+        elif self.wants_content:
+            run.read_answer(self.record, extend.as_text(result.final_output))
 
-    def raised(self, error: BaseException) -> None:
-        self._end(error, None)
+    def _read_pause(self, waiting: list[dict[str, Any]]) -> None:
+        self.record.ended_early = extend.PAUSED
+        caller = self.operation.parent and self.operation.parent.call
+        if isinstance(caller, AgentsToolCall) and caller.is_agent:
+            caller.record.ended_early = extend.PAUSED
+        if self.wants_content:
+            calls = [messages.tool_call(*map(each.get, ("call_id", "name", "arguments"))) for each in waiting]
+            self.record.output_messages = [messages.message("assistant", calls, None, "tool_call")]
 
-    def _end(self, error: BaseException | None, early: str | None) -> None:
+    def end(self, error: BaseException | None = None) -> None:
+        record, parent = self.record, self.operation.parent
         if self._successor is not None:
-            self._successor.end(error, early=early)
-        self.operation.end(error, early=early)
-        self._extra.clear()
-        self.context = self._streamed_result = self.step_limit_error = None
+            self._successor.record.output_messages = record.output_messages
+            self._successor.end(error, early=record.ended_early)
+        if parent is not None and parent.runtime is self.runtime and type(parent.record) is extend.Workflow:
+            # A `with trace(...)` block has no arguments or result, so its runs speak for it.
+            parent.record.input_messages = parent.record.input_messages or record.input_messages
+            parent.record.output_messages = record.output_messages
+        self.step_limit_error = None
+        super().end(error)
 
 
-def _read_answer(record: Agent, answer: Any) -> None:
-    if answer is not None:
-        text = answer if isinstance(answer, str) else dumps(plain(answer))
-        record.output_messages = [messages.message("assistant", [messages.text(text)], None, "stop")]
+def _stored(source: Any) -> dict[str, Any]:
+    """No property is run. A session's id, for one, raises until the server has assigned it."""
+    return obj(source) or getattr(source, "__dict__", {})
 
 
 def _current_run() -> _Run | None:
-    run: Any = get_value(_RUN_KEY)
-    return None if run is None or run.operation.ended or is_suppressed(get_current()) else run
+    return None if extend.is_suppressed(get_current()) else _Run.enclosing()
 
 
-def _note_agent(_: Any, args: Args, kwargs: Kwargs) -> None:
-    if (run := _current_run()) is not None:
-        run.switch_to(string(kwargs["name"]))
+def _note_agent(call: Invocation) -> None:
+    if (current := _current_run()) is not None:
+        current.switch_to(string(call.argument("name")))
 
 
-def _note_step_limit(_: Any, args: Args, kwargs: Kwargs) -> None:
-    if kwargs["error_kind"] == "max_turns" and (run := _current_run()) is not None:
-        run.operation.record.step_limit_hit = True
-        run.step_limit_error = kwargs["error"]
+def _note_step_limit(call: Invocation) -> None:
+    if call.argument("error_kind") == "max_turns" and (current := _current_run()) is not None:
+        current.record.step_limit_hit, current.step_limit_error = True, call.argument("error")
+
+
+HOOKS: list[Installer] = [
+    Hook("agents.run:{AgentRunner.run,start_streaming}", _Run),
+    Listener("agents.{run,run_internal.run_loop}:agent_span", _note_agent),
+    Listener("agents.{run,run_internal.run_loop}:resolve_run_error_handler_result", _note_step_limit),
+]
