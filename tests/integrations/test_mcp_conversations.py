@@ -1,9 +1,9 @@
+import mcp
 import pytest
 from opentelemetry import baggage, context
 
 import spanloom
-from spanloom.integrations.mcp import server
-from spanloom.runtime import active
+from tests.support.mcp_server import IS_V1
 from tests.integrations.test_mcp import connect as connect
 
 
@@ -12,11 +12,13 @@ from tests.integrations.test_mcp import connect as connect
     [("gen_ai.conversation.id=c1", "c1"), ("session.id=c1", "c1"), ("session.id=" + "c" * 300, None)],
     ids=["genai", "openinference", "too long"],
 )
-def test_server_reads_it_from_baggage(telemetry, sent, recorded):
+async def test_server_reads_it_from_baggage(telemetry, connect, sent, recorded):
     telemetry.instrument()
-    runtime = active.latest().runtime()
-    server.begin_serving(runtime, {"name": "weather"}, {"baggage": sent}, None, None).operation.end()
-    assert telemetry.attributes().get("gen_ai.conversation.id") == recorded
+    params = mcp.types.CallToolRequestParams(name="echo_meta", _meta={"baggage": sent})
+    request = mcp.types.CallToolRequest(method="tools/call", params=params)
+    async with connect() as session:
+        await session.send_request(mcp.types.ClientRequest(request) if IS_V1 else request, mcp.types.CallToolResult)
+    assert telemetry.attributes("tools/call").get("gen_ai.conversation.id") == recorded
 
 
 async def test_it_is_sent_only_by_the_application(telemetry, connect):

@@ -36,6 +36,11 @@ def dumps(value: Any) -> str:
     return json_bytes(value).decode()
 
 
+def as_text(value: Any) -> str | None:
+    """Text as it is, and any other value as JSON."""
+    return value if value is None or isinstance(value, str) else dumps(plain(value))
+
+
 def json_bytes(value: Any) -> bytes:
     try:
         return _encode(value)

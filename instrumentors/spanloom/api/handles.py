@@ -10,7 +10,7 @@ from spanloom.api.references import reference_to
 from spanloom.diagnostics import guarded
 from spanloom.kinds.documents import read_documents
 from spanloom.kinds.fingerprints import fingerprint
-from spanloom.kinds.tool import read_arguments
+from spanloom.kinds.tool import read_arguments, read_result
 from spanloom.runtime.operation import Operation, current_operation
 from spanloom.runtime.totals import totals_of
 from spanloom_conventions.model import messages, records
@@ -92,8 +92,8 @@ _SCALARS: dict[str, Any] = {"str | None": str, "int | None": int, "float | None"
 def _state(operation: Operation[Any], fact: str, value: Any) -> None:
     """Put one fact on the record, in the record's own terms."""
     record, field = operation.record, _RENAMED.get(fact, fact)
-    if field == "input" and isinstance(record, records.Tool):
-        read_arguments(operation, value)
+    if field in ("input", "output") and isinstance(record, records.Tool):
+        (read_arguments if field == "input" else read_result)(operation, value)
         return
     if field in record.content_fields and not operation.wants_content:
         return

@@ -13,7 +13,7 @@ from spanloom.api import handles
 from spanloom.api.block import Block, Function
 from spanloom.api.references import referenced
 from spanloom.kinds.fingerprints import fingerprint
-from spanloom.runtime import call_ids
+from spanloom.runtime import call_ids, merging
 from spanloom.runtime.context import OPERATION_KEY, SPAN_KEY
 from spanloom.runtime.operation import Layer, Operation, current_context, current_operation
 from spanloom.runtime.runtime import Runtime
@@ -114,12 +114,7 @@ class tool(Block[handles.ToolHandle]):
         super().__init__(name, facts)
 
     def already_open(self, name: str | None) -> Operation[Any] | None:
-        outer = current_operation()
-        if outer is None or outer.ended or not isinstance(outer.record, records.Tool):
-            return None
-        # A tool that calls itself is two calls.
-        is_same_call = outer.call is not self and name in (None, outer.record.name)
-        return outer if is_same_call else None
+        return merging.same_tool_call(name, self)
 
     def start(
         self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]

@@ -6,13 +6,14 @@ span of its own, and what it recorded goes into the framework's record when that
 
 from __future__ import annotations
 
+import re
 from threading import RLock
 from time import time_ns
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from opentelemetry.context import Context
 
-from spanloom.runtime.operation import Layer, Operation
+from spanloom.runtime.operation import Layer, Operation, current_operation
 from spanloom_conventions.model.records import (
     Embeddings,
     Inference,
@@ -34,6 +35,7 @@ _NEVER_MERGED = ("error_frames", "ended_early")
 # When the inner call raises, the framework decides whether that is the outcome.
 _LEFT_OUT_AFTER_EXCEPTION = ("error_type", "error_message", "input_count", "texts")
 _SUMMED_OVER_BATCHES = ("input_tokens", "billed_usd", "input_count", "texts")
+_SEPARATORS = re.compile(r"[\W_]+")
 
 
 class MergedCall(Operation[R]):
@@ -88,6 +90,8 @@ class MergedCall(Operation[R]):
 
 def merge(outer: Operation[Any], record: R, context: Context, layer: Layer) -> MergedCall[R] | None:
     """A place in the outer operation's span, or None if this is a separate call that needs its own."""
+    if isinstance(record, Tool):
+        return cast("MergedCall[R] | None", _merge_tool_call(outer, record, context))
     if outer.layer is not Layer.FRAMEWORK or outer.ended:
         return None
     if type(outer.record) is not type(record) or type(record) not in _MERGING_KINDS[layer]:
@@ -105,6 +109,56 @@ def merge(outer: Operation[Any], record: R, context: Context, layer: Layer) -> M
 def _is_batch(record: Record) -> bool:
     """A framework splits one embedding job into several requests."""
     return isinstance(record, Embeddings)
+
+
+class _MergedToolCall(MergedCall[Tool]):
+    """The framework records the arguments and the result, but may not notice that the tool failed."""
+
+    __slots__ = ()
+
+    def _close(self, end_time: int) -> None:
+        sent, tool = self.record, self.outer.record
+        tool.mcp_method, tool.mcp_protocol_version = sent.mcp_method, sent.mcp_protocol_version
+        tool.declared, tool.error_text = tool.declared or sent.declared, sent.error_text
+        tool.error_type = tool.error_type or sent.error_type
+
+
+def _merge_tool_call(outer: Operation[Any], sent: Tool, context: Context) -> MergedCall[Tool] | None:
+    """An MCP client's call shares the span of a tool that is this very call, and not of one that uses it."""
+    tool, previous = outer.record, outer.merged_call
+    if not _is_mcp(sent) or type(tool) is not Tool or _is_mcp(tool) or outer.ended:
+        return None
+    # Frameworks put the server's name in front, and replace characters that a model cannot use.
+    if tool.mcp_method is None and not _words(tool.name).endswith(_words(sent.name)):
+        return None
+    if previous is not None:
+        if previous.record.name != sent.name or not previous.ended:
+            return None
+        if previous.record.error_type:
+            outer.attempt_failed(previous.record.error_type)
+            tool.error_type = None
+        elif not previous.record.ended_early:
+            return None
+    call = outer.merged_call = _MergedToolCall(outer, sent, context, Layer.CLIENT)
+    call.wants_content = False
+    return call
+
+
+def _is_mcp(record: Tool) -> bool:
+    return record.tool_type == "extension"
+
+
+def _words(name: str | None) -> str:
+    return _SEPARATORS.sub("_", f"_{name}")
+
+
+def same_tool_call(name: str | None, caller: object) -> Operation[Tool] | None:
+    """The framework's span for the tool that the API's `tool` is about to trace, if it has one."""
+    outer = current_operation()
+    if outer is None or outer.ended or type(outer.record) is not Tool:
+        return None
+    # A tool that calls itself is two calls.
+    return outer if outer.call is not caller and name in (None, outer.record.name) else None
 
 
 def try_again(operation: Operation[Any], error: BaseException, failed_at: int | None = None) -> None:

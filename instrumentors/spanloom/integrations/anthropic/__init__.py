@@ -21,7 +21,7 @@ from spanloom.extend import (
     guarded,
 )
 from spanloom.formats.anthropic.messages import MESSAGES
-from spanloom.integrations.anthropic.runner import Runners
+from spanloom.integrations.anthropic import runner
 
 _CLIENTS = "anthropic._base_client:{Sync,Async}APIClient"
 _PLATFORMS = {
@@ -105,5 +105,5 @@ HOOKS: list[Installer] = [
     Listener(f"{_CLIENTS}._request", _note_body, optional=True),
     Listener(f"{_CLIENTS}._attempt_request", _begin_further_request, optional=True),
     _replace_native_spans,
-    lambda patcher, runtime: Runners(runtime).install(patcher),
+    *runner.HOOKS,
 ]

@@ -2,4 +2,4 @@
 
 from spanloom.integrations.google_genai import functions, transport
 
-HOOKS = [*transport.HOOKS, functions.install]
+HOOKS = [*transport.HOOKS, *functions.HOOKS]

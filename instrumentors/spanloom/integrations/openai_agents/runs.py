@@ -17,6 +17,7 @@ _SDK = extend.Framework("agents")
 
 
 class _Run(Call[Agent]):
+    layer = extend.Layer.FRAMEWORK
     step_limit_error: BaseException | None = None
     _has_agent = False
     _successor: Operation[Agent] | None = None

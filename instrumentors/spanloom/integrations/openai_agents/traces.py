@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from opentelemetry.context import attach, get_current
 
-from spanloom.extend import Installer, Invocation, Listener, Operation, Workflow, current_operation, run
+from spanloom.extend import Installer, Invocation, Layer, Listener, Operation, Workflow, current_operation, run
 from spanloom.formats.members import Json, string
 
 # Kept here, because a trace forgets its name, group and metadata while the SDK's tracing is off.
@@ -31,7 +31,7 @@ def _enter(call: Invocation) -> None:
         return
     record = Workflow(name=string(declared["name"]), conversation_id=string(declared["group_id"]))
     run.identify(call.runtime, record, metadata=declared["metadata"])
-    if (operation := call.runtime.start(record)) is not None:
+    if (operation := call.runtime.start(record, layer=Layer.FRAMEWORK)) is not None:
         _workflows[call.instance] = operation
         attach(operation.context())
 
