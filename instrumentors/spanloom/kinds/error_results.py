@@ -46,7 +46,7 @@ _OPENINGS = (
 _ERROR_TEXT = re.compile(rf"[\s*\[<\u274c\u26a0\ufe0f]*(?:{'|'.join(_OPENINGS)})", re.IGNORECASE)
 # For JSON that is too long to parse, and for a dict that was printed.
 _ERROR_FIRST = re.compile(
-    r"""\s*\{\s*["'](?:error["']:\s*(?:["']\w|\{\s*["'])|status["']:\s*["']error["']|success["']:\s*false)""",
+    r"""\s*\{\s*["'](?:error["']:\s*(?:["'](?!none\b)\w|\{\s*["'])|status["']:\s*["']error["']|success["']:\s*false)""",
     re.IGNORECASE,
 )
 _NO_ERROR = re.compile(rf"\s*$|{_NOTHING}|no error|success", re.IGNORECASE)
