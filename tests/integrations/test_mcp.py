@@ -34,15 +34,8 @@ def connect(request, telemetry):
 
     @asynccontextmanager
     async def connect():
-        server = mcp_server.build(telemetry.tracer)
-        if IS_V1:
-            from mcp.shared.memory import create_connected_server_and_client_session
-
-            manager = create_connected_server_and_client_session(server._mcp_server)
-        else:
-            manager = mcp.Client(server, **({"mode": "legacy"} if request.param == "streams" else {}))
-        async with manager as client:
-            session = getattr(client, "session", client)
+        options = {"mode": "legacy"} if request.param == "streams" else {}
+        async with mcp_server.connected(mcp_server.build(telemetry.tracer), **options) as session:
             await session.list_tools()
             telemetry.clear()
             yield session
@@ -132,6 +125,22 @@ async def test_other_requests_stay_in_the_trace_and_leak_nothing(telemetry, conn
     assert telemetry.tree()[-1].strip() == "own"
     assert IS_V1 or telemetry.one("resources/read").status.status_code.name == "ERROR"
     assert SECRET.encode() not in telemetry.otlp_bytes()
+
+
+@pytest.mark.parametrize("content", [False, True])
+async def test_resources_and_prompts(telemetry, connect, content):
+    telemetry.instrument(capture_content=content)
+    async with connect() as session:
+        await session.read_resource(f"notes://{SECRET}")
+        await session.get_prompt("plan", {"city": SECRET})
+    assert [span.name for span in telemetry.spans if not span.parent] == ["retrieval mcp", "render_prompt plan"]
+    assert not telemetry.named("MCP send")
+    resource, prompt = telemetry.attributes("retrieval"), telemetry.attributes("render_prompt")
+    assert (SECRET.encode() in telemetry.otlp_bytes()) == content
+    if content:
+        assert resource["gen_ai.retrieval.query.text"] == f"notes://{SECRET}"
+        assert json.loads(resource["gen_ai.retrieval.documents"])[0]["content"] == f"It rains in {SECRET}"
+        assert f"Plan a day in {SECRET}" in str(prompt)
 
 
 async def test_existing_meta_survives(telemetry, connect):

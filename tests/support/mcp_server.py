@@ -7,8 +7,10 @@ import asyncio
 import json
 import socket
 import sys
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 
+import mcp
 from opentelemetry import baggage, trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
@@ -55,7 +57,28 @@ def build(tracer):
         with tracer.start_as_current_span("own", record_exception=False, set_status_on_exception=False):
             raise KeyError(city)
 
+    @server.resource("notes://{city}")
+    def notes(city: str) -> str:
+        return f"It rains in {city}"
+
+    @server.prompt()
+    def plan(city: str) -> str:
+        return f"Plan a day in {city}"
+
     return server
+
+
+@asynccontextmanager
+async def connected(server, **options):
+    """A session with a server in this process."""
+    if IS_V1:
+        from mcp.shared.memory import create_connected_server_and_client_session
+
+        manager = create_connected_server_and_client_session(server._mcp_server)
+    else:
+        manager = mcp.Client(server, **options)
+    async with manager as client:
+        yield getattr(client, "session", client)
 
 
 def main(span_file, descriptor=None):

@@ -1,0 +1,116 @@
+"""Whose run it is, what its root says, and models that are not called over HTTP."""
+
+import json
+from dataclasses import dataclass
+
+import pytest
+
+pytest.importorskip("agents")
+
+import agents
+from agents import Agent, RunConfig
+from agents.testing.model import ModelStep, ScriptedModel, assistant_message
+from openai import AsyncOpenAI
+from openai.types.responses.response_usage import InputTokensDetails, OutputTokensDetails
+
+from tests.integrations.test_openai_agents import calls, triage, weather
+from tests.integrations.test_openai_agents import run as run
+from tests.integrations.test_openai_agents import sdk_tracing as sdk_tracing
+from tests.support import openai_replies as replies
+from tests.support.unchanged import assert_unchanged
+
+
+@dataclass
+class Customer:
+    user_id: str = "u1"
+    tenant_id: str = "acme"
+
+
+def text_of(attributes, direction):
+    return json.loads(attributes[f"gen_ai.{direction}.messages"])[0]["parts"][0]["content"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"context": Customer()},
+        {"context": agents.RunContextWrapper(vars(Customer()))},
+        {"run_config": RunConfig(trace_metadata=vars(Customer()))},
+    ],
+    ids=["context", "wrapped", "metadata"],
+)
+async def test_identity_needs_no_code(telemetry, run, options):
+    telemetry.instrument(capture_content=True, privacy={"tenants": {"acme": {"user_content": "drop"}}})
+    await run(triage(), "wombat7731", **options)
+    for span in telemetry.spans:
+        assert (span.attributes["app.tenant"], "app.user_id_hash" in span.attributes) == ("acme", True)
+    assert b"wombat7731" not in telemetry.otlp_bytes()
+
+
+async def test_a_trace_says_whose_it_is_and_what_came_in_and_out(telemetry, run):
+    telemetry.instrument(capture_content=True, identity={"labels": ["plan"]})
+    with agents.trace("support", metadata={"tenant_id": "acme", "plan": "gold"}):
+        await run(triage(), "First?")
+        await run(triage(replies.responses("Last.")), "Second?")
+    root = telemetry.attributes("invoke_workflow")
+    assert (root["app.tenant"], text_of(root, "input"), text_of(root, "output")) == ("acme", "First?", "Last.")
+    assert "gold" in str(root)
+
+
+async def test_a_paused_run_says_what_it_waits_for(telemetry, run):
+    telemetry.instrument(capture_content=True)
+    refund = agents.function_tool(lambda order: "done", name_override="refund", needs_approval=True)
+    await run(triage(calls("refund", order=7), tools=[refund]))
+    (message,) = json.loads(telemetry.attributes("invoke_agent")["gen_ai.output.messages"])
+    assert message["parts"] == [{"type": "tool_call", "id": "call_1", "name": "refund", "arguments": {"order": 7}}]
+
+
+@pytest.mark.skipif(not hasattr(RunConfig(), "tool_not_found_behavior"), reason="an unknown tool ends the run")
+async def test_the_model_is_told_of_an_unknown_tool(telemetry, run):
+    telemetry.instrument()
+    await run(triage(calls("teleport")), run_config=RunConfig(tool_not_found_behavior="return_error_to_model"))
+    assert telemetry.attributes("execute_tool teleport")["error.type"] == "tool_not_found"
+    assert telemetry.attributes("invoke_agent")["app.outcome"] == "success"
+
+
+async def test_usage_details_that_are_objects(telemetry, run):
+    telemetry.instrument()
+    usage = agents.Usage(
+        requests=1,
+        input_tokens=100,
+        output_tokens=20,
+        total_tokens=120,
+        input_tokens_details=InputTokensDetails.model_construct(cached_tokens=60, cache_write_tokens=0),
+        output_tokens_details=OutputTokensDetails(reasoning_tokens=15),
+    )
+    await run(Agent("triage", model=ScriptedModel([ModelStep(output=[assistant_message("Hi")], usage=usage)])))
+    counts = {key: value for key, value in telemetry.attributes("chat").items() if ".usage." in key}
+    assert sorted(counts.values()) == [15, 20, 60, 100]
+
+
+def test_the_websocket_model_works_as_untraced(telemetry, run, monkeypatch):
+    serve = pytest.importorskip("websockets.asyncio.server").serve
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    sent = []
+    asks = {"type": "function_call", "id": "fc_1", "call_id": "call_1", "name": "weather"}
+
+    async def answer(connection):
+        async for frame in connection:
+            sent.append(request := json.loads(frame))
+            is_answered = request["input"][-1].get("type") == "function_call_output"
+            whole = replies.response(output=None if is_answered else [asks | {"arguments": '{"city":"Oslo"}'}])
+            for event in replies.response_events(whole):
+                await connection.send(json.dumps(event))
+
+    async def program():
+        async with serve(answer, "127.0.0.1", 0) as server:
+            url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+            model = agents.OpenAIResponsesWSModel(replies.MODEL, AsyncOpenAI(base_url=url, api_key="unused"))
+            result = await run(Agent("triage", model=model, tools=[weather]), max_turns=3)
+            await model.close()
+        return result.final_output
+
+    assert assert_unchanged(telemetry, program, requests=sent) == "Sunny."
+    chat = "  chat gpt-4o-mini"
+    assert telemetry.tree() == ["invoke_agent triage", chat, "  execute_tool weather", chat]
+    assert telemetry.attributes("invoke_agent")["gen_ai.usage.input_tokens"] == 46
