@@ -25,6 +25,7 @@ from spanloom.patching.calls import follow as follow
 from spanloom.patching.calls import observing as observing
 from spanloom.patching.inspection import Framework as Framework
 from spanloom.patching.patcher import Patcher as Patcher
+from spanloom.runtime import prompt_versions as prompt_versions
 from spanloom.runtime.chunk_clock import ChunkClock as ChunkClock
 from spanloom.runtime.context import is_suppressed as is_suppressed
 from spanloom.runtime.failures import ABANDONED as ABANDONED
@@ -40,11 +41,13 @@ from spanloom.runtime.markers import Marker as Marker
 from spanloom.runtime.markers import suppressing as suppressing
 from spanloom.runtime.merging import try_again as try_again
 from spanloom.runtime.merging import was_billed as was_billed
+from spanloom.runtime.native_spans import NativeTracer as NativeTracer
 from spanloom.runtime.operation import Layer as Layer
 from spanloom.runtime.operation import Operation as Operation
 from spanloom.runtime.operation import current_context as current_context
 from spanloom.runtime.operation import current_operation as current_operation
 from spanloom.runtime.runtime import Runtime as Runtime
+from spanloom.runtime.threads import PoolJobs as PoolJobs
 from spanloom_conventions.model import messages as messages
 from spanloom_conventions.model.providers import provider_named as provider_named
 from spanloom_conventions.model.records import Agent as Agent
@@ -60,6 +63,7 @@ from spanloom_conventions.model.records import Sql as Sql
 from spanloom_conventions.model.records import Step as Step
 from spanloom_conventions.model.records import Tool as Tool
 from spanloom_conventions.model.records import Workflow as Workflow
+from spanloom_conventions.model.values import as_text as as_text
 from spanloom_conventions.model.values import dumps as dumps
 from spanloom_conventions.model.values import items_cut as items_cut
 from spanloom_conventions.model.values import plain as plain

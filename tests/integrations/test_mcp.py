@@ -133,7 +133,10 @@ async def test_resources_and_prompts(telemetry, connect, content):
     async with connect() as session:
         await session.read_resource(f"notes://{SECRET}")
         await session.get_prompt("plan", {"city": SECRET})
-    assert [span.name for span in telemetry.spans if not span.parent] == ["retrieval mcp", "render_prompt plan"]
+    assert [span.name for span in telemetry.spans if not span.parent] == [
+        "retrieval mcp",
+        "render_prompt plan",
+    ]
     assert not telemetry.named("MCP send")
     resource, prompt = telemetry.attributes("retrieval"), telemetry.attributes("render_prompt")
     assert (SECRET.encode() in telemetry.otlp_bytes()) == content

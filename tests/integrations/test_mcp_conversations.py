@@ -3,8 +3,8 @@ import pytest
 from opentelemetry import baggage, context
 
 import spanloom
-from tests.support.mcp_server import IS_V1
 from tests.integrations.test_mcp import connect as connect
+from tests.support.mcp_server import IS_V1
 
 
 @pytest.mark.parametrize(
@@ -17,7 +17,9 @@ async def test_server_reads_it_from_baggage(telemetry, connect, sent, recorded):
     params = mcp.types.CallToolRequestParams(name="echo_meta", _meta={"baggage": sent})
     request = mcp.types.CallToolRequest(method="tools/call", params=params)
     async with connect() as session:
-        await session.send_request(mcp.types.ClientRequest(request) if IS_V1 else request, mcp.types.CallToolResult)
+        await session.send_request(
+            mcp.types.ClientRequest(request) if IS_V1 else request, mcp.types.CallToolResult
+        )
     assert telemetry.attributes("tools/call").get("gen_ai.conversation.id") == recorded
 
 

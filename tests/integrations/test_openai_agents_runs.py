@@ -43,7 +43,7 @@ async def test_identity_needs_no_code(telemetry, run, options):
     telemetry.instrument(capture_content=True, privacy={"tenants": {"acme": {"user_content": "drop"}}})
     await run(triage(), "wombat7731", **options)
     for span in telemetry.spans:
-        assert (span.attributes["app.tenant"], "app.user_id_hash" in span.attributes) == ("acme", True)
+        assert (span.attributes["app.tenant"], "app.user.id_hash" in span.attributes) == ("acme", True)
     assert b"wombat7731" not in telemetry.otlp_bytes()
 
 
@@ -53,7 +53,11 @@ async def test_a_trace_says_whose_it_is_and_what_came_in_and_out(telemetry, run)
         await run(triage(), "First?")
         await run(triage(replies.responses("Last.")), "Second?")
     root = telemetry.attributes("invoke_workflow")
-    assert (root["app.tenant"], text_of(root, "input"), text_of(root, "output")) == ("acme", "First?", "Last.")
+    assert (root["app.tenant"], text_of(root, "input"), text_of(root, "output")) == (
+        "acme",
+        "First?",
+        "Last.",
+    )
     assert "gold" in str(root)
 
 
@@ -62,13 +66,19 @@ async def test_a_paused_run_says_what_it_waits_for(telemetry, run):
     refund = agents.function_tool(lambda order: "done", name_override="refund", needs_approval=True)
     await run(triage(calls("refund", order=7), tools=[refund]))
     (message,) = json.loads(telemetry.attributes("invoke_agent")["gen_ai.output.messages"])
-    assert message["parts"] == [{"type": "tool_call", "id": "call_1", "name": "refund", "arguments": {"order": 7}}]
+    assert message["parts"] == [
+        {"type": "tool_call", "id": "call_1", "name": "refund", "arguments": {"order": 7}}
+    ]
 
 
-@pytest.mark.skipif(not hasattr(RunConfig(), "tool_not_found_behavior"), reason="an unknown tool ends the run")
+@pytest.mark.skipif(
+    not hasattr(RunConfig(), "tool_not_found_behavior"), reason="an unknown tool ends the run"
+)
 async def test_the_model_is_told_of_an_unknown_tool(telemetry, run):
     telemetry.instrument()
-    await run(triage(calls("teleport")), run_config=RunConfig(tool_not_found_behavior="return_error_to_model"))
+    await run(
+        triage(calls("teleport")), run_config=RunConfig(tool_not_found_behavior="return_error_to_model")
+    )
     assert telemetry.attributes("execute_tool teleport")["error.type"] == "tool_not_found"
     assert telemetry.attributes("invoke_agent")["app.outcome"] == "success"
 
@@ -83,7 +93,9 @@ async def test_usage_details_that_are_objects(telemetry, run):
         input_tokens_details=InputTokensDetails.model_construct(cached_tokens=60, cache_write_tokens=0),
         output_tokens_details=OutputTokensDetails(reasoning_tokens=15),
     )
-    await run(Agent("triage", model=ScriptedModel([ModelStep(output=[assistant_message("Hi")], usage=usage)])))
+    await run(
+        Agent("triage", model=ScriptedModel([ModelStep(output=[assistant_message("Hi")], usage=usage)]))
+    )
     counts = {key: value for key, value in telemetry.attributes("chat").items() if ".usage." in key}
     assert sorted(counts.values()) == [15, 20, 60, 100]
 
@@ -98,7 +110,9 @@ def test_the_websocket_model_works_as_untraced(telemetry, run, monkeypatch):
         async for frame in connection:
             sent.append(request := json.loads(frame))
             is_answered = request["input"][-1].get("type") == "function_call_output"
-            whole = replies.response(output=None if is_answered else [asks | {"arguments": '{"city":"Oslo"}'}])
+            whole = replies.response(
+                output=None if is_answered else [asks | {"arguments": '{"city":"Oslo"}'}]
+            )
             for event in replies.response_events(whole):
                 await connection.send(json.dumps(event))
 

@@ -68,7 +68,9 @@ async def llama_index_agent(function, name, arguments):
     workflow = pytest.importorskip("llama_index.core.agent.workflow")
     from tests.support.llama_index_parts import openai_model
 
-    running = workflow.FunctionAgent(llm=openai_model(chat_script(name, arguments)), tools=[function]).run("Hi")
+    running = workflow.FunctionAgent(llm=openai_model(chat_script(name, arguments)), tools=[function]).run(
+        "Hi"
+    )
     try:
         return str(await asyncio.shield(running))
     except asyncio.CancelledError:
@@ -102,7 +104,10 @@ def _anthropic_runner(is_async, function, name, arguments):
     script = Script(asks, anthropic_replies.messages())
     tool = (anthropic.beta_async_tool if is_async else anthropic.beta_tool)(function)
     return script, anthropic_replies.client(script, is_async).beta.messages.tool_runner(
-        model=anthropic_replies.MODEL, max_tokens=50, messages=[{"role": "user", "content": "Hi"}], tools=[tool]
+        model=anthropic_replies.MODEL,
+        max_tokens=50,
+        messages=[{"role": "user", "content": "Hi"}],
+        tools=[tool],
     )
 
 

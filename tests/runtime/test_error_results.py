@@ -18,30 +18,32 @@ class Outcome:
 
 ERRORS = [
     "Error: upstream 503", "error: not found", "ERROR", " \nError - no such order", "[ERROR] disk full",
-    "**Error:** bad key", "\u274c Error: quota", "Error 503: unavailable", "Error (429): slow down", "Error: 503",
-    "Error code: 401 - {'message': 'no'}", "Error executing tool search: boom", "Error fetching weather",
-    "An unexpected error occurred.", "Sorry, something went wrong", "API error: quota", "Search failed: timeout",
-    "Request failed with status 500", "Request timed out", "Failed to connect to db", "Unable to fetch the page",
-    "ValueError: bad", "requests.exceptions.ConnectionError: refused", "ToolException('no')", "HTTP 502",
-    "Traceback (most recent call last):\n  File", "503 Service Unavailable", "404 Client Error: Not Found for url",
-    "<error>no</error>", "Rate limit exceeded.", b"Error: no", "{'error': 'timeout'}", '{"error": "timeout"}',
-    json.dumps({"error": "timeout", "log": "x" * 5000}), {"error": "not found", "city": "Oslo"},
-    {"Error": {"Code": "Throttling"}}, {"error": True}, {"error": 503}, {"error_message": "no"}, {"isError": True},
-    {"success": False}, {"ok": False, "channel": "x"}, {"status": "error", "query": "x"},
-    {"status": "failed", "reason": "x"}, {"statusCode": 500, "body": ""}, {"errors": [{"message": "no"}], "data": None},
-    {"result": "Error: no"}, [{"type": "text", "text": "Error: no"}], [{"error": "no"}], Outcome("no"),
-    TimeoutError(),
+    "**Error:** bad key", "\u274c Error: quota", "Error 503: unavailable", "Error (429): slow down",
+    "Error: 503", "Error code: 401 - {'message': 'no'}", "Error executing tool search: boom",
+    "Error fetching weather", "An unexpected error occurred.", "Sorry, something went wrong",
+    "API error: quota", "Search failed: timeout", "Request failed with status 500", "Request timed out",
+    "Failed to connect to db", "Unable to fetch the page", "ValueError: bad",
+    "requests.exceptions.ConnectionError: refused", "ToolException('no')", "HTTP 502",
+    "Traceback (most recent call last):\n  File", "503 Service Unavailable",
+    "404 Client Error: Not Found for url", "<error>no</error>", "Rate limit exceeded.", b"Error: no",
+    "{'error': 'timeout'}", '{"error": "timeout"}', json.dumps({"error": "timeout", "log": "x" * 5000}),
+    {"error": "not found", "city": "Oslo"}, {"Error": {"Code": "Throttling"}}, {"error": True},
+    {"error": 503}, {"error_message": "no"}, {"isError": True}, {"success": False},
+    {"ok": False, "channel": "x"}, {"status": "error", "query": "x"}, {"status": "failed", "reason": "x"},
+    {"statusCode": 500, "body": ""}, {"errors": [{"message": "no"}], "data": None}, {"result": "Error: no"},
+    [{"type": "text", "text": "Error: no"}], [{"error": "no"}], Outcome("no"), TimeoutError(),
 ]  # fmt: skip
 ORDINARY = [
     "", "Sunny", "No errors found.", "Errors: 0", "Error: none", "Error: 0.03", "Failed: 3, passed: 90",
     "Error rate: 0.2%", "Error handling in Python uses try.", "Error 404 means that a page is missing.",
-    "Error budgets: a guide", "Error-correcting codes", "Failed payments: 3", "Exceptions to the policy apply.",
-    "ValueError is raised when", "404 orders shipped", "500 Main Street", "Could not find any matching orders.",
-    "The log says Error: upstream 503", "Terror: a novel", "Failure modes of bridges", "HTTP 200", None, 503, False,
-    [], {}, '{"error": null, "rows": 2}', {"error": ""}, {"error": False}, {"error": 0}, {"error": 0.03},
-    {"error": "none"}, {"errors": []}, {"errors": ["unused import"], "file": "a.py"}, {"error_count": 2},
-    {"order": 7, "status": "failed"}, {"id": 7, "status": "error", "job": "build"}, {"status": 200},
-    {"url": "/a", "status_code": 404}, {"success": True, "error": "retried once"}, {"code": 404, "city": "Atlanta"},
+    "Error budgets: a guide", "Error-correcting codes", "Failed payments: 3",
+    "Exceptions to the policy apply.", "ValueError is raised when", "404 orders shipped", "500 Main Street",
+    "Could not find any matching orders.", "The log says Error: upstream 503", "Terror: a novel",
+    "Failure modes of bridges", "HTTP 200", None, 503, False, [], {}, '{"error": null, "rows": 2}',
+    {"error": ""}, {"error": False}, {"error": 0}, {"error": 0.03}, {"error": "none"}, {"errors": []},
+    {"errors": ["unused import"], "file": "a.py"}, {"error_count": 2}, {"order": 7, "status": "failed"},
+    {"id": 7, "status": "error", "job": "build"}, {"status": 200}, {"url": "/a", "status_code": 404},
+    {"success": True, "error": "retried once"}, {"code": 404, "city": "Atlanta"},
     ["Error: disk full", "Started"], {"data": [1], "errors": [{"message": "deprecated"}]}, Outcome(rows=2),
     json.dumps({"error": "none", "log": "x" * 5000}),
 ]  # fmt: skip
@@ -53,7 +55,9 @@ def flagged(telemetry, result):
     return telemetry.attributes().get("app.tool.error_text", False)
 
 
-@pytest.mark.parametrize(("results", "expected"), [(ERRORS, True), (ORDINARY, False)], ids=["errors", "ordinary"])
+@pytest.mark.parametrize(
+    ("results", "expected"), [(ERRORS, True), (ORDINARY, False)], ids=["errors", "ordinary"]
+)
 def test_with_content_off(telemetry, results, expected):
     telemetry.instrument()
     assert [result for result in results if flagged(telemetry, result) is not expected] == []
@@ -62,7 +66,14 @@ def test_with_content_off(telemetry, results, expected):
 def test_a_large_result_is_not_copied(telemetry):
     telemetry.instrument()
     text = " " * 5_000_000
-    results = ["Error: x" + text, text + "x", {"error": "x" + text}, ["{" + text], text.encode(), [0] * 1_000_000]
+    results = [
+        "Error: x" + text,
+        text + "x",
+        {"error": "x" + text},
+        ["{" + text],
+        text.encode(),
+        [0] * 1_000_000,
+    ]
     flagged(telemetry, "warm")
     tracemalloc.start()
     found = [flagged(telemetry, result) for result in results]

@@ -1,4 +1,4 @@
-"""What every integration must record for a tool call. A test class inherits it and adds a `framework` fixture."""
+"""What every integration must record for a tool call. A subclass adds a `framework` fixture."""
 
 import asyncio
 import inspect
@@ -18,7 +18,7 @@ ARGUMENTS = {"city": MARKER, "days": 2}
 
 
 class Framework(NamedTuple):
-    """`run(function, name, arguments)` has a model ask for that tool, and returns what the application sees."""
+    """`run(function, name, arguments)` has a model ask for that tool, and returns the outcome."""
 
     run: Callable
     call_id: str | None = "call_1"
@@ -92,7 +92,10 @@ class ToolContract:
         assert (span.name, span.status.status_code.name) == ("execute_tool lookup", "UNSET")
         assert span.attributes["gen_ai.tool.name"] == "lookup"
         assert span.attributes.get("gen_ai.tool.call.id") == framework.call_id
-        assert (span.attributes["app.tool.status"], len(span.attributes["spanloom.arguments_hash"])) == ("ok", 12)
+        assert (span.attributes["app.tool.status"], len(span.attributes["spanloom.arguments_hash"])) == (
+            "ok",
+            12,
+        )
         assert "app.tool.error_text" not in span.attributes
         assert "app.keep_reasons" not in root_of(telemetry).attributes
         assert_no_marker(telemetry)
@@ -110,10 +113,12 @@ class ToolContract:
         framework.call(sunny)
         attributes = tool_span(telemetry).attributes
         assert (json.loads(attributes[arguments]), attributes[result]) == (ARGUMENTS, sunny(MARKER))
-        assert attributes.get("openinference.span.kind") == ("TOOL" if convention == "openinference" else None)
+        assert attributes.get("openinference.span.kind") == (
+            "TOOL" if convention == "openinference" else None
+        )
 
     def test_raising(self, telemetry, framework):
-        """Most frameworks turn the exception into a result for the model, and the span is an error all the same."""
+        """The span is an error, also where the framework turns the exception into a result."""
         assert_unchanged(telemetry, framework.program(broken))
         span = tool_span(telemetry)
         assert (span.status.status_code.name, span.attributes["app.tool.status"]) == ("ERROR", "error")

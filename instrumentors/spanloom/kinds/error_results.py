@@ -35,13 +35,14 @@ _OPENINGS = (
     rf"(?:\W*$|\**\s*[:!\]>]|\s+[-\u2013\u2014]\s)(?!\W*{_NOTHING})(?!\s*\d{{1,2}}\b(?! ?[a-z]))",
     rf"(?:{_SUBJECTS}) (?:failed (?:with|after|because|due|for)|timed out)\b",
     rf"error (?:while|when|during|occurred|(?:{_ACTIONS})ing)\b",
-    r"(?:sorry, )?(?:an? (?:\w+ )?(?:error|exception) (?:has )?occurred|there was an error|something went wrong)",
+    r"(?:sorry, )?an? (?:\w+ )?(?:error|exception) (?:has )?occurred",
+    r"(?:sorry, )?(?:there was an error|something went wrong)",
     r"(?:failed to|unable to|could not|couldn't) (?!find|locate)[a-z]",
     r"traceback \(most recent call last\)",
     r"(?-i:(?:\w+\.)*[A-Z]\w*(?:Error|Exception|Timeout))(?::\s|\(['\"\d)])",
     r"http(?:/[\d.]+)? [45]\d\d(?:$|:)",
     rf"(?:http(?:/[\d.]+)? )?[45]\d\d:? (?:(?:client|server) error:|(?:{_STATUS_PHRASES})\s*(?:$|[:.(\n]))",
-    r"(?:connection refused|permission denied|rate limit exceeded|service unavailable|timed out)\s*(?:$|[:.])",
+    r"(?:connection refused|permission denied|rate limit exceeded|service unavailable)\s*(?:$|[:.])",
 )
 _ERROR_TEXT = re.compile(rf"[\s*\[<\u274c\u26a0\ufe0f]*(?:{'|'.join(_OPENINGS)})", re.IGNORECASE)
 # For JSON that is too long to parse, and for a dict that was printed.
@@ -55,8 +56,9 @@ _ERROR_MEMBERS = ("error", "err", "errormessage", "errormsg", "exception")
 _PAYLOAD_MEMBERS = ("data", "result", "results", "output", "content", "text")
 # An object with any other member is about something, such as a payment whose status is "failed".
 _ENVELOPE_MEMBERS = frozenset((
-    *_ERROR_MEMBERS, *_PAYLOAD_MEMBERS, "body", "code", "detail", "details", "errorcode", "errors", "headers",
-    "message", "msg", "ok", "reason", "requestid", "retryable", "status", "statuscode", "success", "title", "type",
+    *_ERROR_MEMBERS, *_PAYLOAD_MEMBERS, "body", "code", "detail", "details", "errorcode", "errors",
+    "headers", "message", "msg", "ok", "reason", "requestid", "retryable", "status", "statuscode", "success",
+    "title", "type",
 ))  # fmt: skip
 
 

@@ -59,7 +59,7 @@ def read_arguments(operation: Operation[Tool], arguments: Any) -> None:
 
 
 def read_result(operation: Operation[Tool], result: Any, convert: Callable[[Any], Any] = plain) -> None:
-    """Flag a result that reports a failure. `convert` makes data of it, and runs only if content is wanted."""
+    """Flag a result that reports a failure. `convert` makes data of it, if content is wanted."""
     tool = operation.record
     is_explained = tool.error_type or tool.status == "denied" or tool.approval_status == "rejected"
     if not is_explained and is_error_result(result):

@@ -12,7 +12,19 @@ from weakref import WeakValueDictionary
 from opentelemetry.context import attach, detach
 
 from spanloom import extend
-from spanloom.extend import Agent, Args, Call, Hook, Invocation, Kwargs, Listener, Tool, guarded, messages, tool
+from spanloom.extend import (
+    Agent,
+    Args,
+    Call,
+    Hook,
+    Invocation,
+    Kwargs,
+    Listener,
+    Tool,
+    guarded,
+    messages,
+    tool,
+)
 from spanloom.formats.anthropic import blocks
 from spanloom.formats.members import Json, obj, objs
 

@@ -6,7 +6,19 @@ from typing import Any
 
 from opentelemetry.context import Context, get_current
 
-from spanloom.extend import Agent, Call, CallObserver, Hook, Installer, Invocation, Listener, Tool, messages, run, tool
+from spanloom.extend import (
+    Agent,
+    Call,
+    CallObserver,
+    Hook,
+    Installer,
+    Invocation,
+    Listener,
+    Tool,
+    messages,
+    run,
+    tool,
+)
 from spanloom.formats.gemini import contents
 from spanloom.formats.members import Json, obj, objs, string
 
@@ -83,7 +95,7 @@ def _parts(response: Any) -> list[Json]:
 
 
 class _Round(CallObserver):
-    """The calls that one reply asks for. Only here are their ids known, and they may run in another thread."""
+    """The calls that one reply asks for. Their ids are known only here, and not where they run."""
 
     def __init__(self, call: Invocation) -> None:
         parts = _parts(call.argument("response"))

@@ -50,7 +50,9 @@ class _PromptRequest(Call[Prompt]):
     def read_result(self, result: Any) -> None:
         if self.wants_content:
             said = objs(obj(result).get("messages"))
-            self.record.output = plain([each | {"content": read_block(obj(each["content"]))} for each in said])
+            self.record.output = plain(
+                [each | {"content": read_block(obj(each["content"]))} for each in said]
+            )
 
 
 _SESSION = "mcp.client.session:ClientSession"

@@ -41,5 +41,7 @@ def _replace_tracer(patcher: Patcher, runtime: Runtime) -> None:
 HOOKS: list[Installer] = [
     _replace_tracer,
     Hook("mcp.server._otel:OpenTelemetryMiddleware.__call__", _Request),
-    Listener("mcp.server.mcpserver.tools.base:Tool.run", server.note_function, error=server.note_function_error),
+    Listener(
+        "mcp.server.mcpserver.tools.base:Tool.run", server.note_function, error=server.note_function_error
+    ),
 ]

@@ -5,7 +5,16 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any
 
-from spanloom.extend import ABANDONED, Hook, Inference, Installer, model_call, plain, prompt_versions, provider_named
+from spanloom.extend import (
+    ABANDONED,
+    Hook,
+    Inference,
+    Installer,
+    model_call,
+    plain,
+    prompt_versions,
+    provider_named,
+)
 from spanloom.formats.members import Assembler, Json, obj, string
 from spanloom.formats.openai.responses import RESPONSES
 

@@ -8,7 +8,16 @@ from weakref import WeakKeyDictionary
 
 from opentelemetry.context import attach, get_current
 
-from spanloom.extend import Installer, Invocation, Layer, Listener, Operation, Workflow, current_operation, run
+from spanloom.extend import (
+    Installer,
+    Invocation,
+    Layer,
+    Listener,
+    Operation,
+    Workflow,
+    current_operation,
+    run,
+)
 from spanloom.formats.members import Json, string
 
 # Kept here, because a trace forgets its name, group and metadata while the SDK's tracing is off.
