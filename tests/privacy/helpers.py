@@ -2,7 +2,8 @@ from types import SimpleNamespace
 
 from spanloom.privacy.policy.config import parse_privacy
 from spanloom.privacy.policy.gate import Gate
-from spanloom.privacy.policy.treatments import Treatment
+from spanloom.privacy.policy.policy import Treatment
+from spanloom.runtime.identity import Identity
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.records import Inference, Record
 
@@ -26,10 +27,10 @@ class Turn:
 
     def __init__(self, gate, trace_id=1, **shared):
         self.gate, self.trace_id, self.memo = gate, trace_id, {}
-        self.scope = SimpleNamespace(shared=Record(**shared))
+        self.scope = SimpleNamespace(shared=Record(**shared), identity=Identity(tenant=shared.get("tenant")))
 
     def admit(self, record):
-        self.gate.view(self.scope.shared.tenant, {}).admit(record, self)
+        self.gate.admit(record, self.gate.policy_for(self.scope.identity.tenant, {}), self)
         return record
 
     def parts(self, *parts):

@@ -11,7 +11,7 @@ from spanloom.config.settings import resolve
 from spanloom.privacy.policy import provenance
 from spanloom.privacy.policy.config import parse_privacy
 from spanloom.privacy.policy.gate import Gate
-from spanloom.privacy.policy.treatments import limit_capture
+from spanloom.privacy.policy.policy import limit_capture
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.fields import Tier
 from spanloom_conventions.model.records import Agent, Embeddings, Inference, Record, Retrieval, Step, Tool
@@ -90,7 +90,7 @@ def test_nothing_shared_is_changed():
 
 
 @pytest.mark.parametrize("capture", [False, True])
-def test_metadata_loses_credentials_and_join_keys_are_untouched(capture):
+def test_metadata_loses_credentials_and_join_keys_get_pseudonyms(capture):
     used = gate(capture, user_content="keep", retrieved_content="drop")
     turn = Turn(used)
     ids = [
@@ -110,17 +110,19 @@ def test_metadata_loses_credentials_and_join_keys_are_untouched(capture):
     assert found.documents == [{"id": name, "score": 1, "version": "2"} for name in ids]
     assert turn.admit(Tool(name=API_KEY, call_id=EMAIL)).present() == {
         "name": "<API_KEY>",
-        "call_id": EMAIL,
+        "call_id": used.digest(EMAIL),
         "redactions": {"api_key": 1},
     }
     call = turn.admit(Inference(tool_calls_requested=["search", API_KEY], response_id=CARD))
-    assert (call.tool_calls_requested, call.response_id) == (["search", "<API_KEY>"], CARD)
+    assert (call.tool_calls_requested, call.response_id) == (["search", "<API_KEY>"], used.digest(CARD))
     hosted = turn.admit(Inference(request_model=f"https://me:{PASSWORD}@models/a"))
     assert hosted.request_model == "https://me:<PASSWORD>@models/a"
     shared = Record(metadata={"api_key": 5, "by": EMAIL}, tags=[API_KEY, "beta"], conversation_id=EMAIL)
     used.admit_scope(shared)
     assert shared == Record(
-        metadata={"api_key": "<SECRET>", "by": "<EMAIL>"}, tags=["<API_KEY>", "beta"], conversation_id=EMAIL
+        metadata={"api_key": "<SECRET>", "by": "<EMAIL>"},
+        tags=["<API_KEY>", "beta"],
+        conversation_id=used.digest(EMAIL),
     )
 
 
@@ -138,6 +140,15 @@ def test_withheld_documents_do_not_return_in_prompts_or_state(treatment):
         Embeddings(texts=[CHUNK[:20]]),
     ):
         assert "Revenue" not in repr(turn.admit(record))
+
+
+def test_withheld_metadata_does_not_return_in_prompts():
+    turn = Turn(gate(retrieved_content="drop"))
+    metadata = {"author": "Dana", "salary": 90_000, "readers": ["the board of directors"]}
+    turn.admit(Retrieval(documents=[messages.document("d", content=CHUNK, metadata=metadata)]))
+    prompt = "\n".join(f"{key}: {value}" for key, value in metadata.items())
+    assert said(turn, prompt) == "author: <DROPPED>\nsalary: <DROPPED>\nreaders: <DROPPED>"
+    assert said(turn, "For the board of directors") == "For <DROPPED>"
 
 
 def test_a_result_keeps_its_tier_in_later_messages_and_turns():
@@ -337,12 +348,12 @@ def test_pseudonyms_are_keyed():
     )
 
 
-def test_a_chat_without_content_loads_no_scanner_or_store():
+def test_a_chat_without_content_loads_no_store():
     program = """import sys
 from spanloom.privacy.policy.gate import Gate
 from spanloom_conventions.model.records import Inference
-Gate().view(None, {}).admit(Inference(request_model="m", input_messages=[]), None)
-print(sorted({"re2", "fsspec", "presidio_analyzer"}.intersection(sys.modules)))
+Gate().admit(Inference(request_model="m", input_messages=[]), Gate().policy_for(None, {}), None)
+print(sorted({"fsspec", "presidio_analyzer"}.intersection(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
 

@@ -2,7 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spanloom.privacy.policy.gate import Gate
-from spanloom.privacy.policy.treatments import Counts, Treatment
+from spanloom.privacy.policy.policy import Treatment
+from spanloom.privacy.redact.rules import Counts
 from spanloom_conventions.model.messages import message, tool_call, tool_result
 from spanloom_conventions.model.records import Inference
 from tests.api.test_turn import ask
@@ -26,7 +27,7 @@ def test_what_was_seen_before_changes_no_result(messages):
     counts = Counts()
     expected = [scanned_whole(text, counts) for text in messages], dict(counts)
     assert redacted(SEASONED, messages) == expected
-    assert "ops@" not in repr(SEASONED._history._redacted)
+    assert "ops@" not in repr(SEASONED._cache._redacted)
 
 
 def exchange(text):
@@ -43,7 +44,7 @@ def test_tool_calls_that_were_seen_before_give_the_same_result(texts):
     record = Turn(GATE).admit(Inference(input_messages=[each for text in texts for each in exchange(text)]))
     assert record.input_messages == expected
     assert (record.redactions or {}) == {kind.lower(): 2 * count for kind, count in counts.items()}
-    assert "ops@" not in repr(SEASONED._history._redacted)
+    assert "ops@" not in repr(SEASONED._cache._redacted)
 
 
 def test_a_remembered_message_is_not_changed_through_the_first_that_it_came_from():

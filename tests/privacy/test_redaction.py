@@ -9,9 +9,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from benchmarks.redaction.score import cases, score
-from spanloom.privacy.policy.treatments import Counts, Treatment
+from spanloom.privacy.policy.policy import Treatment
 from spanloom.privacy.redact import detectors, scanner, secret_names
 from spanloom.privacy.redact.cache import RedactionCache
+from spanloom.privacy.redact.rules import Counts
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.records import Inference, Retrieval
 from tests.privacy.helpers import Turn, gate, scanned_whole
@@ -26,7 +27,7 @@ BLOB = base64.b64encode(random.Random(1).randbytes(3000)).decode()
 
 def forgetful():
     redactor = copy.copy(REDACTOR)
-    redactor._history = RedactionCache()
+    redactor._cache = RedactionCache()
     return redactor
 
 
@@ -141,7 +142,7 @@ def test_messages_and_documents_lose_what_their_texts_would(texts, named, descri
 def test_ids_that_are_not_scanned_hold_nothing_to_remove(ids):
     guard = gate(secret_keys=["cafe"])
     admitted = guard.document_ids([{"id": each} for each in ids], Counts())
-    assert admitted == [{"id": guard.locator(each, Counts())} for each in ids]
+    assert admitted == [{"id": guard.identifier(each, Counts())} for each in ids]
 
 
 @given(st.text("0a._ \n\x01é%41", max_size=3), st.booleans())

@@ -6,8 +6,6 @@ import inspect
 from enum import Enum, StrEnum, auto
 from typing import Any, ClassVar, NamedTuple, dataclass_transform
 
-_NUMERIC = ("int |", "float |", "bool |")
-
 
 class Tier(StrEnum):
     METADATA = "metadata"
@@ -18,13 +16,15 @@ class Tier(StrEnum):
 
 
 class Role(Enum):
+    WORD = auto()  # the default: any text in the field gets the built-in redaction
     LABEL = auto()
+    TOOL_NAME = auto()
     IDENTIFIER = auto()
     JOIN_KEY = auto()
     CONTENT = auto()
     DOCUMENTS = auto()
     USAGE = auto()
-    UNSCANNED = auto()  # a number, or a value that Spanloom made or does not export
+    UNSCANNED = auto()  # a value that Spanloom made or does not export
 
 
 class Declaration(NamedTuple):
@@ -35,13 +35,18 @@ class Declaration(NamedTuple):
 
 
 def label() -> Any:
-    """Text that anyone may have written, and so is redacted. A field that declares no role has this one."""
+    """Free text, to which the user's own patterns and redactors apply too."""
     return Declaration(Role.LABEL)
 
 
-def identifier() -> Any:
-    """A name, version, host or URL. It is redacted too, but its bare digits and IP addresses stay."""
-    return Declaration(Role.IDENTIFIER)
+def tool_name() -> Any:
+    """A label that a model may have made up. Prose in its place is left out."""
+    return Declaration(Role.TOOL_NAME)
+
+
+def identifier(*, attribute: bool = True) -> Any:
+    """A name, version, host or URL. It is redacted, but its bare digits and IP addresses stay."""
+    return Declaration(Role.IDENTIFIER, exported=attribute)
 
 
 def join_key() -> Any:
@@ -108,7 +113,7 @@ class Fields:
                 found[name] = default
                 setattr(cls, name, None)
             else:
-                found.setdefault(name, generated() if hint.startswith(_NUMERIC) else label())
+                found.setdefault(name, Declaration(Role.WORD))
         cls.tiers = {name: each.tier for name, each in found.items()}
         cls.content_fields = cls.fields_with(Role.CONTENT)
         cls.document_fields = cls.fields_with(Role.DOCUMENTS)

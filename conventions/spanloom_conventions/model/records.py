@@ -1,6 +1,6 @@
 """One record type for each kind of operation. Records know no attribute names.
 
-Each field has a role, from `fields`. A text that declares none is a label, and is redacted.
+Each field has a role, from `fields`. A text that declares none is redacted.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from spanloom_conventions.model.fields import (
     join_key,
     label,
     no_attribute,
+    tool_name,
     usage,
 )
 from spanloom_conventions.model.messages import Document, Message, Part, ToolDefinition
@@ -33,7 +34,7 @@ class Record(Fields):
     opening: ClassVar[tuple[str, ...]] = ("operation", "name")
 
     operation: str | None = None
-    name: str | None = None
+    name: str | None = label()
     input: Any = content()
     output: Any = content()
     run_metadata: dict[str, Any] | None = content()  # what the application gave its framework
@@ -47,7 +48,7 @@ class Record(Fields):
 
     error_type: str | None = None
     error_message: str | None = content(attribute=False)
-    error_frames: str | None = no_attribute()
+    error_frames: str | None = identifier(attribute=False)
     ended_early: str | None = None  # cancelled, abandoned or paused
 
     operation_id: str | None = generated()
@@ -144,7 +145,7 @@ class Inference(ModelCall, Dialogue, Templated):
     cache_hit: bool | None = None  # a framework answered from its cache, and no provider was called
     instructions_hash: str | None = no_attribute()  # the prompt version, unless one is stated
     mean_chunk_seconds: float | None = no_attribute()
-    tool_calls_requested: Sequence[str] | None = None  # tool names, in order
+    tool_calls_requested: Sequence[str] | None = tool_name()  # tool names, in order
     tool_call_ids: Sequence[str | None] | None = no_attribute()  # their call ids
 
 
@@ -178,7 +179,7 @@ class Retrieval(Record):
     documents: list[Document] | None = document_list()
     index_snapshot: str | None = identifier()
     embedding_model: str | None = identifier()
-    filter_keys: Sequence[str] | None = None
+    filter_keys: Sequence[str] | None = label()
     count_before_acl: int | None = None
     count_after_acl: int | None = None
 
@@ -186,10 +187,10 @@ class Retrieval(Record):
 class Run(Dialogue):
     """An agent or workflow. The outermost one is the turn, and carries its totals."""
 
-    description: str | None = None
+    description: str | None = label()
     turn_index: int | None = None
-    user_role: str | None = None
-    outcome: str | None = None
+    user_role: str | None = label()
+    outcome: str | None = label()
     llm_calls: int | None = None
     tool_calls: int | None = None
     cost_partial: bool | None = None
@@ -197,9 +198,9 @@ class Run(Dialogue):
     own_tool_calls: int | None = no_attribute()
     ttft_ms: float | None = None
     step_limit_hit: bool | None = None
-    graph_path: Sequence[str] | None = None
+    graph_path: Sequence[str] | None = label()
     checkpoint_id: str | None = join_key()
-    stop_reason: str | None = None
+    stop_reason: str | None = label()
 
 
 class Agent(Run):
@@ -227,11 +228,12 @@ class Tool(Record):
     opening = ("operation", "name", "tool_type")
 
     operation: str | None = "execute_tool"
+    name: str | None = tool_name()
     output: Any = content(Tier.TOOL_RESULTS)
     call_id: str | None = join_key()
     tool_type: str | None = None
     description: str | None = content()
-    agent_name: str | None = None
+    agent_name: str | None = label()
     side_effect: str | None = None  # none, read or write
     tier: str | None = None
     status: str | None = None  # ok, error, pending_approval, denied, cancelled
@@ -255,7 +257,7 @@ class Guardrail(Record):
     operation: str | None = "apply_guardrail"
     stage: str | None = None
     version: str | None = identifier()
-    decision: str | None = None  # allow, block, or another word such as redact
+    decision: str | None = label()  # allow, block, or another word such as redact
     score: float | None = None
     reason: str | None = content()
 
@@ -263,7 +265,7 @@ class Guardrail(Record):
 class Evaluation(Record):
     operation: str | None = "evaluate"
     score: float | None = None
-    label: str | None = None
+    label: str | None = label()
     explanation: str | None = content()
     source: str | None = None  # judge, heuristic or user
     evaluator_version: str | None = identifier()
@@ -291,7 +293,7 @@ class Sql(Record):
     refused_text: str | None = content()  # the same, of a statement that the database did not understand
     verb: str | None = None
     tables: Sequence[str] | None = identifier()
-    role: str | None = None
+    role: str | None = label()
     schema_version: str | None = identifier()
     row_count: int | None = None
     batch_size: int | None = None

@@ -45,7 +45,7 @@ class Pipeline:
         self.gate = gate_for(settings)
         self.metrics = Metrics(settings, providers.meter_provider, self.gate)
         self.events = Events(settings, providers.logger_provider)
-        captures_content = self.gate.view(None, Context()).wants_content
+        captures_content = self.gate.policy_for(None, Context()).wants_content
         self.identities = IdentityReader(settings.sections.get("identity"), captures_content)
         self.writer = self._writer_for(Limits())
         self.content_in_events_only = settings.capture_content == "EVENT_ONLY" and not settings.content_store
@@ -77,7 +77,7 @@ class Pipeline:
             self.metrics.measure(operation, (end_time - operation.started) / 1e9)
         if not operation.recording and operation.on_admitted is None:
             return
-        operation.policy.admit(record, operation)
+        self.gate.admit(record, operation.policy, operation)
         if operation.on_admitted is not None:
             operation.on_admitted()
         if self.events.wants_details:
@@ -103,7 +103,7 @@ class Pipeline:
             # Work with no tenant of its own may quote the work of any tenant in its turn.
             tenants = [each.tenant for each in list(totals.identities if totals else ()) if each.tenant]
             for tenant in tenants:
-                operation.policy = self.gate.narrowed(operation.policy, tenant)
+                operation.policy = operation.policy.narrowed(self.gate.tenant_limit(tenant))
             if not tenants and parent is None and isinstance(record, (Run, Inference)):
                 warn_once(
                     "[privacy.tenants] has rules, but a turn has no tenant, so they do not apply to it. "

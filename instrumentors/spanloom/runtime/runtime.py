@@ -11,7 +11,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Link, SpanKind
 
 from spanloom.diagnostics import contain
-from spanloom.privacy.policy.treatments import LIMIT_KEY
+from spanloom.privacy.policy.policy import LIMIT_KEY
 from spanloom.runtime import merging
 from spanloom.runtime.context import is_suppressed, without_trace
 from spanloom.runtime.generator_blocks import VISIT_KEY
@@ -95,11 +95,14 @@ class Runtime:
                 )
                 scope = scope.enter(record, context, pipeline.gate, source)
 
-            start = pipeline.writer.opening(record)
+            # Samplers and span processors see the name and first attributes before the record is admitted.
+            if (shown := pipeline.gate.for_start(record)) is not record:
+                name = None
+            start = pipeline.writer.opening(shown)
             attributes = start.attributes
             if scope is not EMPTY_SCOPE:
                 attributes = attributes | scope.attributes(pipeline.writer)
-            policy = pipeline.gate.view(scope.identity.tenant, context)
+            policy = pipeline.gate.policy_for(scope.identity.tenant, context)
             started = start_time or time_ns()
             kind = kind or (_CLIENT if start.is_client else _INTERNAL)
             span = tracer.start_span(name or start.name, context, kind, attributes, links, started)

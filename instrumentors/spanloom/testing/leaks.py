@@ -11,9 +11,9 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 from spanloom.diagnostics import printable
 from spanloom.privacy.policy.config import PrivacyConfig, parse_privacy
-from spanloom.privacy.policy.treatments import Counts
-from spanloom.privacy.redact.detectors import BINARY, PERSONAL_TYPES
+from spanloom.privacy.redact.detectors import BINARY
 from spanloom.privacy.redact.redactor import Redactor
+from spanloom.privacy.redact.rules import PERSONAL_TYPES, Counts
 from spanloom_conventions.model.values import parsed
 from spanloom_conventions.tables.key_classes import REDACTED_PREFIX, Holds, classify
 
@@ -52,9 +52,9 @@ def assert_no_leaks(
 class _Finder:
     def __init__(self, markers: tuple[str, ...], policy: PrivacyConfig) -> None:
         self._markers = markers
-        self._strict = Redactor(policy, PERSONAL_TYPES - policy.allow, custom=False)
+        self._strict = Redactor(PERSONAL_TYPES - policy.allow)
         # A server's address and a document's number are no one's personal data.
-        self._for_names = Redactor(policy, frozenset(("EMAIL",)) - policy.allow, custom=False)
+        self._for_names = Redactor(PERSONAL_TYPES - policy.allow, for_identifiers=True)
 
     def kinds(self, key: str, value: Any) -> list[str]:
         counts = Counts()

@@ -1,17 +1,17 @@
-"""The privacy policy: the `[privacy]` table of the config file, or the `privacy=` keyword."""
+"""The privacy settings: the `[privacy]` table of the config file, or the `privacy=` keyword."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
 from pkgutil import resolve_name
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 
 from spanloom.privacy.policy.field_rules import FieldRules, ToolRules
-from spanloom.privacy.policy.treatments import CONTENT_TIERS, Treatments, parse_treatments
-from spanloom.privacy.redact import detectors
+from spanloom.privacy.policy.policy import CONTENT_TIERS, Policy, parse_policy
+from spanloom.privacy.redact.rules import PERSONAL_TYPES, Presidio
 from spanloom_conventions.model.fields import Tier
 
 _TYPE_NAME = re.compile(r"[A-Z][A-Z0-9_]{0,39}")
@@ -19,13 +19,6 @@ _TYPE_NAME = re.compile(r"[A-Z][A-Z0-9_]{0,39}")
 
 class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     pass
-
-
-class Presidio(_Table, frozen=True):
-    entities: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)] = ("PERSON", "LOCATION")
-    language: str = "en"
-    model: str = "en_core_web_sm"
-    min_score: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.5
 
 
 class _Fields(_Table, frozen=True):
@@ -52,8 +45,8 @@ class _Privacy(_Table, frozen=True):
 
 
 class PrivacyConfig(msgspec.Struct, frozen=True):
-    treatments: Treatments = parse_treatments({})
-    tenants: dict[str, Treatments] = {}  # by case-folded name, as are tools
+    policy: Policy = parse_policy({})
+    tenants: dict[str, Policy] = {}  # by case-folded name, as are tools
     tools: dict[str, ToolRules] = {}
     allow: frozenset[str] = frozenset()
     patterns: dict[str, str] = {}
@@ -80,8 +73,8 @@ def parse_privacy(table: Any) -> PrivacyConfig:
         raise ValueError("leave out EMAIL_ADDRESS: it is built in, and Presidio would use the network for it")
     tenants, tools = _folded(given.tenants), _folded(given.tools)
     return PrivacyConfig(
-        treatments=parse_treatments(tiers),
-        tenants={name: parse_treatments(_folded(limits), "keep") for name, limits in tenants.items()},
+        policy=parse_policy(tiers),
+        tenants={name: parse_policy(_folded(limits), "keep") for name, limits in tenants.items()},
         tools={name: _tool_rules(tool) for name, tool in tools.items()},
         allow=frozenset(map(_allowed_type, given.allow)),
         patterns=dict(_pattern(name.upper(), text) for name, text in _folded(given.patterns).items()),
@@ -111,8 +104,8 @@ def _tool_rules(tool: _Tool) -> ToolRules:
 
 
 def _allowed_type(name: str) -> str:
-    if (name := name.strip().upper()) not in detectors.PERSONAL_TYPES:
-        raise ValueError(f"allow may list {', '.join(sorted(detectors.PERSONAL_TYPES))}, not {name!r:.80}")
+    if (name := name.strip().upper()) not in PERSONAL_TYPES:
+        raise ValueError(f"allow may list {', '.join(sorted(PERSONAL_TYPES))}, not {name!r:.80}")
     return name
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from spanloom.privacy.policy.treatments import Counts
+from spanloom.privacy.redact.rules import Counts
 
 if TYPE_CHECKING:
     from spanloom.privacy.redact.redactor import Redactor
 
 DOCUMENT_FIELDS = ("documents", "input_documents")
-DOCUMENT_METADATA = frozenset(("id", "score", "version"))
+DOCUMENT_NAMES = ("id", "version", "source")
+DOCUMENT_METADATA = frozenset((*DOCUMENT_NAMES, "score", "date"))
 _TEXT_DOCUMENT = DOCUMENT_METADATA | {"content"}
 
 
@@ -19,7 +20,7 @@ def without_content(documents: list[Any]) -> list[Any]:
 
 
 def redacted(documents: list[Any], redactor: Redactor, counts: Counts) -> list[Any]:
-    """Their texts are taken apart from the rest, so that one which is found again is recognised."""
+    """Each text is redacted by itself, so that the cache knows it when it is retrieved again."""
     result = list(documents)
     texts = [text if type(text := each.get("content")) is str else "" for each in documents]
     if not (all(texts) and all(map(_TEXT_DOCUMENT.issuperset, documents))):

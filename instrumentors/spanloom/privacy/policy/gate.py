@@ -1,44 +1,42 @@
-"""Decides what of a record may leave the process."""
+"""Decides which policy is in force, and takes out of each record what may not leave the process."""
 
 from __future__ import annotations
 
-import hmac
-import os
-import re
 from collections.abc import Mapping
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
 
-from spanloom.diagnostics import contain, warn_once
-from spanloom.privacy.policy.hiding import Hiding
-from spanloom.privacy.policy.policy import Policy as Policy
-from spanloom.privacy.policy.treatments import (
-    LIMIT_KEY,
-    NOTHING,
-    Counts,
-    Treatment,
-    Treatments,
-    block_limit,
-    parse_treatments,
-)
-from spanloom_conventions.model.records import Record
-from spanloom_conventions.model.values import canonical, plain
+from spanloom.diagnostics import warn_once
+from spanloom.privacy.policy.config import PrivacyConfig
+from spanloom.privacy.policy.documents import DOCUMENT_METADATA, without_content
+from spanloom.privacy.policy.policy import LIMIT_KEY, NOTHING, Policy, Treatment, block_limit
+from spanloom.privacy.policy.provenance import Provenance
+from spanloom.privacy.policy.record_filter import RecordFilter
+from spanloom.privacy.policy.scrubber import WITHHELD as WITHHELD
+from spanloom.privacy.policy.scrubber import Scrubber
+from spanloom.privacy.redact.rules import Counts
+from spanloom_conventions.model.records import Inference, Record, Run
 
 if TYPE_CHECKING:
-    from spanloom.privacy.policy.config import PrivacyConfig
-    from spanloom.privacy.redact.redactor import Redactor
     from spanloom.privacy.store.writing import StoreWriter
 
-# Made at import, so that the workers of a server that forks afterwards agree.
-_PROCESS_KEY = os.urandom(32)
-_MAX_KNOWN_LABELS = 4096
-_LONGEST_KNOWN_LABEL = 256
-# Ids with only these characters hold no credential and no address, and need no scan.
-_NUMBERS_AND_UUIDS = re.compile(r"(?:[0-9a-f \n]++|-(?!-))*+").fullmatch
-WITHHELD = "<WITHHELD>"
+_HAS_STORED = "spanloom.has_stored"
 
 
-class Gate:
+class Origin(Protocol):
+    """The operation that a record describes."""
+
+    @property
+    def trace_id(self) -> int: ...
+
+    @property
+    def scope(self) -> Any: ...
+
+    @property
+    def memo(self) -> dict[str, Any]: ...
+
+
+class Gate(Scrubber):
     def __init__(
         self,
         *,
@@ -47,99 +45,94 @@ class Gate:
         content_store: str | None = None,
         hash_key: str | None = None,
     ) -> None:
-        if policy is not None:
-            self.policy = policy
-        self.hiding = Hiding()
+        super().__init__(policy or PrivacyConfig(), hash_key)
         self.has_lasting_key = bool(hash_key)
-        self.covers_foreign_spans = policy is not None and bool(policy.foreign_spans)
-        self.clean_definitions: dict[tuple[Treatment, str], tuple[Any, Counts]] = {}
-        key = hash_key.encode("utf-8", "replace") if hash_key else _PROCESS_KEY
-        self._signer = hmac.new(key, digestmod="sha256")
-        # Keeps what this gate made of a message apart from what a gate with another policy did.
-        self.salt = int.from_bytes(os.urandom(8), signed=True)
-        self._tenants = policy.tenants if policy else {}
-        self._known_labels: set[str] = set()
-        self._known_locators: set[str] = set()
-        self._views: dict[Treatments, Policy] = {}
-        treatments = policy.treatments if policy else parse_treatments({})
+        self.covers_foreign_spans = bool(self.config.foreign_spans)
+        self.has_tenant_rules = bool(self.config.tenants)
         self.store: StoreWriter | None = None
         if content_store:
             from spanloom.privacy.store.writing import writer_for
 
             self.store = writer_for(content_store)
-        elif capture and policy is not None and policy.presidio is not None:
+        elif capture and self.config.presidio is not None:
             warn_once(
                 "Presidio is too slow for a request's thread and needs content_store. No content is captured."
             )
             capture = False
-        self._default = self._view_of(treatments if capture or content_store else NOTHING)
-
-    @cached_property
-    def policy(self) -> PrivacyConfig:
-        from spanloom.privacy.policy.config import PrivacyConfig
-
-        return PrivacyConfig()
-
-    def view(self, tenant: str | None, context: Mapping[str, Any]) -> Policy:
-        """The policy in force for an operation that starts in `context`."""
-        view = self._default
-        if view.wants_content:
-            for limit in (self.tenant_limit(tenant), context.get(LIMIT_KEY), block_limit.get()):
-                if limit is not None:
-                    view = self._view_of(view.treatments.narrowed(limit))
-        return view
-
-    def tenant_limit(self, tenant: object) -> Treatments | None:
-        return self._tenants.get(str(tenant).strip().casefold()) if self._tenants and tenant else None
+        self._default = self.config.policy if capture or content_store else NOTHING
+        self.policy, self.locator, self.view = self.config, self.identifier, self.policy_for  # earlier names
 
     def tenant_view(self, tenant: object) -> Policy:
-        return self._view_of(self._default.treatments.narrowed(self.tenant_limit(tenant)))
+        return self._default.narrowed(self.tenant_limit(tenant))
 
-    def narrowed(self, policy: Policy, tenant: object) -> Policy:
-        """The policy, within this tenant's rules too."""
-        return self._view_of(policy.treatments.narrowed(self.tenant_limit(tenant)))
+    def policy_for(self, tenant: object, context: Mapping[str, Any]) -> Policy:
+        """The policy in force for an operation that starts in `context`. `tenant` is the plain name."""
+        policy = self._default
+        if policy is not NOTHING:
+            for limit in (self.tenant_limit(tenant), context.get(LIMIT_KEY), block_limit.get()):
+                policy = policy.narrowed(limit)
+        return policy
 
-    @property
-    def has_tenant_rules(self) -> bool:
-        return bool(self._tenants)
+    def tenant_limit(self, tenant: object) -> Policy | None:
+        if not (self.has_tenant_rules and tenant):
+            return None
+        return self.config.tenants.get(str(tenant).strip().casefold())
 
-    def _view_of(self, treatments: Treatments) -> Policy:
-        return self._views.get(treatments) or self._views.setdefault(treatments, Policy(self, treatments))
+    def for_start(self, record: Record) -> Record:
+        """The record, or a cleaned copy if its span's name and first attributes would give a secret away."""
+        changed = self.changed_metadata(record, record.opening, Counts())
+        return type(record)(**vars(record) | changed) if changed else record
 
-    def admit_scope(self, record: Record) -> None:
-        """Clean the free-form metadata and tags that every span beneath will repeat."""
+    def admit_scope(self, shared: Record) -> None:
+        """Clean, in place, the fields that every span beneath will repeat."""
+        vars(shared).update(self.changed_metadata(shared, shared.inherited_fields, Counts()))
+
+    def admit(self, record: Record, policy: Policy, origin: Origin) -> None:
+        """Remove from a finished record, in place, all that may not leave."""
         fields = vars(record)
-        for name in ("metadata", "tags"):
-            if value := fields.pop(name, None):
-                try:
-                    fields[name] = self._redacting.value(plain(value), Counts())
-                except Exception as error:
-                    contain(error)
+        if self.hiding.parameters and isinstance(record, Inference):
+            for name in self.hiding.parameters:
+                fields.pop(name, None)
+        if wants_content := policy.wants_content:
+            # The tenant may have been named since the operation started.
+            policy = policy.narrowed(self.tenant_limit(origin.scope.identity.tenant))
+            seen = origin.memo.get(__name__) or origin.memo.setdefault(__name__, Provenance())
+            content_filter = RecordFilter(self, policy, record, seen)
+            content_filter.run()
+            counts = content_filter.counts
+        else:
+            counts = Counts()
+            for name in record.content_fields.intersection(fields):
+                del fields[name]
+        for name in record.document_fields:
+            if documents := fields.get(name):
+                if not (wants_content or all(map(DOCUMENT_METADATA.issuperset, documents))):
+                    documents = without_content(documents)
+                fields[name] = self.document_ids(documents, counts)
+        fields.update(self.changed_metadata(record, fields, counts))
+        if self.store is not None:
+            self._move_to_store(record, policy, origin, counts)
+        if counts:
+            record.redactions = {kind.lower(): count for kind, count in counts.items()}
 
-    def pseudonym(self, value: object) -> str:
-        return self._sign(str(value).encode("utf-8", "replace"))
-
-    def exported_id(self, plain_id: str) -> str:
-        """A conversation id, tenant or other join key as spans carry it."""
-        return plain_id if self.locator(plain_id, Counts()) == plain_id else self.digest(plain_id)
-
-    def _sign(self, data: bytes) -> str:
-        signature = self._signer.copy()  # Setting up a key costs several times what signing does.
-        signature.update(data)
-        return signature.hexdigest()[:32]
-
-    def digest(self, value: Any) -> str:
-        """What stands for hashed content. A hashed user id is that user's pseudonym."""
-        text = value if isinstance(value, str) else canonical(plain(value))
-        return f"<HASH:{self.pseudonym(text)}>"
-
-    @cached_property
-    def key_id(self) -> str:
-        """Tells one key from another, and says nothing of it."""
-        return self._sign(b"\xffkey id")
+    def _move_to_store(self, record: Record, policy: Policy, origin: Origin, counts: Counts) -> None:
+        fields = vars(record)
+        content = {name: fields.pop(name) for name in list(fields) if name in record.content_fields}
+        for name in record.document_fields:
+            if (documents := fields.get(name)) and (bare := without_content(documents)) != documents:
+                content[name], fields[name] = documents, bare
+        scope = origin.scope
+        owner = Record(
+            tenant=scope.identity.tenant, user_id_hash=record.user_id_hash or scope.shared.user_id_hash
+        )
+        # Even with no content: a turn may have learnt its user only after some was stored, perhaps by
+        # another instrumentation's span.
+        if content or isinstance(record, Run) or origin.memo.get(_HAS_STORED):
+            origin.memo[_HAS_STORED] = True
+            record.content_refs = self.put(content, origin.trace_id, owner, policy, counts) or None
 
     def put(
-        self, fields: dict[str, Any], trace_id: int, owner: Record, treatments: Treatments, counts: Counts
+        self, fields: dict[str, Any], trace_id: int, owner: Record, policy: Policy, counts: Counts
     ) -> dict[str, str]:
         """Hand admitted content to the store, and give a reference for each field."""
         from spanloom.privacy.store import layout
@@ -151,73 +144,11 @@ class Gate:
             if not self.has_lasting_key:
                 warn_once("no hash_key is set, so `spanloom content purge --user` will not find this content")
         scrub = None
-        if self.policy.presidio is not None and Treatment.REDACT in treatments:
+        if self.config.presidio is not None and Treatment.REDACT in policy:
             from spanloom.privacy.redact import presidio
 
-            scrub = partial(presidio.scrub, self.policy.presidio)
+            scrub = partial(presidio.scrub, self.config.presidio)
         references = self.store.put(fields, trace_id, owners, self.key_id, scrub)
         if fields and not references:
             counts["NOT_STORED"] += len(fields)
         return references
-
-    def redactor(self, treatment: Treatment) -> Redactor:
-        return self._keeping if treatment is Treatment.KEEP else self._redacting
-
-    def label(self, word: Any, counts: Counts) -> Any:
-        """A short text of metadata, redacted."""
-        if type(word) is str and word in self._known_labels:
-            return word
-        return _remembering(self._known_labels, self._redacting, word, counts)
-
-    def locator(self, name: Any, counts: Counts) -> Any:
-        """An id or a URL, without credentials and email addresses."""
-        if type(name) is str and name in self._known_locators:
-            return name
-        return _remembering(self._known_locators, self._locating, name, counts)
-
-    def metric_label(self, field: str, value: Any) -> Any:
-        """Metrics are measured before a record is admitted, and for spans that are not sampled."""
-        is_free = field in ("name", "agent_name", "data_source") or "://" in str(value)
-        return self.locator(value, Counts()) if value and is_free else value
-
-    def document_ids(self, documents: list[Any], counts: Counts) -> list[Any]:
-        names = [f"{each.get('id', '')} {each.get('version', '')}" for each in documents]
-        if _NUMBERS_AND_UUIDS("\n".join(names)):
-            return documents
-        for position in list(self._locating.suspects(names)):
-            document = documents[position]
-            clean = {key: self.locator(document[key], counts) for key in ("id", "version") if key in document}
-            documents = [*documents[:position], document | clean, *documents[position + 1 :]]
-        return documents
-
-    @cached_property
-    def _keeping(self) -> Redactor:
-        return self._build_redactor(frozenset(), custom=False)
-
-    @cached_property
-    def _locating(self) -> Redactor:
-        return self._build_redactor(frozenset(("EMAIL",)), custom=False)
-
-    @cached_property
-    def _redacting(self) -> Redactor:
-        from spanloom.privacy.redact.detectors import PERSONAL_TYPES
-
-        return self._build_redactor(PERSONAL_TYPES, custom=True)
-
-    def _build_redactor(self, personal_types: frozenset[str], custom: bool) -> Redactor:
-        from spanloom.privacy.redact.redactor import Redactor
-
-        return Redactor(self.policy, personal_types - self.policy.allow, custom)
-
-
-def _remembering(known: set[str], redactor: Redactor, value: Any, counts: Counts) -> Any:
-    try:
-        clean = redactor.value(value, counts)
-    except Exception as error:
-        contain(error)
-        return WITHHELD
-    if clean is value and type(value) is str and len(value) <= _LONGEST_KNOWN_LABEL:
-        if len(known) >= _MAX_KNOWN_LABELS:
-            known.clear()
-        known.add(value)
-    return clean

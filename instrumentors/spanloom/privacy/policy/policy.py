@@ -1,132 +1,99 @@
-"""Takes one finished record through the gate."""
+"""What is done with each tier of content, and how a block of code narrows that."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Mapping
+from contextvars import ContextVar
+from enum import IntEnum
+from typing import Any, NamedTuple
 
-from spanloom.privacy.policy.documents import DOCUMENT_FIELDS, DOCUMENT_METADATA, without_content
-from spanloom.privacy.policy.provenance import Provenance
-from spanloom.privacy.policy.record_filter import RecordFilter
-from spanloom.privacy.policy.treatments import (
-    NOTHING,
-    Counts,
-    Treatments,
-)
-from spanloom_conventions.model.records import Inference, Record, Run
+from opentelemetry import context as otel_context
 
-if TYPE_CHECKING:
-    from spanloom.privacy.policy.gate import Gate
+from spanloom_conventions.model.fields import Tier
 
-_HAS_STORED = "spanloom.has_stored"
-
-# Metadata that a model or an end user may have written.
-_WORDS = frozenset((
-    "name", "tool_calls_requested", "filter_keys", "graph_path", "agent_name", "label", "decision",
-    "stop_reason", "outcome", "description",
-))  # fmt: skip
-# Metadata that names something. It may be a URL with a password, but its digits are not personal data.
-_LOCATORS = frozenset((
-    "data_source", "index_snapshot", "idempotency_key", "embedding_model", "prompt_name", "prompt_version",
-))  # fmt: skip
+DROPPED = "<DROPPED>"
+CONTENT_TIERS = (Tier.USER_CONTENT, Tier.RETRIEVED_CONTENT, Tier.TOOL_RESULTS, Tier.SQL_RESULTS)
 
 
-class _Scope(Protocol):
-    @property
-    def shared(self) -> Record: ...
+class Treatment(IntEnum):
+    """In order of strictness, so that `max` combines two."""
+
+    KEEP = 0
+    REDACT = 1
+    HASH = 2
+    DROP = 3
 
 
-class Origin(Protocol):
-    """The operation that a record describes."""
+class Policy(NamedTuple):
+    """The treatment of each tier."""
+
+    user_content: Treatment
+    retrieved_content: Treatment
+    tool_results: Treatment
+    sql_results: Treatment
 
     @property
-    def trace_id(self) -> int: ...
+    def wants_content(self) -> bool:
+        return self != NOTHING
 
     @property
-    def scope(self) -> _Scope: ...
+    def treatments(self) -> Policy:
+        return self
 
-    @property
-    def memo(self) -> dict[str, Any]: ...
+    def of(self, tier: Tier) -> Treatment:
+        treatment: Treatment = getattr(self, tier)
+        return treatment
 
-
-class _Guarded(dict[type[Record], frozenset[str]]):
-    """The fields of each record type that need a look when content is off."""
-
-    def __missing__(self, kind: type[Record]) -> frozenset[str]:
-        fields = self[kind] = kind.content_fields.union(DOCUMENT_FIELDS, _WORDS, _LOCATORS)
-        return fields
+    def narrowed(self, other: Policy | None) -> Policy:
+        return self if other is None else Policy(*map(max, self, other))
 
 
-_GUARDED = _Guarded()
+def parse_policy(table: Mapping[str, Any], default: str = "redact") -> Policy:
+    for name in table:
+        if name not in CONTENT_TIERS:
+            raise ValueError(f"unknown tier {name!r:.80}; the tiers are {', '.join(CONTENT_TIERS)}")
+    return Policy(*(_treatment(tier, table.get(tier, default)) for tier in CONTENT_TIERS))
 
 
-class Policy:
-    """The gate with one set of treatments."""
+def _treatment(tier: Tier, given: Any) -> Treatment:
+    try:
+        return Treatment[str(given).strip().upper()]
+    except KeyError:
+        raise ValueError(f"{tier} must be one of drop, hash, redact, keep, not {given!r:.80}") from None
 
-    def __init__(self, gate: Gate, treatments: Treatments) -> None:
-        self.gate = gate
-        self.treatments = treatments
-        self.wants_content = treatments != NOTHING
-        self._hidden_parameters = gate.hiding.parameters
 
-    def admit(self, record: Record, origin: Origin) -> None:
-        """Remove from a finished record, in place, all that may not leave."""
-        fields = vars(record)
-        if self._hidden_parameters and isinstance(record, Inference):
-            for name in self._hidden_parameters:
-                fields.pop(name, None)
-        guarded = _GUARDED[type(record)]
-        # Some clients take an endpoint's URL as the model.
-        if "://" in (fields.get("request_model") or ""):
-            for name in fields.keys() & ("request_model", "response_model"):
-                fields[name] = self.gate.locator(fields[name], Counts())
-        if guarded.isdisjoint(fields):
-            return
-        counts = self._admit_content(record, origin) if self.wants_content else Counts()
-        gate = self.gate
-        for name in guarded.intersection(fields):
-            value = fields[name]
-            if name in record.content_fields:
-                if not self.wants_content:
-                    del fields[name]
-            elif not value:
-                continue
-            elif name in DOCUMENT_FIELDS:
-                if not (self.wants_content or all(map(DOCUMENT_METADATA.issuperset, value))):
-                    value = without_content(value)
-                fields[name] = gate.document_ids(value, counts)
-            elif name in _LOCATORS:
-                fields[name] = gate.locator(value, counts)
-            elif isinstance(value, (list, tuple)):
-                fields[name] = [gate.label(word, counts) for word in value]
-            else:
-                fields[name] = gate.label(value, counts)
-        if gate.store is not None:
-            self._move_to_store(record, origin, counts)
-        if counts:
-            record.redactions = {kind.lower(): count for kind, count in counts.items()}
+NOTHING = parse_policy({}, "drop")
 
-    def _admit_content(self, record: Record, origin: Origin) -> Counts:
-        # The tenant may have been named since the operation started.
-        treatments = self.treatments.narrowed(self.gate.tenant_limit(origin.scope.shared.tenant))
-        memo = origin.memo
-        seen = memo.get(__name__) or memo.setdefault(__name__, Provenance())
-        admission = RecordFilter(self.gate, treatments, record, seen)
-        admission.run()
-        return admission.counts
+# A limit is kept twice. The OTel context takes it to whichever thread runs a child operation. The variable
+# covers an operation that a framework starts under a context that it saved before the block.
+LIMIT_KEY = "spanloom.capture_limit"
+block_limit: ContextVar[Policy | None] = ContextVar(LIMIT_KEY, default=None)
 
-    def _move_to_store(self, record: Record, origin: Origin, counts: Counts) -> None:
-        fields = vars(record)
-        content = {name: fields.pop(name) for name in list(fields) if name in record.content_fields}
-        for name in DOCUMENT_FIELDS:
-            if (documents := fields.get(name)) and (bare := without_content(documents)) != documents:
-                content[name], fields[name] = documents, bare
-        shared = origin.scope.shared
-        owner = Record(
-            tenant=record.tenant or shared.tenant, user_id_hash=record.user_id_hash or shared.user_id_hash
-        )
-        # Even with no content: a turn may have learnt its user only after some was stored, perhaps by
-        # another instrumentation's span.
-        if content or isinstance(record, Run) or origin.memo.get(_HAS_STORED):
-            origin.memo[_HAS_STORED] = True
-            references = self.gate.put(content, origin.trace_id, owner, self.treatments, counts)
-            record.content_refs = references or None
+
+class limit_capture:
+    """Narrow what is captured by the operations that start in a `with` block. It can never widen it.
+
+    Each keyword is a tier, and its value `drop`, `hash` or `redact`. With none, all content is dropped.
+    """
+
+    def __init__(self, **tiers: str) -> None:
+        self._limit = parse_policy(tiers, "keep") if tiers else NOTHING
+
+    def __enter__(self) -> None:
+        inherited: Any = otel_context.get_value(LIMIT_KEY)
+        limit = self._limit.narrowed(block_limit.get()).narrowed(inherited)
+        attached = otel_context.attach(otel_context.set_value(LIMIT_KEY, limit))
+        _open_blocks.set((*_open_blocks.get(), (attached, block_limit.get())))
+        block_limit.set(limit)
+
+    def __exit__(self, *error: object) -> None:
+        # A generator that is closed in another task has nothing to undo there.
+        if blocks := _open_blocks.get():
+            attached, outer = blocks[-1]
+            _open_blocks.set(blocks[:-1])
+            block_limit.set(outer)
+            otel_context.detach(attached)
+
+
+# Not on the instance, which concurrent requests may share.
+_open_blocks: ContextVar[tuple[tuple[Any, Policy | None], ...]] = ContextVar("open_blocks", default=())

@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from spanloom.privacy.policy.treatments import DROPPED
+from spanloom.privacy.policy.policy import DROPPED
 from spanloom_conventions.model.fields import Tier
 
 _MAX_REMEMBERED = 2048
 _SHORTEST_QUOTE = 16
-_MAX_QUOTES = 512
+_MAX_QUOTES = 2048
 _NO_TIERS: frozenset[Tier] = frozenset()
 
 # Kept for the process, because a conversation's history repeats the results of earlier turns.
@@ -42,21 +42,28 @@ class Provenance:
         by_call = self._tiers_by_call.get(call_id or "")
         return _tiers_by_tool.get(name or "") if by_call is None else by_call
 
-    def retrieved(self, given: Any, admitted: Any) -> None:
-        """Note each text of a document that did not leave as it was. Prompts quote its metadata too."""
+    def retrieved(self, given: Any, admitted: Any, key: str = "") -> None:
+        """Note each part of a document that did not leave as it was, since a prompt may quote it."""
+        if given == admitted or self.is_overfull:
+            return
+        stand_in = admitted if isinstance(admitted, str) else DROPPED
+        if key not in ("", "content", "metadata"):
+            # Prompts print metadata as `key: value`, which gives away even a short value or a number.
+            self._remember(f"{key}: {given}", f"{key}: {stand_in}")
         if isinstance(given, dict):
             for member, value in given.items():
-                self.retrieved(value, admitted.get(member) if isinstance(admitted, dict) else None)
-        elif (
-            isinstance(given, str)
-            and given != admitted
-            and len(text := given.strip()) >= _SHORTEST_QUOTE
-            and not self.is_overfull
-        ):
-            self.quotes[text] = admitted if isinstance(admitted, str) else DROPPED
-            # As a tool's result holds it, in JSON or in a `repr`.
-            for escaped in (json.dumps(text), json.dumps(text, ensure_ascii=False), repr(text)):
-                self.quotes[escaped[1:-1]] = self.quotes[text]
+                self.retrieved(value, admitted.get(member) if isinstance(admitted, dict) else None, member)
+        elif isinstance(given, (list, tuple)):
+            for item in given:
+                self.retrieved(item, item if isinstance(admitted, list) and item in admitted else None)
+        elif isinstance(given, str) and len(text := given.strip()) >= _SHORTEST_QUOTE:
+            self._remember(text, stand_in)
+
+    def _remember(self, text: str, stand_in: str) -> None:
+        self.quotes[text] = stand_in
+        # A tool's result holds it in JSON or in a `repr`.
+        for escaped in (json.dumps(text), json.dumps(text, ensure_ascii=False), repr(text)):
+            self.quotes[escaped[1:-1]] = stand_in
 
     @property
     def is_overfull(self) -> bool:

@@ -2,42 +2,40 @@
 
 from __future__ import annotations
 
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 from spanloom.diagnostics import contain
-from spanloom.privacy.policy.documents import DOCUMENT_FIELDS, redacted, without_content
+from spanloom.privacy.policy.documents import redacted, without_content
 from spanloom.privacy.policy.field_rules import FieldRules, ToolRules
+from spanloom.privacy.policy.policy import DROPPED, Policy, Treatment
 from spanloom.privacy.policy.provenance import Provenance
-from spanloom.privacy.policy.treatments import DROPPED, MAX_ADMITTED_NODES, Counts, Treatment, Treatments
+from spanloom.privacy.policy.scrubber import Scrubber
+from spanloom.privacy.redact.rules import MAX_REDACTED_NODES, WITHHELD, Counts
 from spanloom_conventions.model import records
 from spanloom_conventions.model.fields import Tier
 from spanloom_conventions.model.messages import said, sole_texts
-from spanloom_conventions.model.values import dumps, plain, replaced
-
-if TYPE_CHECKING:
-    from spanloom.privacy.policy.gate import Gate
+from spanloom_conventions.model.values import plain, replaced
 
 KEEP, REDACT, HASH, DROP = Treatment
 # What a part says about itself. Its other members are content.
-_PART_METADATA = frozenset(("type", "id", "modality", "size"))
+_PART_METADATA = frozenset(("type", "modality", "size"))
 _PART_LABELS = frozenset(("name", "mime_type"))
 _FETCHED = frozenset((Tier.RETRIEVED_CONTENT, Tier.SQL_RESULTS))
 _NO_RULES = ToolRules()
 _MESSAGE_FIELDS = ("input_messages", "output_messages")
-_MAX_CACHED_BYTES = 256 * 1024
 
 
 class RecordFilter:
     """Replaces a record's content by what may leave. Nested values are copied, never changed."""
 
-    def __init__(self, gate: Gate, treatments: Treatments, record: records.Record, seen: Provenance) -> None:
-        self._gate = gate
-        self._treatments = treatments
+    def __init__(self, scrubber: Scrubber, policy: Policy, record: records.Record, seen: Provenance) -> None:
+        self._scrubber = scrubber
+        self._policy = policy
         self._record = record
         self._seen = seen
-        self._tools = gate.policy.tools
-        self._is_uniform = treatments.count(treatments[0]) == len(treatments) and not self._tools
+        self._tools = scrubber.config.tools
+        self._is_uniform = policy.count(policy[0]) == len(policy) and not self._tools
         self.counts = Counts()
 
     def run(self) -> None:
@@ -45,31 +43,31 @@ class RecordFilter:
         fields = vars(record)
         if isinstance(record, records.Tool):
             self._seen.tool_ran(record.call_id, record.name, record.result_tiers)
-        kind: Any = type(record)
-        admitted = _admitted_fields(kind)
-        for name in [name for name in fields if name in admitted]:
+        for name in [
+            name for name in fields if name in record.content_fields or name in record.document_fields
+        ]:
             if (value := fields.pop(name)) is None:
                 continue
             try:
                 value = self.field(name, value)
             except Exception as error:
                 contain(error)
-                self.counts["WITHHELD"] += 1
-                value = without_content(value) if name in DOCUMENT_FIELDS else None
+                self.counts[WITHHELD] += 1
+                value = without_content(value) if name in record.document_fields else None
             if value is not None:
                 fields[name] = value
 
     def field(self, name: str, value: Any) -> Any:
         """What may leave of one field, or None."""
         record = self._record
-        is_hidden = self._gate.hiding.hides(record, name)
-        if name in DOCUMENT_FIELDS:
-            return self._documents(value, DROP if is_hidden else self._treatments.retrieved_content)
+        is_hidden = self._scrubber.hiding.hides(record, name)
+        if name in records.Rerank.document_fields or name in record.document_fields:
+            return self._documents(value, DROP if is_hidden else self._policy.retrieved_content)
         if is_hidden:
             return None
         if isinstance(record, records.Tool) and name == "output":
             return self.result(value, record.name, record.result_tiers or frozenset())
-        treatment = self._treatments.user_content if self._is_uniform else self._treatment_of(name, value)
+        treatment = self._policy.user_content if self._is_uniform else self._treatment_of(name, value)
         if treatment is DROP:
             return None
         if isinstance(record, records.Tool) and name == "input":
@@ -81,16 +79,16 @@ class RecordFilter:
         if name == "tool_definitions":
             return self._definitions(value, treatment)
         if name == "texts" and treatment is not HASH and not self._seen.quotes:
-            return self._gate.redactor(treatment).value(value, self.counts)
+            return self._scrubber.redactor(treatment).value(value, self.counts)
         if treatment is HASH and name in ("texts", "stop_sequences"):
-            return [self._gate.digest(text) for text in value]
+            return [self._scrubber.digest(text) for text in value]
         if treatment is HASH and name == "prompt_variables":
-            value = {key: self._gate.digest(item) for key, item in value.items()}
+            value = {key: self._scrubber.digest(item) for key, item in value.items()}
             treatment = REDACT
         return self.treated(value, treatment)
 
     def _treatment_of(self, name: str, value: Any) -> Treatment:
-        treatments, record = self._treatments, self._record
+        policy, record = self._policy, self._record
         is_state = name in ("input", "output") and (
             isinstance(record, records.Step)
             or (isinstance(record, records.Run) and not isinstance(value, str))
@@ -98,19 +96,19 @@ class RecordFilter:
         # A graph's state and an error's message can hold anything that the turn has touched.
         if is_state or name == "error_message" or self._seen.is_overfull:
             has_field_rules = any(rules.arguments or rules.result for rules in self._tools.values())
-            return DROP if has_field_rules else max(treatments)
+            return DROP if has_field_rules else max(policy)
         if name == "texts":  # These are queries, or the chunks of documents being indexed.
-            return max(treatments.user_content, treatments.retrieved_content)
-        return treatments.user_content if name not in record.tiers else treatments.of(record.tiers[name])
+            return max(policy.user_content, policy.retrieved_content)
+        return policy.user_content if name not in record.tiers else policy.of(record.tiers[name])
 
     def treated(self, value: Any, treatment: Treatment) -> Any:
         if treatment is DROP or value is None:
             return None
         if treatment is HASH:
-            return self._gate.digest(value)
+            return self._scrubber.digest(value)
         if self._seen.quotes:
             value = self._seen.without_quotes(value)
-        return self._gate.redactor(treatment).value(
+        return self._scrubber.redactor(treatment).value(
             value if type(value) is str else _data(value), self.counts
         )
 
@@ -119,13 +117,13 @@ class RecordFilter:
 
     def _selected(self, value: Any, rules: FieldRules | None, treatment: Treatment) -> Any:
         if rules is not None and treatment is not DROP:
-            value = rules.apply(_data(value), self._gate.digest)
+            value = rules.apply(_data(value), self._scrubber.digest)
         return self.treated(value, treatment)
 
     def arguments(self, value: Any, tool: str | None) -> Any:
         if not tool and any(each.arguments for each in self._tools.values()):
             return None
-        return self._selected(value, self._rules(tool).arguments, self._treatments.user_content)
+        return self._selected(value, self._rules(tool).arguments, self._policy.user_content)
 
     def result(self, value: Any, tool: str | None, tiers: frozenset[Tier] | None) -> Any:
         """A result of unknown origin gets the strictest rule that could apply to it."""
@@ -134,14 +132,14 @@ class RecordFilter:
             return None
         if rules.result_tier is not None:
             tiers = (tiers or frozenset()) | {rules.result_tier}
-        found = map(self._treatments.of, (Tier.TOOL_RESULTS, *(_FETCHED if tiers is None else tiers)))
+        found = map(self._policy.of, (Tier.TOOL_RESULTS, *(_FETCHED if tiers is None else tiers)))
         return self._selected(value, rules.result, max(found))
 
     def _messages(self, messages: list[Any], field: str, treatment: Treatment) -> list[Any]:
-        if treatment is HASH or self._gate.hiding.switches or self._seen.quotes:
+        if treatment is HASH or self._scrubber.hiding.switches or self._seen.quotes:
             self._note_tool_calls(messages)
             return [self._message(message, field, treatment) for message in messages]
-        redactor, texts = self._gate.redactor(treatment), sole_texts(messages)
+        redactor, texts = self._scrubber.redactor(treatment), sole_texts(messages)
         changed: dict[int, Any] = {}
         for position, text in redactor.changed_texts(texts, self.counts).items():
             changed[position] = messages[position] | said(messages[position]["role"], text)
@@ -154,20 +152,29 @@ class RecordFilter:
 
     def _changed_messages(self, messages: list[Any], field: str, treatment: Treatment) -> dict[int, Any]:
         """By position, among messages that are more than a text."""
-        redactor = self._gate.redactor(treatment)
+        redactor = self._scrubber.redactor(treatment)
         if not self._is_uniform:
             positions = self._note_tool_calls(messages).union(redactor.suspects(messages))
             return {at: self._message(messages[at], field, treatment) for at in positions}
+        # With one treatment for every tier, a message's result depends on nothing else, and can be cached.
+        return redactor.changed_items(
+            messages,
+            self._counting_apart(lambda each: self._message(each, field, treatment)),
+            "message",
+            self.counts,
+        )
 
-        def admit(message: Any, counts: Counts) -> Any:
+    def _counting_apart(self, clean: Callable[[Any], Any]) -> Callable[[Any, Counts], Any]:
+        """The cache keeps each item's own counts, to add them again when the item returns."""
+
+        def run(item: Any, counts: Counts) -> Any:
             whole, self.counts = self.counts, counts
             try:
-                return self._message(message, field, treatment)
+                return clean(item)
             finally:
                 self.counts = whole
 
-        # With one treatment for every tier, a message's result depends on nothing else in the turn.
-        return redactor.changed_items(messages, admit, self._gate.salt, self.counts)
+        return run
 
     def _note_tool_calls(self, messages: list[Any]) -> set[int]:
         """Gives the positions of the messages that the rules for tools and tiers may apply to."""
@@ -184,7 +191,7 @@ class RecordFilter:
         # A speaker's name, and whatever else another instrumentation has added.
         for member in message.keys() - {"role", "parts", "finish_reason"}:
             clean[member] = self.treated(message[member], treatment)
-        clean["role"] = self._gate.label(message["role"], self.counts)
+        clean["role"] = self._scrubber.word(message["role"], self.counts)
         if message["role"] in ("tool", "function") and not self._is_uniform:
             clean["parts"] = [self._as_result(part, _word(message, "name")) for part in clean["parts"]]
         return clean
@@ -200,9 +207,11 @@ class RecordFilter:
         result = {}
         for member, value in part.items():
             if member in _PART_METADATA or value is None:
-                result[member] = self._gate.locator(value, self.counts)
+                result[member] = self._scrubber.word(value, self.counts)
+            elif member == "id":
+                result[member] = self._scrubber.exported_id(value)
             elif member in _PART_LABELS:
-                result[member] = self._gate.label(value, self.counts)
+                result[member] = self._scrubber.label(value, self.counts)
             else:
                 clean = self._member(part, member, field, treatment)
                 clean = DROPPED if clean is None else clean
@@ -216,7 +225,7 @@ class RecordFilter:
         return result
 
     def _member(self, part: dict[str, Any], member: str, field: str, treatment: Treatment) -> Any:
-        value, hiding = part[member], self._gate.hiding
+        value, hiding = part[member], self._scrubber.hiding
         if member in ("arguments", "server_tool_call"):
             return self.arguments(value, _word(part, "name"))
         if hiding.hides_media(field) if member in ("uri", "file_id") else hiding.hides_text(field):
@@ -232,10 +241,10 @@ class RecordFilter:
             result = without_content(documents)
             for document, clean in zip(documents, result, strict=True):
                 if treatment is HASH and document.get("content"):
-                    clean["content"] = self._gate.digest(document["content"])
+                    clean["content"] = self._scrubber.digest(document["content"])
         else:
-            result = redacted(documents, self._gate.redactor(treatment), self.counts)
-        if treatment > self._treatments.user_content:
+            result = redacted(documents, self._scrubber.redactor(treatment), self.counts)
+        if treatment > self._policy.user_content:
             for document, clean in zip(documents, result, strict=True):
                 self._seen.retrieved(document, clean)
         return result
@@ -245,29 +254,17 @@ class RecordFilter:
             return [
                 {
                     "type": each["type"],
-                    "name": self._gate.label(each["name"], self.counts),
-                    "description": self._gate.digest(each),
+                    "name": self._scrubber.label(each["name"], self.counts),
+                    "description": self._scrubber.digest(each),
                 }
                 for each in definitions
             ]
-        # An application sends the same tools with every call.
-        key = (treatment, dumps(definitions))
-        known_definitions = self._gate.clean_definitions
-        if (known := known_definitions.get(key)) is None:
-            counts = Counts()
-            known = self._gate.redactor(treatment).value(_data(definitions), counts, True), counts
-            if len(known_definitions) >= 32:
-                known_definitions.clear()
-            if len(key[1]) <= _MAX_CACHED_BYTES:
-                known_definitions[key] = known
-        self.counts.add(known[1])
-        clean: list[Any] = known[0]
-        return clean
-
-
-@cache
-def _admitted_fields(kind: Any) -> frozenset[str]:
-    return frozenset((*kind.content_fields, *DOCUMENT_FIELDS))
+        redactor = self._scrubber.redactor(treatment)
+        changed = redactor.changed_items(
+            definitions, lambda each, counts: redactor.value(_data(each), counts, True), "tool", self.counts
+        )
+        result: list[Any] = replaced(definitions, changed)
+        return result
 
 
 def _word(holder: dict[str, Any], member: str) -> str | None:
@@ -276,4 +273,4 @@ def _word(holder: dict[str, Any], member: str) -> str | None:
 
 def _data(value: Any) -> Any:
     """The writer would turn an object into data after the gate, so that must happen before."""
-    return plain(value, MAX_ADMITTED_NODES)
+    return plain(value, MAX_REDACTED_NODES)

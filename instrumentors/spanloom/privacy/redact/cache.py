@@ -9,8 +9,8 @@ from array import array
 from collections import OrderedDict
 from collections.abc import Callable
 
-from spanloom.privacy.policy.treatments import Counts
-from spanloom.privacy.redact.scanner import MAX_CANDIDATES, WITHHELD
+from spanloom.privacy.redact.rules import WITHHELD, Counts
+from spanloom.privacy.redact.scanner import MAX_CANDIDATES
 
 _SLOTS = 32_768
 _MAX_REDACTED = 512

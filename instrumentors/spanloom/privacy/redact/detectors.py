@@ -16,7 +16,6 @@ from base64 import b64decode
 from collections.abc import Callable
 from typing import NamedTuple
 
-PERSONAL_TYPES = frozenset(("EMAIL", "PHONE", "CARD", "IBAN", "SSN", "IP_ADDRESS"))
 BINARY = "BINARY"
 SECRET = "SECRET"
 
@@ -29,6 +28,8 @@ class Detector(NamedTuple):
     measure: Callable[[bytes], int] = len
     # Takes the head's place in the first scan. It is narrower, and may begin a byte or two sooner.
     sieve: str | None = None
+    # Bare digits and IP addresses are ordinary in a host, a version or a document's id.
+    in_identifiers: bool = True
 
 
 # The start of a word. In JSON, the letter or digit before it may be the end of an escape.
@@ -51,10 +52,12 @@ def _word(kind: str, head: str, tail: str = "", measure: Callable[[bytes], int] 
 
 
 def _number(kind: str, shape: str, measure: Callable[[bytes], int] = len, alone: bool = True) -> Detector:
-    """With `alone`, it is not one of the hyphenated groups of a longer id."""
+    """With `alone`, it is not a part of a longer run of hyphenated numbers."""
     shape = f"(?:{shape})"
-    edge = _EDGE if alone else f"(?:{_EDGE}|_)"
-    before, after = (r"(?<![A-Za-z0-9]-)", r"(?!-[A-Za-z0-9])") if alone else ("", "")
+    edge = f"(?:{_EDGE}|_)"
+    before, after = (r"(?<![0-9]-)", r"(?!-[0-9])") if alone else ("", "")
+    if kind == "PHONE":
+        before += r"(?<![A-Z]{2}-)"  # a product code
     pattern = f"{edge}{_NUMBER_START}{before}(?P<secret>{shape}){_NUMBER_END}{after}"
     return Detector(kind, edge + shape, pattern, measure)
 
@@ -144,6 +147,9 @@ _PHONE_LABEL = (
 )
 _BLOB_TAIL = rf"(?:[A-Za-z0-9+/_-]++|(?:\r?\n|(?:\\r)?\\n)(?={_BASE64}{{20}})|\\/)*+={{0,2}}"
 _CARD_DIGITS = "[2-6][0-9]{12,18}"
+_SESSION_PARAMETER = (
+    r"(?i:jsessionid|phpsessid|aspsessionid[a-z]{0,8}|sessionid|sid|cftoken|tempauth|authkey)"
+)
 _KEY_BLOCK = "-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY"
 
 CREDENTIALS = (
@@ -201,6 +207,20 @@ CREDENTIALS = (
         r"(?:[?&;]|\\u0026)(?:(?i:sig|(?:x-amz-|x-goog-)?(?:signature|credential))=|(?i:key|code|auth|jwt|sas)="
         r"(?=[\w%.~+/-]{16}))(?P<secret>[\w%.~+/=-]++)",
     ),
+    Detector(
+        SECRET,
+        rf"[?&;]{_SESSION_PARAMETER}=",
+        rf"[?&;]{_SESSION_PARAMETER}=(?P<secret>[\w%.~+/=!:-]{{6,}}+)",
+    ),
+)
+
+# A link that names a document often carries a token, under any name that its vendor chose.
+TOKEN_IN_LINK = Detector(
+    SECRET,
+    r"[?&;#][\w.-]{1,40}=[\w%.~+-]{16}",
+    r"[?&;#](?![\w.-]{0,40}(?i:id|doc|file|name|path|version|hash|heading|page|title)=)[\w.-]{1,40}="
+    r"(?P<secret>[\w%.~+=-]{16,}+)",
+    _passes(is_random),
 )
 
 PERSONAL = (
@@ -213,7 +233,7 @@ PERSONAL = (
     ),
     # The decimals of every score would look like one.
     _number("CARD", _CARD_DIGITS, _passes(_is_card), alone=False)._replace(
-        sieve=rf"(?:^|[^\w.]|(?:^|[^0-9])\.|{_END_OF_ESCAPE}|_){_CARD_DIGITS}"
+        sieve=rf"(?:^|[^\w.]|(?:^|[^0-9])\.|{_END_OF_ESCAPE}|_){_CARD_DIGITS}", in_identifiers=False
     ),
     *(
         _number("CARD", rf"[2-6][0-9]{{3}}{_LOCAL_GAP}{groups}", _passes(_is_card), alone=False)
@@ -267,13 +287,13 @@ PERSONAL = (
         rf"(?<!(?i:version)(?:: |\":))(?<!(?i:version)\":\")(?<!(?i:version)\": \")"
         rf"(?P<secret>(?:[0-9]{{1,3}}\.){{3}}[0-9]{{1,3}}){_NUMBER_END}",
         _passes(_is_ip_address),
-    ),
+    )._replace(in_identifiers=False),
     _word(
         "IP_ADDRESS",
         r"[23fF][0-9a-fA-F]{3}:[0-9a-fA-F]{0,4}:",
         r"[0-9a-fA-F:]{0,34}[0-9a-fA-F]\b",
         _passes(_is_ip_address),
-    ),
+    )._replace(in_identifiers=False),
 )
 
 BLOBS = (

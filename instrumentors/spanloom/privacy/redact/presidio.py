@@ -6,8 +6,7 @@ import logging
 from functools import cache, lru_cache
 from typing import Any
 
-from spanloom.privacy.policy.config import Presidio
-from spanloom.privacy.policy.treatments import Counts
+from spanloom.privacy.redact.rules import Counts, Presidio
 from spanloom.privacy.redact.scanner import Finding, replace
 from spanloom.privacy.store.layout import StoreError
 from spanloom.privacy.store.writing import loading

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import msgspec
 
-from spanloom.privacy.policy.config import PrivacyConfig
-from spanloom.privacy.policy.treatments import MAX_ADMITTED_NODES, Counts
 from spanloom.privacy.redact import detectors, secret_names
 from spanloom.privacy.redact.cache import RedactionCache
 from spanloom.privacy.redact.detectors import SECRET
+from spanloom.privacy.redact.rules import MAX_REDACTED_NODES, Counts
 from spanloom.privacy.redact.scanner import MAX_CANDIDATES, Scanner
 from spanloom_conventions.model.values import dumps, loads, parsed, plain, replaced
 
@@ -30,18 +28,20 @@ _PERSONAL_NAMES = {
 }
 
 
-@lru_cache(maxsize=16)
-def _history_for(*rules: Hashable) -> RedactionCache:
-    """One for all the redactors that find the same things."""
-    return RedactionCache()
-
-
 class Redactor:
     """Removes credentials, and the personal data of the given types."""
 
-    def __init__(self, policy: PrivacyConfig, personal_types: frozenset[str], custom: bool) -> None:
-        """With `custom`, the policy's own patterns and functions apply too."""
-        names = secret_names.SECRET_NAMES + secret_names.COMMON_SECRET_NAMES + policy.secret_keys
+    def __init__(
+        self,
+        personal_types: frozenset[str],
+        secret_keys: tuple[str, ...] = (),
+        *,
+        patterns: dict[str, str] | None = None,
+        functions: Sequence[Callable[[str], str]] = (),
+        for_identifiers: bool = False,
+    ) -> None:
+        """`secret_keys`, `patterns` and `functions` are the user's own rules."""
+        names = secret_names.SECRET_NAMES + secret_names.COMMON_SECRET_NAMES + secret_keys
         secret_name = secret_names.name_pattern(names)
         self._is_secret_name = re.compile(rf"{secret_names.NOT_A_CREDENTIAL}{secret_name}s?\Z").search
         self._personal_names = [
@@ -51,17 +51,17 @@ class Redactor:
         ]
         chosen = [
             *detectors.CREDENTIALS,
-            *secret_names.assignments(policy.secret_keys),
+            *secret_names.assignments(secret_keys),
             *(each for each in detectors.PERSONAL if each.type in personal_types),
             *detectors.BLOBS,
         ]
         hints = rf'(?:{secret_name}s?|(?i:-key))\\{{0,15}}"[:,}}]'
-        patterns = policy.patterns if custom else {}
-        self._scanner = Scanner(chosen, patterns, hints)
-        self._functions: Sequence[Callable[[str], str]] = policy.redactors if custom else ()
-        self._sees_all_text = custom and bool(policy.patterns or policy.redactors)
-        # Each instrumentor has its own gate, and a turn shows the same text to several.
-        self._history = _history_for(policy.secret_keys, personal_types, (*patterns.items(),))
+        if for_identifiers:
+            chosen = [*(each for each in chosen if each.in_identifiers), detectors.TOKEN_IN_LINK]
+        self._scanner = Scanner(chosen, patterns or {}, hints)
+        self._functions = functions
+        self._sees_all_text = bool(patterns or functions)
+        self._cache = RedactionCache()
 
     def suspects(self, items: Sequence[Any]) -> Iterable[int]:
         """The positions of the items that may hold a secret, found in one pass over them all."""
@@ -91,12 +91,12 @@ class Redactor:
 
         if self._functions:  # A user's function may answer differently the next time.
             return {at: clean for at in range(len(texts)) if (clean := redact(at, counts, 0)) is not None}
-        return self._history.changes([hash(text) ^ len(text) for text in texts], scan, redact, counts)
+        return self._cache.changes([hash(text) ^ len(text) for text in texts], scan, redact, counts)
 
     def changed_items(
-        self, items: Sequence[Any], admit: Callable[[Any, Counts], Any], salt: int, counts: Counts
+        self, items: Sequence[Any], admit: Callable[[Any, Counts], Any], shape: str, counts: Counts
     ) -> dict[int, Any]:
-        """As `changed_texts`, for JSON data that `admit` redacts. A `salt` stands for one such function."""
+        """As `changed_texts`, for JSON data that `admit` redacts. `shape` names that function."""
         try:
             lines = [] if self._functions else [_encode(item) for item in items]
         except (TypeError, ValueError, RecursionError):
@@ -114,13 +114,13 @@ class Redactor:
             # Kept as text, which shares nothing with the application's objects.
             return None if (clean := admit(items[position], counts)) == items[position] else dumps(clean)
 
-        keys = [hash(line) ^ len(line) ^ salt for line in lines]
-        return {at: loads(text) for at, text in self._history.changes(keys, scan, redact, counts).items()}
+        keys = [hash(line) ^ len(line) ^ hash(shape) for line in lines]
+        return {at: loads(text) for at, text in self._cache.changes(keys, scan, redact, counts).items()}
 
     def _redact(self, text: str, counts: Counts, start: int) -> str:
         # JSON is redacted as data, so that it is still JSON afterwards.
         if counts.candidates < MAX_CANDIDATES and (data := parsed(text)) is not text:
-            data = plain(data, MAX_ADMITTED_NODES)
+            data = plain(data, MAX_REDACTED_NODES)
             if (clean := self.value(data, counts)) is not data:
                 return dumps(clean)
         text = self._scanner.redact(text, counts, start)

@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 
 import re2
 
-from spanloom.privacy.policy.treatments import Counts
 from spanloom.privacy.redact import detectors
 from spanloom.privacy.redact.detectors import BINARY, Detector
+from spanloom.privacy.redact.rules import WITHHELD, Counts
 
 # For one span. After so many, text is withheld from its next candidate on, to bound a request's delay.
 MAX_CANDIDATES = 10_000
-WITHHELD = "WITHHELD"
 _LONGEST_EMAIL_NAME = 128
 _GROUPED = ("PHONE", "CARD", "IBAN", "SSN")
 _ESCAPE = r"\\u[0-9a-fA-F]{4}|\\/"
