@@ -29,7 +29,12 @@ class Turn:
         self.gate, self.trace_id, self.memo = gate, trace_id, {}
         self.scope = SimpleNamespace(shared=Record(**shared), identity=Identity(tenant=shared.get("tenant")))
 
+    @property
+    def identities(self):
+        return [self.scope.identity]
+
     def admit(self, record):
+        record.user_id_hash = record.user_id_hash or self.scope.shared.user_id_hash
         self.gate.admit(record, self.gate.policy_for(self.scope.identity.tenant, {}), self)
         return record
 

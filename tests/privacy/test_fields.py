@@ -7,7 +7,7 @@ import pytest
 import spanloom
 from spanloom.api.block import current_runtime
 from spanloom.kinds import tool
-from spanloom.privacy.store import read_content
+from spanloom.privacy.store import flush, layout, read_content
 from spanloom_conventions.model import records
 from spanloom_conventions.model.fields import Role
 from tests.privacy.helpers import gate
@@ -94,10 +94,10 @@ def test_tenant_rules_and_the_store_go_by_the_plain_tenant(telemetry, tmp_path):
     telemetry.instrument(content_store=tmp_path, privacy={"tenants": {EMAIL: {"user_content": "hash"}}})
     with spanloom.turn("assistant", tenant=EMAIL, input="MARKER"):
         pass
-    spanloom.privacy.store.flush()
-    stored = json.dumps(read_content(telemetry.attributes()["gen_ai.input.messages_ref"]))
+    flush()
+    stored = json.dumps(read_content(telemetry.attributes()["gen_ai.input.messages_ref"], tmp_path))
     assert "<HASH:" in stored and "MARKER" not in stored
-    assert list(tmp_path.rglob(f"*{spanloom.privacy.store.layout.tenant_owner(EMAIL)}*"))
+    assert list(tmp_path.rglob(f"*{layout.owners(tenants=[EMAIL])[0]}*"))
 
 
 @pytest.mark.parametrize(
@@ -111,12 +111,7 @@ def test_tenant_rules_and_the_store_go_by_the_plain_tenant(telemetry, tmp_path):
 )
 def test_prose_in_a_tool_name_that_the_model_made_up(telemetry, prose):
     telemetry.instrument()
-    calls = [
-        {"id": "call_1", "type": "function", "function": {"name": name, "arguments": "{}"}}
-        for name in (prose, "get_wether")
-    ]
-    reply = replies.chat()
-    reply["choices"][0]["message"]["tool_calls"] = calls
+    reply = replies.chat(tool_calls=[replies.tool_call("call_1", prose)])
     replies.client(Script(reply)).chat.completions.create(model=replies.MODEL, messages=[])
     tool.not_found(current_runtime(), prose, "call_1", {})
     tool.not_found(current_runtime(), "get_wether", "call_1", {})

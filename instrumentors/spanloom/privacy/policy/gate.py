@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -33,6 +33,9 @@ class Origin(Protocol):
     def scope(self) -> Any: ...
 
     @property
+    def identities(self) -> Iterable[Any]: ...
+
+    @property
     def memo(self) -> dict[str, Any]: ...
 
 
@@ -46,7 +49,6 @@ class Gate(Scrubber):
         hash_key: str | None = None,
     ) -> None:
         super().__init__(policy or PrivacyConfig(), hash_key)
-        self.has_lasting_key = bool(hash_key)
         self.covers_foreign_spans = bool(self.config.foreign_spans)
         self.has_tenant_rules = bool(self.config.tenants)
         self.store: StoreWriter | None = None
@@ -121,28 +123,43 @@ class Gate(Scrubber):
         for name in record.document_fields:
             if (documents := fields.get(name)) and (bare := without_content(documents)) != documents:
                 content[name], fields[name] = documents, bare
-        scope = origin.scope
-        owner = Record(
-            tenant=scope.identity.tenant, user_id_hash=record.user_id_hash or scope.shared.user_id_hash
-        )
         # Even with no content: a turn may have learnt its user only after some was stored, perhaps by
         # another instrumentation's span.
         if content or isinstance(record, Run) or origin.memo.get(_HAS_STORED):
             origin.memo[_HAS_STORED] = True
-            record.content_refs = self.put(content, origin.trace_id, owner, policy, counts) or None
+            others = [
+                Record(
+                    user_id_hash=each.user_id and self.pseudonym(each.user_id),
+                    tenant=each.tenant,
+                    conversation_id=each.conversation_id,
+                )
+                for each in origin.identities
+            ]
+            record.content_refs = self.put(content, origin.trace_id, record, policy, counts, *others) or None
 
     def put(
-        self, fields: dict[str, Any], trace_id: int, owner: Record, policy: Policy, counts: Counts
+        self,
+        fields: dict[str, Any],
+        trace_id: int,
+        owner: Record,
+        policy: Policy,
+        counts: Counts,
+        *others: Record,
     ) -> dict[str, str]:
-        """Hand admitted content to the store, and give a reference for each field."""
+        """Hand admitted content to the store, and give a reference for each field.
+
+        Erasing the user, tenant or conversation of any of these records erases the content.
+        """
         from spanloom.privacy.store import layout
 
         assert self.store is not None
-        owners: tuple[str, ...] = (layout.tenant_owner(owner.tenant),) if owner.tenant else ()
-        if owner.user_id_hash:
-            owners += (layout.user_owner(owner.user_id_hash),)
-            if not self.has_lasting_key:
-                warn_once("no hash_key is set, so `spanloom content purge --user` will not find this content")
+        named = (owner, *others)
+        owners = layout.owners(
+            users=[str(each.user_id_hash) for each in named if each.user_id_hash],
+            tenants=[str(each.tenant) for each in named if each.tenant],
+            sessions=[self.exported_id(str(each.conversation_id)) for each in named if each.conversation_id],
+            judged_trace=getattr(owner, "judged_trace_id", None),
+        )
         scrub = None
         if self.config.presidio is not None and Treatment.REDACT in policy:
             from spanloom.privacy.redact import presidio

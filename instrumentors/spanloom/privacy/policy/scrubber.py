@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hmac
-import os
 import re
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -25,8 +24,6 @@ if TYPE_CHECKING:
 WITHHELD = "<WITHHELD>"
 INVALID_NAME = "<INVALID_NAME>"
 
-# Made at import, so that the workers of a server that forks afterwards agree.
-_PROCESS_KEY = os.urandom(32)
 _MAX_KNOWN_TEXTS = 4096
 _LONGEST_KNOWN_TEXT = 1024
 # Numbers, UUIDs and providers' ids are new with each call and hold no secret, so they skip the scan.
@@ -46,8 +43,7 @@ class Scrubber:
     def __init__(self, config: PrivacyConfig, hash_key: str | None) -> None:
         self.config = config
         self.hiding = Hiding()
-        key = hash_key.encode("utf-8", "replace") if hash_key else _PROCESS_KEY
-        self._signer = hmac.new(key, digestmod="sha256")
+        self._hash_key = hash_key
         # Each takes a value of metadata and the span's counts, and gives the same object if it is clean.
         self.word = _remembering(lambda value, counts: self._built_in.value(value, counts))
         self.label = _remembering(lambda value, counts: self._redacting.value(value, counts))
@@ -73,6 +69,12 @@ class Scrubber:
     def key_id(self) -> str:
         """Tells one hash key from another, without revealing it."""
         return self._sign(b"\xffkey id")
+
+    @cached_property
+    def _signer(self) -> hmac.HMAC:
+        from spanloom.privacy.store.keys import machine_key
+
+        return hmac.new((self._hash_key or machine_key()).encode("utf-8", "replace"), digestmod="sha256")
 
     def _sign(self, data: bytes) -> str:
         signature = self._signer.copy()  # Setting up a key costs several times what signing does.

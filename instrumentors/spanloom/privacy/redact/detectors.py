@@ -147,9 +147,7 @@ _PHONE_LABEL = (
 )
 _BLOB_TAIL = rf"(?:[A-Za-z0-9+/_-]++|(?:\r?\n|(?:\\r)?\\n)(?={_BASE64}{{20}})|\\/)*+={{0,2}}"
 _CARD_DIGITS = "[2-6][0-9]{12,18}"
-_SESSION_PARAMETER = (
-    r"(?i:jsessionid|phpsessid|aspsessionid[a-z]{0,8}|sessionid|sid|cftoken|tempauth|authkey)"
-)
+_SESSION_PARAMETER = r"(?i:jsessionid|phpsessid|aspsessionid|sessionid|sid|cftoken|tempauth|authkey)"
 _KEY_BLOCK = "-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY"
 
 CREDENTIALS = (
@@ -203,8 +201,8 @@ CREDENTIALS = (
     Detector("TOKEN", r"://[\w-]{20}", r"://(?P<secret>[\w-]{20,256}+)(?::x-oauth-basic|:)?@"),
     Detector(
         SECRET,
-        r"(?:[?&;]|\\u0026)(?i:sig|(?:x-amz-|x-goog-)?(?:signature|credential)|key|code|auth|jwt|sas)=",
-        r"(?:[?&;]|\\u0026)(?:(?i:sig|(?:x-amz-|x-goog-)?(?:signature|credential))=|(?i:key|code|auth|jwt|sas)="
+        r"(?:[?&;]|\\u0026)(?i:sig|(?:x-amz-|x-goog-)?(?:signature|credential)|[a-z_-]{0,16}key|code|auth|jwt|sas)=",
+        r"(?:[?&;]|\\u0026)(?:(?i:sig|(?:x-amz-|x-goog-)?(?:signature|credential))=|(?i:[a-z_-]{0,16}key|code|auth|jwt|sas)="
         r"(?=[\w%.~+/-]{16}))(?P<secret>[\w%.~+/=-]++)",
     ),
     Detector(
