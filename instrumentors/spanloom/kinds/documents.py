@@ -1,72 +1,195 @@
-"""Reads documents from whatever a hand-written retriever or reranker deals in."""
+"""Reads one hit of any store, framework or hand-written retriever into a document."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
+from datetime import UTC, date, datetime
 from numbers import Integral, Real
-from typing import Any
+from pathlib import PurePath
+from typing import Any, NamedTuple
+from uuid import UUID
 
+from spanloom.kinds.hits import fields_of, hits_in
+from spanloom.kinds.vectors import without_vectors
+from spanloom.runtime.fates import fates_of
+from spanloom.runtime.operation import Operation
 from spanloom_conventions.model.messages import Document, document
+from spanloom_conventions.model.values import parsed
 
-_IDS = ("id", "doc_id", "document_id", "node_id")
-_SCORES = ("score", "relevance_score", "similarity", "distance")
-_TEXTS = ("content", "text", "page_content")
-_COLLECTIONS = ("documents", "results", "matches", "points", "hits")
+_IDS = (
+    "id", "id_", "_id", "uuid", "chunk_id", "x-amz-bedrock-kb-chunk-id", "doc_id", "document_id", "node_id",
+    "pk", "file_id", "_rowid",
+)  # fmt: skip
+_DISTANCES = ("distance", "_distance")
+_SCORES = (
+    "reranking_score", "relevance_score", "_relevance_score", "relevanceScore", "rerank_score", "score",
+    "_score", "similarity", *_DISTANCES, "certainty",
+)  # fmt: skip
+_TEXTS = ("page_content", "content", "text", "chunk_text", "document", "chunk", "body", "passage")
+_VERSIONS = ("version", "doc_version", "document_version")
+_SOURCES = (
+    "source", "x-amz-bedrock-kb-source-uri", "file_path", "file_name", "filename", "url", "uri", "path",
+)  # fmt: skip
+_DATES = (
+    "updated_at", "last_modified", "last_modified_date", "last_updated", "modified", "moddate", "date",
+    "published_at", "published", "created_at", "creation_date", "creationdate",
+)  # fmt: skip
+_POSITIONS = ("index", "corpus_id")
+# Where a store keeps what the application put in it, and where a framework keeps the rest.
+_PAYLOADS = ("payload", "_source", "entity", "properties", "fields")
+_METADATA = ("metadata", "meta", "meta_data", "cmetadata", "attributes", "source_metadata")
+_NAMES = (*_IDS, *_SCORES, *_TEXTS, *_VERSIONS, *_SOURCES, *_DATES, *_POSITIONS, *_PAYLOADS, *_METADATA)
+_ROLES = {
+    name: (role, rank)
+    for role, names in enumerate((_IDS, _SCORES, _TEXTS, _VERSIONS, _SOURCES, _DATES, _POSITIONS))
+    for rank, name in enumerate(names)
+}
+_ID, _SCORE, _TEXT, _VERSION, _SOURCE, _DATE, _POSITION = range(7)
+_ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[+-][\d:]+)?)?)?").fullmatch
+_LONGEST_NAME = 512
+_UNSTATED = object()
 
 
-def member(item: Any, names: tuple[str, ...]) -> Any:
-    """The first of these keys or attributes that the item has."""
-    for name in names:
-        value = item.get(name) if isinstance(item, Mapping) else _attribute(item, name)
-        if value is not None and not callable(value):
-            return value
-    return None
+class Hit(NamedTuple):
+    document: Document
+    text: str | None  # It stays in the process unless content is captured.
+    is_distance: bool = False
+    position: int | None = None  # among the documents that a reranker was given
 
 
-def _attribute(item: Any, name: str) -> Any:
-    stored = getattr(item, "__dict__", {})
-    is_orm_row = "_sa_instance_state" in stored or type(stored.get("_state")).__name__ == "ModelState"
-    if name in stored or is_orm_row:
-        return stored.get(name)  # SQLAlchemy and Django would query for a deferred or expired column.
-    try:
-        return getattr(item, name, None)
-    except Exception:
-        return None  # It is the application's own property, which it may never have read.
+def read_hits(operation: Operation[Any], result: Any) -> list[Hit] | None:
+    """None if the result is nothing that holds documents."""
+    items = hits_in(result)
+    return None if items is None else [_identified(operation, _read(item, operation.wants_content)) for item in items]
 
 
-def read_documents(items: Any, content: bool) -> list[Document] | None:
-    """None for anything but a list or its holder: reading an iterator would use it up."""
-    if not isinstance(items, (list, tuple)):
-        items = member(items, _COLLECTIONS)
-    return [read_document(item, content) for item in items] if isinstance(items, (list, tuple)) else None
+def _identified(operation: Operation[Any], hit: Hit) -> Hit:
+    """A document with no id gets the one that its text had earlier in the turn, or else a stable one."""
+    if "id" in hit.document or not hit.text:
+        return hit
+    source = hit.document.get("source", "")
+    known_as = fates_of(operation).id_of(hit.text, source) or f"{source}#{operation.runtime.pseudonym(hit.text)[:12]}"
+    return hit._replace(document=document(known_as) | hit.document)
 
 
-def read_document(item: Any, content: bool) -> Document:
-    score = None
-    if type(item) in (tuple, list) and len(item) == 2:
-        if isinstance(item[0], Integral) and isinstance(item[1], str):  # a row of id and text
-            return document(item[0], content=item[1] if content else None)
-        item, score = reversed(item) if _is_number(item[0]) and not _is_number(item[1]) else item
+def _read(item: Any, wants_content: bool) -> Hit:
+    score: Any = _UNSTATED
+    if hasattr(type(item), "_fields") and not any(map(_is_object, item[:1])):
+        item = dict(zip(item._fields, item, strict=False))  # a named tuple, or a database's row
+    elif (type(item) in (tuple, list) or hasattr(type(item), "_fields")) and len(item) in (2, 3):
+        item, score = _unpacked(item)
     if isinstance(item, str):
-        # A bare string may be the text itself, so it is never taken for an id.
-        return document(None, score, content=item if content else None)
-    if isinstance(item, Integral):
-        return document(item, score)
-    metadata = member(item, ("metadata",))
-    text = member(item, _TEXTS) if content else None
-    return document(
-        _first(item, metadata, _IDS),
-        _first(item, metadata, _SCORES) if score is None else score,
-        version=_first(item, metadata, ("version",)),
-        content=text if isinstance(text, str) else None,
-        metadata=metadata if content and isinstance(metadata, Mapping) else None,
+        item = {"text": item}  # A bare string may be the text itself, so it is never taken for an id.
+    elif isinstance(item, Integral):
+        item = {"id": item}
+    layers = _layers(item, wants_content)
+    values, names = _members(layers)
+    text = values[_TEXT]
+    found = document(
+        values[_ID],
+        values[_SCORE] if score is _UNSTATED else score,
+        version=values[_VERSION],
+        source=values[_SOURCE],
+        date=values[_DATE],
+        content=text if wants_content else None,
     )
+    if wants_content and (metadata := without_vectors(_metadata(layers, text))):
+        found["metadata"] = metadata
+    return Hit(found, text, score is _UNSTATED and names[_SCORE] in _DISTANCES, values[_POSITION])
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real)
+def _is_object(value: Any) -> bool:
+    return hasattr(value, "__dict__") and not isinstance(value, UUID)
 
 
-def _first(item: Any, metadata: Any, names: tuple[str, ...]) -> Any:
-    value = member(item, names)
-    return member(metadata, names) if value is None and metadata is not None else value
+def _unpacked(row: Any) -> tuple[Any, Any]:
+    """A document and its score in either order, or a row of id, text and perhaps score."""
+    first, second, *rest = row
+    if isinstance(second, str) and (isinstance(first, (Integral, UUID))):
+        return {"id": first, "text": second}, rest[0] if rest else None
+    if rest:
+        return first, rest[0]
+    return (second, first) if isinstance(first, Real) and not isinstance(second, Real) else (first, second)
+
+
+def _layers(item: Any, wants_content: bool) -> list[Mapping[str, Any]]:
+    """The hit's own members, and then those of its payload and metadata."""
+    stored = getattr(item, "__dict__", item)
+    if isinstance(stored, dict) and _is_object(node := stored.get("node")):
+        # LlamaIndex's wrapper. The node's properties only repeat its fields.
+        own: Mapping[str, Any] = {**getattr(node, "__dict__", {}), "score": stored.get("score")}
+    else:
+        own = fields_of(item, _NAMES, () if wants_content else _TEXTS)
+        if "payload" in own:
+            own = {**own, "version": None}  # Qdrant's counts the writes to the collection.
+        elif "entity" in own and isinstance(item, Mapping):
+            own = {"id": getattr(item, "id", None), **own}  # Milvus names it after the primary key.
+    layers = [own]
+    for layer in layers:
+        for name in _PAYLOADS + _METADATA if layer is own else _METADATA:
+            if (inner := layer.get(name)) is not None and len(layers) < 5:
+                layers.append(fields_of(parsed(inner), _NAMES))
+        if isinstance(node := parsed(layer.get("_node_content")), dict):  # as LlamaIndex stores a node
+            layers.append({"text": node.get("text")})
+    return layers
+
+
+def _members(layers: list[Mapping[str, Any]]) -> tuple[list[Any], list[str | None]]:
+    """The value for each role and the name that it had: from the first layer with one, by the best name."""
+    values: list[Any] = [None] * len(_CHECKS)
+    names: list[str | None] = [None] * len(_CHECKS)
+    for layer in layers:
+        for name in sorted(filter(_ROLES.__contains__, layer), key=_ROLES.__getitem__):
+            role = _ROLES[name][0]
+            if values[role] is None and (value := layer[name]) is not None:
+                values[role] = value = _CHECKS[role](value)
+                names[role] = None if value is None else name
+    return values, names
+
+
+def _metadata(layers: list[Mapping[str, Any]], text: str | None) -> dict[str, Any]:
+    """What the application stored beside the text. A flat row may hold anything, so it gives nothing."""
+    return {
+        name: value
+        for layer in layers[1:]
+        for name, value in layer.items()
+        if value is not None
+        and not (name in _METADATA or name in ("_node_content", "_sa_instance_state") or (name in _TEXTS and value is text))
+    }
+
+
+def _name(value: Any) -> str | None:
+    """An id, version or source leaves with content off, so nothing that looks like a passage is one."""
+    if type(value) is not str:
+        if isinstance(value, bool) or not (isinstance(value, (str, Real, UUID, PurePath, date)) or type(value).__name__ == "ObjectId"):
+            return None
+        value = str(value)
+    return value if 0 < len(value) <= _LONGEST_NAME and "\n" not in value and value.count(" ") < 12 else None
+
+
+def _number(value: Any) -> Any:
+    return value if hasattr(value, "__float__") and not getattr(value, "ndim", 0) else None
+
+
+def _text(value: Any) -> str | None:
+    if isinstance(value, str):
+        return value
+    # Bedrock has one block with a `text`, and OpenAI has a list of them.
+    texts = (fields_of(block, ("text",)).get("text") for block in (value if type(value) is list else [value]))
+    return "\n".join(text for text in texts if isinstance(text, str)) or None
+
+
+def _date(value: Any) -> str | None:
+    if isinstance(value, date):
+        return value.isoformat()
+    if type(value) in (int, float) and 1e8 < value < 1e13:  # seconds or milliseconds since 1970
+        return datetime.fromtimestamp(value if value < 1e10 else value // 1000, UTC).isoformat()
+    return value if isinstance(value, str) and _ISO_DATE(value) else None
+
+
+def _position(value: Any) -> int | None:
+    return int(value) if isinstance(value, Integral) else None
+
+
+_CHECKS = (_name, _number, _text, _name, _name, _date, _position)

@@ -1,0 +1,118 @@
+"""Finds the hits in a search's result, whichever store or framework shaped it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from numbers import Real
+from typing import Any
+
+_HOLDERS = (
+    "documents", "results", "matches", "points", "hits", "objects", "groups", "nodes", "source_nodes",
+    "retrievalResults", "result", "data", "body",
+)  # fmt: skip
+# Chroma and LlamaIndex's stores return a list for each member of a hit.
+_COLUMNS = {
+    "ids": "id", "distances": "distance", "similarities": "score", "scores": "score", "documents": "text",
+    "metadatas": "metadata", "nodes": "node",
+}  # fmt: skip
+_MAX_DEPTH = 4
+MAX_HITS = 10_000
+
+
+def member(item: Any, names: tuple[str, ...]) -> Any:
+    """The first of these keys or attributes that the item has."""
+    fields = fields_of(item, names)
+    return next((value for name in names if (value := fields.get(name)) is not None and not callable(value)), None)
+
+
+def fields_of(item: Any, names: tuple[str, ...], unless_stored: tuple[str, ...] = ()) -> Mapping[str, Any]:
+    """An item's keys or attributes. Of the computed ones, only `names` are read, less `unless_stored`."""
+    kind: type = type(item)
+    if kind is dict or issubclass(kind, Mapping):
+        return item  # type: ignore[no-any-return]
+    stored: dict[str, Any] = getattr(item, "__dict__", {})
+    computed = _computed(kind, names, unless_stored)
+    # SQLAlchemy and Django would query for a deferred or expired column.
+    if not computed or "_sa_instance_state" in stored or type(stored.get("_state")).__name__ == "ModelState":
+        return stored
+    return {name: _attribute(item, name) for name in computed if name not in stored} | stored
+
+
+@lru_cache(maxsize=512)
+def _computed(kind: type, names: tuple[str, ...], unless_stored: tuple[str, ...]) -> tuple[str, ...]:
+    is_dynamic = hasattr(kind, "__getattr__") and not hasattr(kind, "__pydantic_fields__")
+    return tuple(
+        name
+        for name in names
+        if (is_dynamic or hasattr(kind, name))
+        and not callable(definition := getattr(kind, name, None))
+        and not (name in unless_stored and isinstance(definition, (property, cached_property)))
+    )
+
+
+def _attribute(item: Any, name: str) -> Any:
+    try:
+        return getattr(item, name, None)
+    except Exception:
+        return None  # It is the application's own property, which it may never have read.
+
+
+def hits_in(result: Any, depth: int = 0) -> list[Any] | None:
+    """The hits of all the queries in one list. None for an iterator, which reading would use up."""
+    if result is None or isinstance(result, (str, bytes, Real)) or depth > _MAX_DEPTH:
+        return None
+    if isinstance(result, (list, tuple)):
+        if len(result) == 2 and all(getattr(type(each), "ndim", None) is not None for each in result):
+            return _from_arrays(*result)
+        return [hit for item in result[:MAX_HITS] for hit in _hits_of_one_query(item, depth)]
+    if (package := type(result).__module__.partition(".")[0]) in ("pyarrow", "pandas", "polars"):
+        return _from_table(result, package)
+    if isinstance(member(result, ("ids",)), list):
+        return _from_columns(fields_of(result, tuple(_COLUMNS)))
+    fields = fields_of(result, _HOLDERS)
+    found = (hits_in(fields.get(name), depth + 1) for name in _HOLDERS)
+    return next((hits for hits in found if hits is not None), None)
+
+
+def _hits_of_one_query(item: Any, depth: int) -> list[Any]:
+    """A list's item is a hit, unless the list has an item for each query or group."""
+    if isinstance(item, list):
+        is_row = any(isinstance(each, (str, Real)) for each in item[:2])
+        return [item] if is_row else [each for each in item]  # noqa: C416  (Milvus fills hits in on iteration.)
+    if type(item).__name__ in ("QueryResponse", "PointGroup"):
+        return hits_in(item, depth + 1) or []
+    return [item]
+
+
+def _from_arrays(scores: Any, positions: Any) -> list[Any] | None:
+    """As FAISS returns them. It pads a short result with -1."""
+    if getattr(getattr(positions, "dtype", None), "kind", "") not in ("i", "u"):
+        scores, positions = positions, scores  # hnswlib's order
+    if getattr(getattr(positions, "dtype", None), "kind", "") not in ("i", "u"):
+        return None
+    pairs = zip(positions.flat[:MAX_HITS].tolist(), scores.flat[:MAX_HITS].tolist(), strict=False)
+    return [{"id": position, "score": score} for position, score in pairs if position >= 0]
+
+
+def _from_table(table: Any, package: str) -> list[Any] | None:
+    if not hasattr(table, "columns"):
+        return None
+    if package == "pyarrow":
+        # Converting the vectors would cost more than all the rest.
+        wanted = [field.name for field in table.schema if not str(field.type).startswith("fixed_size_list")]
+        return list(table.select(wanted).slice(0, MAX_HITS).to_pylist())
+    rows = table.head(MAX_HITS)
+    return list(rows.to_dict("records") if package == "pandas" else rows.to_dicts())
+
+
+def _from_columns(fields: Mapping[str, Any]) -> list[Any]:
+    ids = fields["ids"]
+    is_nested = bool(ids) and isinstance(ids[0], list)
+    hits: list[dict[str, Any]] = [{} for _ in range(sum(map(len, ids)) if is_nested else len(ids))]
+    for column, name in _COLUMNS.items():
+        if isinstance(values := fields.get(column), list):
+            flat = [value for query in values for value in query or ()] if is_nested else values
+            for hit, value in zip(hits, flat, strict=False):
+                hit[name] = value
+    return hits[:MAX_HITS]

@@ -1,0 +1,96 @@
+"""The rules for a search, whichever store, framework or API made it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import Any
+
+from spanloom.kinds.documents import read_hits
+from spanloom.kinds.filters import filter_keys
+from spanloom.kinds.vectors import without_vectors
+from spanloom.runtime.fates import fates_of
+from spanloom.runtime.hooks import Call, Hook
+from spanloom.runtime.operation import Operation
+from spanloom_conventions.model.records import Retrieval
+
+# How to find a fact in a call: the name of a parameter, several such names, or a function of the call.
+Finder = str | tuple[str, ...] | Callable[[Call[Retrieval]], Any]
+
+
+def record(data_source: object, searcher: object = None, *, store: str | None = None) -> Retrieval:
+    """With no data source, the class of `searcher` stands in until a store beneath names its collection."""
+    if isinstance(data_source, (list, tuple)):
+        data_source = ",".join(name for name in data_source if isinstance(name, str))
+    if isinstance(data_source, str) and data_source:
+        return Retrieval(data_source=data_source, store=store)
+    stand_in = None if searcher is None else type(searcher).__name__
+    return Retrieval(data_source=stand_in, store=store, is_unnamed=True)
+
+
+def read_request(operation: Operation[Retrieval], query: Any = None, top_k: Any = None, filters: Any = None) -> None:
+    """A query that is not text, such as a vector, is left out. What is already recorded stays."""
+    search = operation.record
+    if search.top_k is None and isinstance(top_k, Integral) and not isinstance(top_k, bool):
+        search.top_k = int(top_k)
+    if not operation.recording:
+        return
+    if filters is not None and search.filter_keys is None and not callable(filters):
+        search.filter_keys = filter_keys(filters)
+        if operation.wants_content:
+            search.filter = without_vectors(filters) or None
+    # Kept with content off too, to pair this search with its reranker. The privacy gate then removes it.
+    search.query = search.query or query_text(query)
+
+
+def query_text(query: Any) -> str | None:
+    if isinstance(query, (list, tuple)) and query and isinstance(query[0], str):
+        return "\n".join(each for each in query if isinstance(each, str))
+    return query if isinstance(query, str) else None
+
+
+def read_result(operation: Operation[Retrieval], result: Any, *, distance: bool | None = None) -> None:
+    """`result` is whatever the search returned. Pair a document with a score to state or withhold one.
+
+    `distance` says whether a lower score is better. By default, it is where the score is called a distance.
+    """
+    if (hits := read_hits(operation, result)) is None:
+        return
+    search = operation.record
+    search.documents = [hit.document for hit in hits]
+    scored = [hit for hit in hits if "score" in hit.document]
+    if scored and (all(hit.is_distance for hit in scored) if distance is None else distance):
+        search.score_is_distance = True
+    if operation.recording:
+        fates_of(operation).saw((hit.document, hit.text) for hit in hits)
+
+
+def hook(
+    target: str | Sequence[str],
+    *,
+    store: str | None = None,
+    data_source: Finder = (),
+    query: Finder = "query",
+    top_k: Finder = ("top_k", "k", "limit"),
+    filters: Finder = ("filter", "filters", "where"),
+    distance: bool | Callable[[Call[Retrieval]], bool | None] | None = None,
+    **options: Any,
+) -> Hook:
+    """The hook for a store's search method. `options` are those of `Hook`."""
+
+    def start(call: Call[Retrieval]) -> Retrieval:
+        return record(_find(data_source, call), call.instance, store=store)
+
+    def request(call: Call[Retrieval]) -> None:
+        read_request(call.operation, _find(query, call), _find(top_k, call), _find(filters, call))
+
+    def result(call: Call[Retrieval], found: Any) -> None:
+        read_result(call.operation, found, distance=distance(call) if callable(distance) else distance)
+
+    return Hook(target, **{"start": start, "request": request, "result": result, **options})
+
+
+def _find(finder: Finder, call: Call[Retrieval]) -> Any:
+    if callable(finder):
+        return finder(call)
+    return call.argument(finder) if isinstance(finder, str) else call.argument(*finder)
