@@ -39,8 +39,10 @@ def read_request(operation: Operation[Retrieval], query: Any = None, top_k: Any 
         search.filter_keys = filter_keys(filters)
         if operation.wants_content:
             search.filter = without_vectors(filters) or None
-    # Kept with content off too, to pair this search with its reranker. The privacy gate then removes it.
-    search.query = search.query or query_text(query)
+    if text := query_text(query):
+        fates_of(operation).searching(text, search)
+        if operation.wants_content:
+            search.query = search.query or text
 
 
 def query_text(query: Any) -> str | None:

@@ -19,7 +19,7 @@ class Fates:
 
     def __init__(self) -> None:
         self._by_text: dict[str, Document] = {}
-        self._searches: deque[tuple[str | None, list[Document]]] = deque(maxlen=_MAX_SEARCHES)
+        self._searches: deque[tuple[str, Retrieval]] = deque(maxlen=_MAX_SEARCHES)
 
     def saw(self, documents: Iterable[tuple[Document, str | None]]) -> None:
         for document, text in documents:
@@ -31,16 +31,15 @@ class Fates:
         known = self._by_text.get(text)
         return known["id"] if known is not None and source in ("", known.get("source")) else None
 
-    def searched(self, search: Retrieval) -> None:
-        if search.documents:
-            self._searches.append((search.query, search.documents))
+    def searching(self, query: str, search: Retrieval) -> None:
+        self._searches.append((query, search))
 
     def with_search_score(self, document: Document, query: str | None) -> Document:
         """LangChain's retrievers drop scores. The latest search for this query is believed first."""
         if "score" in document or "id" not in document:
             return document
-        for _, found in sorted(reversed(list(self._searches)), key=lambda search: search[0] != query):
-            for each in found:
+        for _, search in sorted(reversed(list(self._searches)), key=lambda each: each[0] != query):
+            for each in search.documents or ():
                 if each.get("id") == document["id"] and "score" in each:
                     return document | {"score": each["score"]}
         return document
