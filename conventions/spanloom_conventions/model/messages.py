@@ -36,11 +36,13 @@ class Message(TypedDict, total=False):
 
 
 class Document(TypedDict, total=False):
-    """`id`, `score` and `version` are metadata; `content` and `metadata` are retrieved content."""
+    """`content` and `metadata` are retrieved content. The other members leave with content off."""
 
     id: str
     score: float
     version: str
+    source: str  # a path or URL
+    date: str  # ISO 8601
     content: str
     metadata: dict[str, Any]
 
@@ -193,6 +195,8 @@ def document(
     score: Any = None,
     *,
     version: object = None,
+    source: str | None = None,
+    date: str | None = None,
     content: str | None = None,
     metadata: Any = None,
 ) -> Document:
@@ -203,6 +207,10 @@ def document(
         result["score"] = float(score)
     if version is not None:
         result["version"] = str(version)
+    if source:
+        result["source"] = source
+    if date:
+        result["date"] = date
     if content:
         result["content"] = content
     if metadata:

@@ -7,7 +7,7 @@ from typing import Any
 
 from spanloom_conventions.model import records
 from spanloom_conventions.model.messages import Document
-from spanloom_conventions.tables.rows import Key, Spread, Table, keys, view
+from spanloom_conventions.tables.rows import TEXT_OR_JSON, Key, Spread, Table, keys, view
 
 OWN_PREFIX = "spanloom."
 KEEP_REASONS = "app.keep_reasons"
@@ -15,7 +15,12 @@ ERROR_TYPE = "error.type"
 ATTEMPT = "app.attempt"
 MCP_METHOD = "mcp.method.name"
 RETURNED = "app.retrieval.returned"
-DOCUMENT_VERSIONS = "app.retrieval.doc_versions"
+# OpenInference has no keys for these members of a document.
+DOCUMENT_MEMBERS = {
+    "version": "app.retrieval.doc_versions",
+    "source": "app.retrieval.doc_sources",
+    "date": "app.retrieval.doc_dates",
+}
 REF_SUFFIX = "_ref"
 
 TRUNCATED_CHARACTERS = "spanloom.truncated.characters"
@@ -39,6 +44,16 @@ def _each(member: str) -> Callable[[list[dict[str, Any]]], list[Any] | None]:
     def collect(documents: list[dict[str, Any]]) -> list[Any] | None:
         found = [document[member] for document in documents if member in document]
         return found if found and len(found) == len(documents) else None
+
+    return collect
+
+
+def _each_or_blank(member: str) -> Callable[[list[dict[str, Any]]], list[str] | None]:
+    """An empty text holds the place of a document that lacks the member."""
+
+    def collect(documents: list[dict[str, Any]]) -> list[str] | None:
+        found = [str(document.get(member) or "") for document in documents]
+        return found if any(found) else None
 
     return collect
 
@@ -90,15 +105,19 @@ TABLE: Table = {
     ),
     records.Retrieval: [
         *keys(
+            store="app.retrieval.store",
+            collection="app.retrieval.collection",
+            score_is_distance="app.retrieval.score_is_distance",
             index_snapshot="app.index.snapshot",
             embedding_model="app.embedding.model",
             filter_keys="app.retrieval.filter_keys",
             count_before_acl="app.retrieval.count_before_acl",
             count_after_acl="app.retrieval.count_after_acl",
         ),
+        Key("filter", "app.retrieval.filter", TEXT_OR_JSON),
         Key("documents", RETURNED, view(len)),
         Key("documents", "app.retrieval.top_score", view(_top_score)),
-        Key("documents", DOCUMENT_VERSIONS, view(_each("version"))),
+        *(Key("documents", key, view(_each_or_blank(member))) for member, key in DOCUMENT_MEMBERS.items()),
     ],
     records.Rerank: [
         *keys(request_model="app.reranker.model", top_n="app.rerank.top_n", min_score="app.rerank.min_score"),

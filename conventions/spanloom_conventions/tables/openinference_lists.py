@@ -116,7 +116,7 @@ def documents_as_output(documents: list[Document]) -> str | None:
 
 
 def _page(document: Document) -> dict[str, object]:
-    labels = {member: value for member, value in document.items() if member in ("id", "score", "version")}
+    labels = {member: value for member, value in document.items() if member not in ("content", "metadata")}
     return {"page_content": document.get("content", ""), "metadata": labels}
 
 

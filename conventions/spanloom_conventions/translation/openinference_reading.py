@@ -52,7 +52,8 @@ def complete(record: Record, attributes: Attributes, groups: Groups, origins: Ma
         is_empty = attributes.get(neutral.RETURNED) == 0 or record.output in ([], {"documents": []})
         if record.documents is None and is_empty:
             record.documents = []
-        _versions(record, attributes.get(neutral.DOCUMENT_VERSIONS))
+        for member, key in neutral.DOCUMENT_MEMBERS.items():
+            _add_member(record.documents, member, attributes.get(key))
     elif isinstance(record, records.Tool) and (
         call_id := text_at(attributes, ToolCallAttributes.TOOL_CALL_ID)
     ):
@@ -138,8 +139,8 @@ def _replies(record: records.Inference, replies: list[Message], function_call: A
         record.output_messages = list(replies)  # no longer `Exact`
 
 
-def _versions(record: records.Retrieval, versions: Any) -> None:
-    if record.documents and isinstance(versions, (list, tuple)) and len(versions) == len(record.documents):
-        for document, version in zip(record.documents, versions, strict=True):
-            if isinstance(version, str):
-                document.setdefault("version", version)
+def _add_member(documents: Any, member: str, values: Any) -> None:
+    if documents and isinstance(values, (list, tuple)) and len(values) == len(documents):
+        for document, value in zip(documents, values, strict=True):
+            if value and isinstance(value, str):
+                document.setdefault(member, value)

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 from spanloom.api import handles
 from spanloom.api.block import Block, Function
-from spanloom.kinds.documents import member
+from spanloom.kinds.hits import member
 from spanloom.runtime.operation import Operation
 from spanloom.runtime.runtime import Runtime
 from spanloom.runtime.totals import BLOCK

@@ -61,7 +61,11 @@ class Hit(NamedTuple):
 def read_hits(operation: Operation[Any], result: Any) -> list[Hit] | None:
     """None if the result is nothing that holds documents."""
     items = hits_in(result)
-    return None if items is None else [_identified(operation, _read(item, operation.wants_content)) for item in items]
+    return (
+        None
+        if items is None
+        else [_identified(operation, _read(item, operation.wants_content)) for item in items]
+    )
 
 
 def _identified(operation: Operation[Any], hit: Hit) -> Hit:
@@ -69,7 +73,10 @@ def _identified(operation: Operation[Any], hit: Hit) -> Hit:
     if "id" in hit.document or not hit.text:
         return hit
     source = hit.document.get("source", "")
-    known_as = fates_of(operation).id_of(hit.text, source) or f"{source}#{operation.runtime.pseudonym(hit.text)[:12]}"
+    known_as = (
+        fates_of(operation).id_of(hit.text, source)
+        or f"{source}#{operation.runtime.pseudonym(hit.text)[:12]}"
+    )
     return hit._replace(document=document(known_as) | hit.document)
 
 
@@ -155,14 +162,20 @@ def _metadata(layers: list[Mapping[str, Any]], text: str | None) -> dict[str, An
         for layer in layers[1:]
         for name, value in layer.items()
         if value is not None
-        and not (name in _METADATA or name in ("_node_content", "_sa_instance_state") or (name in _TEXTS and value is text))
+        and not (
+            name in _METADATA
+            or name in ("_node_content", "_sa_instance_state")
+            or (name in _TEXTS and value is text)
+        )
     }
 
 
 def _name(value: Any) -> str | None:
     """An id, version or source leaves with content off, so nothing that looks like a passage is one."""
     if type(value) is not str:
-        if isinstance(value, bool) or not (isinstance(value, (str, Real, UUID, PurePath, date)) or type(value).__name__ == "ObjectId"):
+        if isinstance(value, bool) or not (
+            isinstance(value, (str, Real, UUID, PurePath, date)) or type(value).__name__ == "ObjectId"
+        ):
             return None
         value = str(value)
     return value if 0 < len(value) <= _LONGEST_NAME and "\n" not in value and value.count(" ") < 12 else None

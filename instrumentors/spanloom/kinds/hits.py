@@ -23,7 +23,9 @@ MAX_HITS = 10_000
 def member(item: Any, names: tuple[str, ...]) -> Any:
     """The first of these keys or attributes that the item has."""
     fields = fields_of(item, names)
-    return next((value for name in names if (value := fields.get(name)) is not None and not callable(value)), None)
+    return next(
+        (value for name in names if (value := fields.get(name)) is not None and not callable(value)), None
+    )
 
 
 def fields_of(item: Any, names: tuple[str, ...], unless_stored: tuple[str, ...] = ()) -> Mapping[str, Any]:

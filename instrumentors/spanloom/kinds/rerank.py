@@ -25,7 +25,11 @@ def record(reranker: object, model: object = None, provider: str | None = None) 
 
 
 def read_request(
-    operation: Operation[Rerank], documents: Any = None, query: Any = None, top_n: Any = None, min_score: Any = None
+    operation: Operation[Rerank],
+    documents: Any = None,
+    query: Any = None,
+    top_n: Any = None,
+    min_score: Any = None,
 ) -> None:
     """Call it before the reranker runs, because many write their scores over the old ones."""
     reranking = operation.record

@@ -28,7 +28,9 @@ def record(data_source: object, searcher: object = None, *, store: str | None = 
     return Retrieval(data_source=stand_in, store=store, is_unnamed=True)
 
 
-def read_request(operation: Operation[Retrieval], query: Any = None, top_k: Any = None, filters: Any = None) -> None:
+def read_request(
+    operation: Operation[Retrieval], query: Any = None, top_k: Any = None, filters: Any = None
+) -> None:
     """A query that is not text, such as a vector, is left out. What is already recorded stays."""
     search = operation.record
     if search.top_k is None and isinstance(top_k, Integral) and not isinstance(top_k, bool):

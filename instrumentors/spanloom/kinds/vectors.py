@@ -30,7 +30,9 @@ def _stand_in(value: Any) -> Any:
     kind = type(value)
     if issubclass(kind, Mapping):
         members = value
-    elif declared := getattr(kind, "__pydantic_fields__", None) or getattr(kind, "__dataclass_fields__", None):
+    elif declared := getattr(kind, "__pydantic_fields__", None) or getattr(
+        kind, "__dataclass_fields__", None
+    ):
         members = {name: getattr(value, name, None) for name, field in declared.items() if field.repr}
     elif kind in (list, tuple) and any(map(_has_printed_vector, value)):
         return [_PRINTED.sub(_STAND_IN, item) if type(item) is str else item for item in value]
