@@ -20,6 +20,7 @@ _COMPARISONS = frozenset((
 ))  # fmt: skip
 _OPERATORS = frozenset(("eq", "ne", "gt", "gte", "lt", "lte", "in", "nin"))
 _OPTIONS = frozenset(("boost", "minimum_should_match", "min_count"))
+_IS_NAME = re.compile(r"[\w.-]+").fullmatch
 _LITERALS = re.compile(r"""'(?:[^'\\]|\\.)*(?:'|$)|"(?:[^"\\]|\\.)*(?:"|$)""", re.DOTALL)
 _TESTED_FIELD = re.compile(
     r"(?:^|\(|&&|\|\||\b(?:and|or|not)\b)\s*`?(?!(?:not|and|or)\b)([a-z_][\w.]{0,63})`?(?:\[\?\])*\s*"
@@ -29,17 +30,19 @@ _TESTED_FIELD = re.compile(
 
 
 def filter_keys(condition: Any) -> list[str] | None:
-    if isinstance(condition, str):  # an expression, as in Milvus and LanceDB
-        return sorted(set(_TESTED_FIELD.findall(_LITERALS.sub("?", condition)))) or None
     return sorted(set(_keys(condition, 0))) or None
 
 
 def _keys(condition: Any, depth: int, names_field: bool = False) -> Iterator[str]:
     if depth > _MAX_DEPTH or callable(condition):
         return
-    if isinstance(condition, (list, tuple)):
+    if isinstance(condition, str):
+        if depth == 0:  # a field's name, or an expression as in Milvus and LanceDB
+            yield from [condition] if _IS_NAME(condition) else _TESTED_FIELD.findall(_LITERALS.sub("?", condition))
+        return
+    if isinstance(condition, (list, tuple, set, frozenset)):
         for item in condition:
-            yield from _keys(item, depth + 1)
+            yield from _keys(item, 0 if depth == 0 and isinstance(item, str) else depth + 1)
         return
     is_object = not isinstance(condition, Mapping)
     members = getattr(condition, "__dict__", {}) if is_object else condition

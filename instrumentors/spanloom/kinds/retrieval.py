@@ -37,14 +37,19 @@ def read_request(
         search.top_k = int(top_k)
     if not operation.recording:
         return
-    if filters is not None and search.filter_keys is None and not callable(filters):
-        search.filter_keys = filter_keys(filters)
-        if operation.wants_content:
-            search.filter = without_vectors(filters) or None
+    if filters is not None and search.filter_keys is None:
+        read_filters(operation, filters)
     if text := query_text(query):
         fates_of(operation).searching(text, search)
         if operation.wants_content:
             search.query = search.query or text
+
+
+def read_filters(operation: Operation[Retrieval], filters: Any) -> None:
+    """The fields that a filter tests are always recorded, and the whole filter is content."""
+    operation.record.filter_keys = filter_keys(filters)
+    if operation.wants_content and not callable(filters):
+        operation.record.filter = without_vectors(filters) or None
 
 
 def query_text(query: Any) -> str | None:
