@@ -17,7 +17,7 @@ _COLUMNS = {
     "metadatas": "metadata", "nodes": "node",
 }  # fmt: skip
 _MAX_DEPTH = 4
-MAX_HITS = 10_000
+_MAX_ROWS = 2000  # A larger array or table is a batch job, whose hits are left out.
 
 
 def member(item: Any, names: tuple[str, ...]) -> Any:
@@ -65,9 +65,9 @@ def hits_in(result: Any, depth: int = 0) -> list[Any] | None:
     if result is None or isinstance(result, (str, bytes, Real)) or depth > _MAX_DEPTH:
         return None
     if isinstance(result, (list, tuple)):
-        if len(result) == 2 and all(getattr(type(each), "ndim", None) is not None for each in result):
+        if len(result) == 2 and all(type(each).__name__ == "ndarray" for each in result):
             return _from_arrays(*result)
-        return [hit for item in result[:MAX_HITS] for hit in _hits_of_one_query(item, depth)]
+        return [hit for item in result for hit in _hits_of_one_query(item, depth)]
     if (package := type(result).__module__.partition(".")[0]) in ("pyarrow", "pandas", "polars"):
         return _from_table(result, package)
     if isinstance(member(result, ("ids",)), list):
@@ -81,7 +81,7 @@ def _hits_of_one_query(item: Any, depth: int) -> list[Any]:
     """A list's item is a hit, unless the list has an item for each query or group."""
     if isinstance(item, list):
         is_row = any(isinstance(each, (str, Real)) for each in item[:2])
-        return [item] if is_row else [each for each in item]  # noqa: C416  (Milvus fills hits in on iteration.)
+        return [item] if is_row else list(iter(item))  # Milvus fills its hits in on iteration.
     if type(item).__name__ in ("QueryResponse", "PointGroup"):
         return hits_in(item, depth + 1) or []
     return [item]
@@ -89,23 +89,22 @@ def _hits_of_one_query(item: Any, depth: int) -> list[Any]:
 
 def _from_arrays(scores: Any, positions: Any) -> list[Any] | None:
     """As FAISS returns them. It pads a short result with -1."""
-    if getattr(getattr(positions, "dtype", None), "kind", "") not in ("i", "u"):
+    if positions.dtype.kind == "f":
         scores, positions = positions, scores  # hnswlib's order
-    if getattr(getattr(positions, "dtype", None), "kind", "") not in ("i", "u"):
+    if positions.dtype.kind not in "iu" or positions.size > _MAX_ROWS:
         return None
-    pairs = zip(positions.flat[:MAX_HITS].tolist(), scores.flat[:MAX_HITS].tolist(), strict=False)
+    pairs = zip(positions.ravel().tolist(), scores.ravel().tolist(), strict=False)
     return [{"id": position, "score": score} for position, score in pairs if position >= 0]
 
 
 def _from_table(table: Any, package: str) -> list[Any] | None:
-    if not hasattr(table, "columns"):
+    if not hasattr(type(table), "columns") or len(table) > _MAX_ROWS:
         return None
     if package == "pyarrow":
         # Converting the vectors would cost more than all the rest.
-        wanted = [field.name for field in table.schema if not str(field.type).startswith("fixed_size_list")]
-        return list(table.select(wanted).slice(0, MAX_HITS).to_pylist())
-    rows = table.head(MAX_HITS)
-    return list(rows.to_dict("records") if package == "pandas" else rows.to_dicts())
+        wanted = [field.name for field in table.schema if "list" not in str(field.type).partition("<")[0]]
+        return list(table.select(wanted).to_pylist())
+    return list(table.to_dict("records") if package == "pandas" else table.to_dicts())
 
 
 def _from_columns(fields: Mapping[str, Any]) -> list[Any]:
@@ -117,4 +116,4 @@ def _from_columns(fields: Mapping[str, Any]) -> list[Any]:
             flat = [value for query in values for value in query or ()] if is_nested else values
             for hit, value in zip(hits, flat, strict=False):
                 hit[name] = value
-    return hits[:MAX_HITS]
+    return hits

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from numbers import Integral
-from typing import Any
+from typing import Any, Final, Literal
 
 from spanloom.kinds.documents import read_hits
-from spanloom.kinds.filters import filter_keys
+from spanloom.kinds.filters import filter_keys as filter_keys
 from spanloom.kinds.vectors import without_vectors
 from spanloom.runtime.fates import fates_of
 from spanloom.runtime.hooks import Call, Hook
@@ -16,6 +17,9 @@ from spanloom_conventions.model.records import Retrieval
 
 # How to find a fact in a call: the name of a parameter, several such names, or a function of the call.
 Finder = str | tuple[str, ...] | Callable[[Call[Retrieval]], Any]
+# For a store that returns its best hit first, but does not say what its scores measure.
+BY_ORDER: Final = "by order"
+Distance = bool | Literal["by order"] | None
 
 
 def record(data_source: object, searcher: object = None, *, store: str | None = None) -> Retrieval:
@@ -58,7 +62,7 @@ def query_text(query: Any) -> str | None:
     return query if isinstance(query, str) else None
 
 
-def read_result(operation: Operation[Retrieval], result: Any, *, distance: bool | None = None) -> None:
+def read_result(operation: Operation[Retrieval], result: Any, *, distance: Distance = None) -> None:
     """`result` is whatever the search returned. Pair a document with a score to state or withhold one.
 
     `distance` says whether a lower score is better. By default, it is where the score is called a distance.
@@ -68,10 +72,22 @@ def read_result(operation: Operation[Retrieval], result: Any, *, distance: bool 
     search = operation.record
     search.documents = [hit.document for hit in hits]
     scored = [hit for hit in hits if "score" in hit.document]
-    if scored and (all(hit.is_distance for hit in scored) if distance is None else distance):
+    if distance is None:
+        distance = all(hit.is_distance for hit in scored)
+    elif distance == BY_ORDER:
+        steps = pairwise(hit.document["score"] for hit in scored[: search.top_k])
+        distance = next((later > earlier for earlier, later in steps if later != earlier), False)
+    if scored and distance:
         search.score_is_distance = True
     if operation.recording:
         fates_of(operation).saw((hit.document, hit.text) for hit in hits)
+
+
+class StoreCall(Call[Retrieval]):
+    """One search of a store, however many of its client's methods it passes through."""
+
+    def is_part_of(self, outer: Call[Any]) -> bool:
+        return isinstance(outer, StoreCall) and outer.runtime is self.runtime
 
 
 def hook(
@@ -82,7 +98,7 @@ def hook(
     query: Finder = "query",
     top_k: Finder = ("top_k", "k", "limit"),
     filters: Finder = ("filter", "filters", "where"),
-    distance: bool | Callable[[Call[Retrieval]], bool | None] | None = None,
+    distance: Distance | Callable[[Call[Retrieval]], Distance] = None,
     **options: Any,
 ) -> Hook:
     """The hook for a store's search method. `options` are those of `Hook`."""
@@ -96,7 +112,7 @@ def hook(
     def result(call: Call[Retrieval], found: Any) -> None:
         read_result(call.operation, found, distance=distance(call) if callable(distance) else distance)
 
-    return Hook(target, **{"start": start, "request": request, "result": result, **options})
+    return Hook(target, StoreCall, **{"start": start, "request": request, "result": result, **options})
 
 
 def _find(finder: Finder, call: Call[Retrieval]) -> Any:
