@@ -88,9 +88,12 @@ TABLE: Table = {
     records.Metered: keys(cost_usd="app.cost_usd", price_version="app.price_version"),
     records.ModelCall: [*_SERVER, Key("provider_request_id", "app.provider_request_id")],
     records.Inference: keys(
-        max_inter_token_ms="app.max_inter_token_ms", tool_calls_requested="app.tool_calls_requested"
+        prompt_document_ids="app.prompt.doc_ids", max_inter_token_ms="app.max_inter_token_ms", tool_calls_requested="app.tool_calls_requested"
     ),
+    records.Step: keys(dropped_document_ids="app.step.dropped_doc_ids"),
     records.Run: keys(
+        document_ids="app.documents.ids",
+        document_fates="app.documents.fates",
         turn_index="app.turn_index",
         user_role="app.user.role",
         outcome="app.outcome",
@@ -129,6 +132,7 @@ TABLE: Table = {
         side_effect="app.tool.side_effect",
         tier="app.tool.tier",
         status="app.tool.status",
+        error_text="app.tool.error_text",
         args_valid="app.tool.args_valid",
         authorization="app.tool.authorization",
         approval_required="app.approval.required",
