@@ -15,6 +15,8 @@ from spanloom.integration import Installer as Installer
 from spanloom.integration import Integration as Integration
 from spanloom.integration import Library as Library
 from spanloom.kinds import model_call as model_call
+from spanloom.kinds import rerank as rerank
+from spanloom.kinds import retrieval as retrieval
 from spanloom.kinds import run as run
 from spanloom.kinds import statement as statement
 from spanloom.kinds import tool as tool
