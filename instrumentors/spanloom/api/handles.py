@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from time import time_ns
 from typing import Any, ClassVar, Literal, Self, TypedDict, Unpack
 
 from spanloom.api.references import reference_to
 from spanloom.diagnostics import guarded
-from spanloom.kinds.documents import read_documents
+from spanloom.kinds import rerank, retrieval
 from spanloom.kinds.fingerprints import fingerprint
 from spanloom.kinds.tool import read_arguments, read_result
 from spanloom.runtime.operation import Operation, current_operation
@@ -56,8 +56,8 @@ class ToolFacts(Facts, total=False):
 class RetrievalFacts(Facts, total=False):
     query: str | None
     top_k: int | None
-    documents: Sequence[object] | None
-    filters: Mapping[str, object] | Sequence[str] | None
+    documents: object
+    filters: object
     index_snapshot: str | None
     embedding_model: str | None
     count_before_acl: int | None
@@ -68,8 +68,8 @@ class RerankFacts(Facts, total=False):
     query: str | None
     top_n: int | None
     min_score: float | None
-    input_documents: Sequence[object] | None
-    documents: Sequence[object] | None
+    input_documents: object
+    documents: object
 
 
 class GuardrailFacts(Facts, total=False):
@@ -82,9 +82,14 @@ class GuardrailFacts(Facts, total=False):
 
 _RENAMED = {
     "role": "user_role",
-    "filters": "filter_keys",
     "approver": "approver_hash",
     "config": "config_hash",
+}
+_SEARCH_READERS: dict[tuple[type, str], Callable[[Operation[Any], Any], None]] = {
+    (records.Retrieval, "filters"): retrieval.read_filters,
+    (records.Retrieval, "documents"): retrieval.read_result,
+    (records.Rerank, "input_documents"): rerank.read_request,
+    (records.Rerank, "documents"): rerank.read_result,
 }
 _SCALARS: dict[str, Any] = {"str | None": str, "int | None": int, "float | None": float, "bool | None": bool}
 
@@ -95,6 +100,9 @@ def _state(operation: Operation[Any], fact: str, value: Any) -> None:
     if field in ("input", "output") and isinstance(record, records.Tool):
         (read_arguments if field == "input" else read_result)(operation, value)
         return
+    if (read := _SEARCH_READERS.get((type(record), fact))) is not None:
+        read(operation, value)
+        return
     if field in record.content_fields and not operation.wants_content:
         return
     annotation = record.annotations[field]
@@ -102,8 +110,6 @@ def _state(operation: Operation[Any], fact: str, value: Any) -> None:
         value = operation.runtime.pseudonym(value)
     elif fact == "config":
         value = fingerprint(value)
-    elif fact in ("documents", "input_documents"):
-        value = read_documents(value, operation.wants_content)
     elif isinstance(record, records.Run) and fact in ("input", "output") and isinstance(value, str):
         role = "user" if fact == "input" else "assistant"
         reason = None if fact == "input" else "stop"
