@@ -191,11 +191,33 @@ def _take_merged_fields(operation: Operation[Any]) -> None:
     if operation.billed_below or not record.usage_fields.isdisjoint(inner):
         for name in record.usage_fields.intersection(vars(record)):
             delattr(record, name)
+    if isinstance(record, Retrieval):
+        inner = _from_store(record, inner)
     own = record.present()
     # The framework knows better whose call it is, and a rerank client knows documents only by position.
     preferred = record.inherited_fields | record.document_fields
     kept = own.keys() if isinstance(record, Retrieval) else own.keys() & preferred
     vars(record).update({name: value for name, value in inner.items() if name not in kept})
+
+
+def _from_store(search: Retrieval, inner: dict[str, Any]) -> dict[str, Any]:
+    """Give a retriever the collection and scores of the store beneath. Returns the store's other fields."""
+    fields = dict(inner)
+    collection = fields.pop("data_source", None)
+    if not fields.pop("is_unnamed", None) and collection not in (None, search.data_source):
+        setattr(search, "data_source" if search.is_unnamed else "collection", collection)
+    if search.documents is None:
+        return fields
+    scores = {each["id"]: each["score"] for each in inner.get("documents", ()) if each.keys() >= {"id", "score"}}
+    if not any("score" in each for each in search.documents):
+        for document in search.documents:
+            if document.get("id") in scores:
+                document["score"] = scores[document["id"]]
+    # Many frameworks turn a distance into a similarity.
+    own = {each["score"] for each in search.documents if "score" in each}
+    if not own or not own.issubset(each.get("score") for each in inner.get("documents", ())):
+        fields.pop("score_is_distance", None)
+    return fields
 
 
 def is_duplicate(operation: Operation[Any]) -> bool:
