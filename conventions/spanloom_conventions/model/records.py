@@ -141,6 +141,7 @@ class Inference(ModelCall, Dialogue, Templated):
     audio_input_tokens: int | None = usage()
     audio_output_tokens: int | None = usage()
     time_to_first_chunk: float | None = None  # seconds
+    prompt_document_ids: Sequence[str] | None = identifier()  # of the turn's documents that it quotes
     max_inter_token_ms: float | None = None
     cache_hit: bool | None = None  # a framework answered from its cache, and no provider was called
     instructions_hash: str | None = no_attribute()  # the prompt version, unless one is stated
@@ -174,6 +175,11 @@ class Retrieval(Record):
 
     operation: str | None = "retrieval"
     data_source: str | None = identifier()
+    is_unnamed: bool | None = no_attribute()  # a class name stands in for the data source
+    store: str | None = identifier()  # the product, such as qdrant
+    collection: str | None = identifier()  # the store's own name for a data source that has another
+    score_is_distance: bool | None = None  # a lower score is better
+    filter: Any = content()
     top_k: int | None = None
     query: str | None = content()
     documents: list[Document] | None = document_list()
@@ -197,6 +203,8 @@ class Run(Dialogue):
     own_llm_calls: int | None = no_attribute()  # without those of agents beneath; for metrics
     own_tool_calls: int | None = no_attribute()
     ttft_ms: float | None = None
+    document_ids: Sequence[str] | None = identifier()  # all that the turn retrieved
+    document_fates: Sequence[str] | None = generated()  # of each; see `runtime.fates`
     step_limit_hit: bool | None = None
     graph_path: Sequence[str] | None = label()
     checkpoint_id: str | None = join_key()
@@ -213,6 +221,7 @@ class Workflow(Run):
 
 class Step(Record):
     operation: str | None = "execute_step"
+    dropped_document_ids: Sequence[str] | None = identifier()  # given to it, and not passed on
 
 
 class Attempt(Record):
