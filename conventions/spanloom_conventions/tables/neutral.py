@@ -88,7 +88,9 @@ TABLE: Table = {
     records.Metered: keys(cost_usd="app.cost_usd", price_version="app.price_version"),
     records.ModelCall: [*_SERVER, Key("provider_request_id", "app.provider_request_id")],
     records.Inference: keys(
-        prompt_document_ids="app.prompt.doc_ids", max_inter_token_ms="app.max_inter_token_ms", tool_calls_requested="app.tool_calls_requested"
+        prompt_document_ids="app.prompt.doc_ids",
+        max_inter_token_ms="app.max_inter_token_ms",
+        tool_calls_requested="app.tool_calls_requested",
     ),
     records.Step: keys(dropped_document_ids="app.step.dropped_doc_ids"),
     records.Run: keys(

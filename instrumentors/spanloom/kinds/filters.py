@@ -15,8 +15,8 @@ _GRAMMAR = frozenset((
 ))  # fmt: skip
 # These hold one condition that names its field: `{"equals": {"key": "year", "value": 2024}}`.
 _COMPARISONS = frozenset((
-    "equals", "notEquals", "greaterThan", "greaterThanOrEquals", "lessThan", "lessThanOrEquals", "in", "notIn",
-    "startsWith", "listContains", "stringContains", "exists", "is_empty", "is_null",
+    "equals", "notEquals", "greaterThan", "greaterThanOrEquals", "lessThan", "lessThanOrEquals", "in",
+    "notIn", "startsWith", "listContains", "stringContains", "exists", "is_empty", "is_null",
 ))  # fmt: skip
 _OPERATORS = frozenset(("eq", "ne", "gt", "gte", "lt", "lte", "in", "nin"))
 _OPTIONS = frozenset(("boost", "minimum_should_match", "min_count"))
@@ -38,7 +38,9 @@ def _keys(condition: Any, depth: int, names_field: bool = False) -> Iterator[str
         return
     if isinstance(condition, str):
         if depth == 0:  # a field's name, or an expression as in Milvus and LanceDB
-            yield from [condition] if _IS_NAME(condition) else _TESTED_FIELD.findall(_LITERALS.sub("?", condition))
+            yield from (
+                [condition] if _IS_NAME(condition) else _TESTED_FIELD.findall(_LITERALS.sub("?", condition))
+            )
         return
     if isinstance(condition, (list, tuple, set, frozenset)):
         for item in condition:

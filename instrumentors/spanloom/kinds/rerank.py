@@ -12,7 +12,6 @@ from spanloom.runtime.fates import fates_of
 from spanloom.runtime.operation import Operation
 from spanloom_conventions.model.records import Rerank
 
-
 # A hook for any framework whose rerankers may call a local model.
 name_after_cross_encoder = cross_encoder.install
 

@@ -208,7 +208,9 @@ def _from_store(search: Retrieval, inner: dict[str, Any]) -> dict[str, Any]:
         setattr(search, "data_source" if search.is_unnamed else "collection", collection)
     if search.documents is None:
         return fields
-    scores = {each["id"]: each["score"] for each in inner.get("documents", ()) if each.keys() >= {"id", "score"}}
+    scores = {
+        each["id"]: each["score"] for each in inner.get("documents", ()) if each.keys() >= {"id", "score"}
+    }
     if not any("score" in each for each in search.documents):
         for document in search.documents:
             if document.get("id") in scores:
