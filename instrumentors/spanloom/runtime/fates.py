@@ -38,7 +38,7 @@ class Fates:
         """LangChain's retrievers drop scores. The latest search for this query is believed first."""
         if "score" in document or "id" not in document:
             return document
-        for _, search in sorted(list(self._searches)[::-1], key=lambda each: each[0] != query):
+        for _, search in reversed(sorted(self._searches.copy(), key=lambda each: each[0] == query)):  # noqa: C413
             for each in search.documents or ():
                 if each.get("id") == document["id"] and "score" in each:
                     return document | {"score": each["score"]}
