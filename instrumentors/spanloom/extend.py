@@ -3,6 +3,7 @@
 Readers of providers' wire formats are in `spanloom.formats`, which is public too.
 """
 
+from spanloom.diagnostics import contain as contain
 from spanloom.diagnostics import guarded as guarded
 from spanloom.diagnostics import warn_once as warn_once
 from spanloom.formats.members import Endpoint as Endpoint
@@ -14,6 +15,7 @@ from spanloom.http.stainless import Stainless as Stainless
 from spanloom.integration import Installer as Installer
 from spanloom.integration import Integration as Integration
 from spanloom.integration import Library as Library
+from spanloom.kinds import batch as batch
 from spanloom.kinds import model_call as model_call
 from spanloom.kinds import rerank as rerank
 from spanloom.kinds import retrieval as retrieval
@@ -68,4 +70,5 @@ from spanloom_conventions.model.records import Workflow as Workflow
 from spanloom_conventions.model.values import as_text as as_text
 from spanloom_conventions.model.values import dumps as dumps
 from spanloom_conventions.model.values import items_cut as items_cut
+from spanloom_conventions.model.values import parsed as parsed
 from spanloom_conventions.model.values import plain as plain

@@ -31,6 +31,7 @@ OPTIONS = {
     "detail": _Option(variables.OTEL_PYTHON_SPANLOOM_DETAIL, ("operations", "steps")),
     "content_store": _Option(variables.OTEL_PYTHON_SPANLOOM_CONTENT_STORE),
     "translate": _Option(variables.OTEL_PYTHON_SPANLOOM_TRANSLATE, ("false", "true")),
+    "link_pauses": _Option(variables.OTEL_PYTHON_SPANLOOM_LINK_PAUSES, ("true", "false")),
     "config": _Option(variables.OTEL_PYTHON_SPANLOOM_CONFIG),
     "hash_key": _Option(variables.OTEL_PYTHON_SPANLOOM_HASH_KEY),
     "env": _Option(variables.OTEL_PYTHON_SPANLOOM_ENV),
@@ -62,6 +63,7 @@ class Settings(NamedTuple):
     detail: str
     content_store: str | None
     translate: bool
+    link_pauses: bool
     config: str | None
     hash_key: str | None
     env: str | None
@@ -88,7 +90,7 @@ def resolve(**keywords: Any) -> Settings:
     resolver.read_file(resolver.option("config"))
     values: dict[str, Any] = {name: resolver.option(name) for name in OPTIONS}
     sections = {name: parsed for name in SECTIONS if (parsed := resolver.section(name)) is not None}
-    values["translate"] = values["translate"] == "true"
+    values.update({name: values[name] == "true" for name in ("translate", "link_pauses")})
     if resolver.policy_in_doubt:
         values.update(capture_content=NO_CONTENT, content_store=None)
         resolver.sources.update(capture_content="default", content_store="default")

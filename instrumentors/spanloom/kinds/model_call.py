@@ -8,11 +8,12 @@ from typing import Any
 from spanloom.formats.members import NUMBER, copy_members, obj, objs, string, strings
 from spanloom.kinds import usage
 from spanloom.kinds.fingerprints import fingerprint
+from spanloom.runtime import prompt_versions
 from spanloom.runtime.chunk_clock import ChunkClock
 from spanloom.runtime.hooks import Call
 from spanloom.runtime.operation import Layer, Operation
 from spanloom_conventions.model import messages
-from spanloom_conventions.model.messages import ToolDefinition
+from spanloom_conventions.model.messages import Message, ToolDefinition
 from spanloom_conventions.model.records import Embeddings, Inference
 
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "num_predict")
@@ -64,6 +65,14 @@ class InferenceCall(Call[Inference]):
             copy_members(self.record, source, _PARAMETERS)
             if self.wants_content and (stop := strings(source.get("stop") or source.get("stop_sequences"))):
                 self.record.stop_sequences = stop
+
+    def read_history(self, history: list[Message] | None, tools: Any = None) -> None:
+        """With no content wanted, the first message is enough: its instructions give the prompt a version."""
+        if history and history[0]["role"] in ("system", "developer"):
+            prompt_versions.read_instructions(self.operation, messages.text_of(history[0]))
+        if self.wants_content:
+            self.record.input_messages = history or None
+            self.record.tool_definitions = tool_definitions(tools)
 
     def finish_reason(self, stated: str | None = None) -> str:
         """For an output message, which needs one although the framework may give none."""

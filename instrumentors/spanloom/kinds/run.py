@@ -7,7 +7,7 @@ from typing import Any
 from spanloom.diagnostics import guarded
 from spanloom.patching.calls import CallObserver, follow
 from spanloom.runtime.hooks import Call, R
-from spanloom.runtime.operation import Layer
+from spanloom.runtime.operation import Layer, Operation
 from spanloom.runtime.runtime import Runtime
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.records import Record, Run
@@ -53,6 +53,12 @@ def note_step(record: Run, name: str) -> None:
 def note_limit(record: Run, reason: str) -> None:
     """A limit on steps or calls has stopped the run."""
     record.step_limit_hit, record.stop_reason = True, reason
+
+
+def hand_up_tool_calls(step: Operation[Any], run: Operation[Any]) -> None:
+    """One step asks the model, and a later one calls the tools. That one finds their ids on the run."""
+    if step.requested_calls:
+        run.requested_calls = step.requested_calls
 
 
 class RunCall(Call[R]):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from opentelemetry.context import Context
 
@@ -29,6 +29,13 @@ class Marker(CallObserver):
     def current(cls) -> Self | None:
         """The nearest marker of exactly this class."""
         return current().get(cls._key)  # type: ignore[return-value]
+
+    @classmethod
+    def without(cls, context: Context) -> Context:
+        return Context({**context, cls._key: None})
+
+    def returned(self, result: Any) -> None:
+        self.context = None  # It holds this object, which would otherwise wait for the collector.
 
 
 def suppressing() -> CallObserver:
