@@ -12,7 +12,7 @@ from uuid import UUID
 
 from spanloom.kinds.hits import fields_of, hits_in
 from spanloom.kinds.vectors import without_vectors
-from spanloom.runtime.fates import fates_of
+from spanloom.runtime.fates import Fates, fates_of
 from spanloom.runtime.operation import Operation
 from spanloom_conventions.model.messages import Document, document
 from spanloom_conventions.model.values import parsed
@@ -78,6 +78,12 @@ def _identified(operation: Operation[Any], hit: Hit) -> Hit:
         or f"{source}#{operation.runtime.pseudonym(hit.text)[:12]}"
     )
     return hit._replace(document=document(known_as) | hit.document)
+
+
+def known_id(fates: Fates, item: Any) -> str:
+    """The id of an item that is one of the turn's documents, or else an empty text."""
+    text = _read(item, False).text
+    return (text and fates.id_of(text)) or ""
 
 
 def _read(item: Any, wants_content: bool) -> Hit:

@@ -59,4 +59,6 @@ def read_result(operation: Operation[Rerank], result: Any) -> None:
             before.pop("score", None)
             document = before | document
         kept.append(document)
-    fates_of(operation).saw((hit.document, hit.text) for hit in hits)
+    fates = fates_of(operation)
+    fates.saw((hit.document, hit.text) for hit in hits)
+    fates.reranked(operation.record)
