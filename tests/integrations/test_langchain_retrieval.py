@@ -1,5 +1,6 @@
 import asyncio
 import json
+from unittest.mock import ANY
 
 import pytest
 from langchain_core.documents import BaseDocumentCompressor, Document
@@ -71,7 +72,7 @@ async def test_store_used_directly(telemetry, method):
         ({"must": [{"key": "tenant", "match": {"value": "acme"}}]}, ("tenant",)),
         ([{"term": {"tenant": "acme"}}], ("tenant",)),
         ({"$or": [{"key": "acme", "match": "acme"}]}, ("key", "match")),
-        ("tenant == 'acme'", None),
+        ("tenant == 'acme'", ("tenant",)),
     ],
 )
 def test_filter_keys_and_collection_but_no_values(telemetry, condition, keys):
@@ -181,7 +182,7 @@ def test_documents_given_as_a_generator_are_not_used_up(telemetry):
             return list(documents)
 
     assert len(Keep().compress_documents((Document(text) for text in "ab"), "north")) == 2
-    assert documents_of(telemetry.one()) == [{"content": "a"}, {"content": "b"}]
+    assert documents_of(telemetry.one()) == [{"id": ANY, "content": "a"}, {"id": ANY, "content": "b"}]
 
 
 def test_content_of_documents_without_their_vectors(telemetry):

@@ -19,7 +19,7 @@ from llama_index.core.vector_stores import MetadataFilter, MetadataFilters
 from opentelemetry import trace
 
 import spanloom
-from spanloom.integrations.llama_index import retrieval
+from spanloom.extend import retrieval
 from tests.support import openai_replies as replies
 from tests.support.http import STALL, Script, sse_reply
 from tests.support.llama_index_parts import (
@@ -244,7 +244,7 @@ def test_unnamed_index_gives_a_stable_span_name(telemetry):
 def test_nested_filters_give_their_keys():
     inner = MetadataFilters(filters=[MetadataFilter(key="year", value=2026)])
     filters = MetadataFilters(filters=[MetadataFilter(key="team", value="north"), inner])
-    assert list(retrieval._filter_keys(filters)) == ["team", "year"]
+    assert retrieval.filter_keys(filters) == ["team", "year"]
 
 
 def test_postprocessor_without_a_model_is_named_by_its_class(telemetry):

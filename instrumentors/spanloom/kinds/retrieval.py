@@ -10,7 +10,7 @@ from typing import Any, Final, Literal
 from spanloom.kinds.documents import read_hits
 from spanloom.kinds.filters import filter_keys as filter_keys
 from spanloom.kinds.grading import read_step as read_step
-from spanloom.kinds.vectors import without_vectors
+from spanloom.kinds.vectors import without_vectors as without_vectors
 from spanloom.runtime.fates import fates_of
 from spanloom.runtime.hooks import Call, Hook
 from spanloom.runtime.operation import Operation

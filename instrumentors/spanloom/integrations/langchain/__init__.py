@@ -21,7 +21,7 @@ from spanloom.integrations.langchain import (
 from spanloom.patching.patcher import Patcher
 from spanloom.runtime.runtime import Runtime
 
-_PARTS = (chains, prompts, models, embeddings, retrievers, rerankers, tools, retries, graphs, approvals)
+_PARTS = (chains, prompts, models, embeddings, tools, retries, graphs, approvals)
 
 
 def install(patcher: Patcher, runtime: Runtime) -> None:
@@ -29,4 +29,4 @@ def install(patcher: Patcher, runtime: Runtime) -> None:
         part.install(patcher, runtime)
 
 
-HOOKS = [install]
+HOOKS = [install, *retrievers.HOOKS, *rerankers.HOOKS]

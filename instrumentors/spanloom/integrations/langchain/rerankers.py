@@ -3,111 +3,77 @@
 from __future__ import annotations
 
 from collections.abc import Sized
-from functools import partial
+from numbers import Real
 from typing import Any
 
-from spanloom.diagnostics import guarded
-from spanloom.formats.members import NUMBER, copy_members, obj, string
-from spanloom.integrations.langchain import calls, documents, objects
+from spanloom.extend import Call, Hook, Invocation, Layer, Listener, Rerank, rerank
+from spanloom.formats.members import obj
+from spanloom.integrations.langchain import objects
 from spanloom.integrations.langchain.objects import fields_of
-from spanloom.kinds import cross_encoder
-from spanloom.patching.calls import Args, CallObserver, Kwargs
-from spanloom.patching.inspection import argument
-from spanloom.patching.patcher import Patcher
-from spanloom.runtime.operation import Layer, Operation
-from spanloom.runtime.runtime import Runtime
-from spanloom_conventions.model.records import Rerank
 
-_SETTINGS = {
-    **dict.fromkeys(("top_n", "top_k", "k"), ("top_n", (int,))),
-    **dict.fromkeys(("score_threshold", "similarity_threshold", "min_score"), ("min_score", NUMBER)),
-}
+_TOP_N = ("top_n", "top_k", "k")
+_MIN_SCORE = ("score_threshold", "similarity_threshold", "min_score")
 _MODEL_HOLDERS = ("model", "embeddings", "llm")
-_CROSS_ENCODERS = ("langchain_core.cross_encoders", "langchain.retrievers.document_compressors.cross_encoder")
+_SCORES = ("relevance_score", "rerank_score", "score")
+_ENCODERS = "{langchain_core.cross_encoders,langchain.retrievers.document_compressors.cross_encoder}"
 
 
-class _Reranking(calls.Call[Rerank]):
-    def __init__(self, operation: Operation[Rerank], compressor: Any) -> None:
-        super().__init__(operation, compressor)
-        self._given: list[Any] = []
-        self._encoder_scores: dict[int, Any] = {}
+class _Reranking(Call[Rerank]):
+    layer = Layer.FRAMEWORK
+    encoder_scores: Any = ()
 
-    def read_input(self, given: Any, query: str | None) -> None:
-        """Now, because some rerankers write their scores over the old ones."""
-        operation, record = self.operation, self.operation.record
-        copy_members(record, fields_of(self.instance), _SETTINGS)
-        if operation.wants_content:
-            record.query = query
-        if (found := documents.documents_in(given)) is not None:
-            self._given = found
-            scores = documents.recall(operation, query)
-            record.input_documents = documents.convert_scored(found, scores, operation.wants_content)
+    def start(self) -> Rerank:
+        fields = fields_of(self.instance)
+        holders = (self.instance, *(fields[name] for name in _MODEL_HOLDERS if name in fields))
+        model = next(filter(None, map(objects.model_name, holders)), None)
+        kind: type = type(self.instance)
+        return rerank.record(self.instance, model, objects.provider_of_class(kind))
 
-    def note_scores(self, scores: Any) -> None:
-        if isinstance(scores, Sized) and len(scores) == len(self._given):
-            self._encoder_scores = dict(zip(map(id, self._given), scores, strict=True))  # type: ignore[call-overload]
+    def read_request(self) -> None:
+        fields, given = fields_of(self.instance), self.first_argument
+        self.given = list(given) if isinstance(given, (list, tuple)) else []
+        self.scores_before = {_first(_metadata(item), ("score",)) for item in self.given}
+        rerank.read_request(
+            self.operation, given, self.argument("query"), _first(fields, _TOP_N), _first(fields, _MIN_SCORE)
+        )
 
-    def read(self, result: Any) -> None:
-        operation, record = self.operation, self.operation.record
-        if (found := documents.documents_in(result)) is None:
-            return
-        # Many rerankers return copies that have the text but not the id.
-        earlier = zip(self._given, record.input_documents or (), strict=False)
-        by_text = {given.page_content: converted for given, converted in earlier}
-        record.documents = []
-        for item in found:
-            before = by_text.get(item.page_content, {})
-            score = self._score(item, before.get("score"))
-            record.documents.append(documents.convert(item, score, operation.wants_content, before.get("id")))
+    def read_result(self, result: Any) -> None:
+        if isinstance(result, (list, tuple)):
+            encoded = dict(zip(map(id, self.given), self.encoder_scores, strict=False))
+            rerank.read_result(
+                self.operation, [(item, encoded.get(id(item), self._score(item))) for item in result]
+            )
 
-    def _score(self, document: Any, score_before: float | None) -> Any:
-        if id(document) in self._encoder_scores:
-            return self._encoder_scores[id(document)]
-        score = documents.stated_score(document, documents.SCORE_KEYS[:-1])
-        if (
-            score is None
-            and isinstance(plain := document.metadata.get("score"), float)
-            and plain != score_before
-        ):
-            return plain  # Unchanged, it would be the retriever's.
+    def _score(self, document: Any) -> Any:
+        """A plain `score` that has not changed is the retriever's, and not this reranker's."""
+        metadata = _metadata(document)
+        is_stale = _first(metadata, ("score",)) in self.scores_before
+        score = _first(metadata, _SCORES[:-1] if is_stale else _SCORES)
         return obj(fields_of(document).get("state")).get("query_similarity_score") if score is None else score
 
 
-def _model_name(compressor: Any) -> str | None:
-    fields = fields_of(compressor)
-    holders = (compressor, *(fields[name] for name in _MODEL_HOLDERS if name in fields))
-    return next(filter(None, map(objects.model_name, holders)), None)
+def _metadata(document: Any) -> dict[str, Any]:
+    return obj(fields_of(document).get("metadata"))
 
 
-def _compress(runtime: Runtime, compressor: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
-    outer = calls.current(_Reranking)
-    if outer is not None and outer.instance is compressor:
-        return None
-    kind: type = type(compressor)
-    record = Rerank(provider=objects.provider_of_class(kind), request_model=_model_name(compressor))
-    if record.request_model is None:
-        record.name = kind.__name__
-    operation = runtime.start(record, layer=Layer.FRAMEWORK)
-    if operation is None:
-        return None
-    reranking = _Reranking(operation, compressor)
-    if operation.observed:
-        query = string(argument(args, kwargs, 1, "query"))
-        guarded(reranking.read_input, argument(args, kwargs, 0, "documents"), query)
-    return reranking
+def _first(fields: dict[str, Any], names: tuple[str, ...]) -> Any:
+    """The first of these that is a number."""
+    return next((fields[name] for name in names if isinstance(fields.get(name), Real)), None)
 
 
-def _encode(encoder: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
-    reranking = calls.current(_Reranking)
+def _note_scores(call: Invocation, scores: Any) -> None:
+    reranking = _Reranking.current()
     # Only this reranker is known to score its documents in the order in which it got them.
-    if reranking is None or not objects.is_a(reranking.instance, "CrossEncoderReranker"):
-        return None
-    return calls.OnResult(reranking.note_scores)
+    if reranking and objects.is_a(reranking.instance, "CrossEncoderReranker") and isinstance(scores, Sized):
+        reranking.encoder_scores = scores
 
 
-def install(patcher: Patcher, runtime: Runtime) -> None:
-    methods = dict.fromkeys(("compress_documents", "acompress_documents"), partial(_compress, runtime))
-    calls.observe_family(patcher, "langchain_core.documents.compressor:BaseDocumentCompressor", methods)
-    cross_encoder.install(patcher)
-    for module in _CROSS_ENCODERS:
-        calls.observe_family(patcher, f"{module}:BaseCrossEncoder", {"score": _encode}, optional=True)
+HOOKS = [
+    Hook(
+        "langchain_core.documents.compressor:BaseDocumentCompressor.{,a}compress_documents",
+        _Reranking,
+        subclasses=True,
+    ),
+    Listener(f"{_ENCODERS}:BaseCrossEncoder.score", result=_note_scores, subclasses=True, optional=True),
+    rerank.name_after_cross_encoder,
+]

@@ -20,7 +20,6 @@ from spanloom.integrations.llama_index import (
     tools,
     workflows,
 )
-from spanloom.kinds import cross_encoder
 from spanloom.patching.patcher import Patcher
 from spanloom.runtime import failures
 from spanloom.runtime.runtime import Runtime
@@ -48,10 +47,6 @@ _WATCHED: dict[str, dict[Any, tuple[str, ...]]] = {
         ),
         models.begin_embeddings: ("get_image_embedding", "get_image_embedding_batch"),
     },
-    "base.base_retriever:BaseRetriever": {
-        retrieval.begin_retrieval: ("retrieve", "text_retrieve", "text_to_image_retrieve")
-    },
-    "postprocessor.types:BaseNodePostprocessor": {retrieval.begin_rerank: ("postprocess_nodes",)},
     "tools.types:BaseTool": {tools.begin: ("call", "__call__")},
 }
 
@@ -80,11 +75,10 @@ def install(patcher: Patcher, runtime: Runtime) -> None:
     workflows.install(patcher, runtime)
     memory.install(patcher)
     threads.install(patcher)
-    cross_encoder.install(patcher)
 
 
 def _with_async(names: Iterable[str]) -> list[str]:
     return [prefix + name for name in names for prefix in ("", "a")]
 
 
-HOOKS = [install]
+HOOKS = [install, *retrieval.HOOKS]
