@@ -7,6 +7,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
 from examples.scripted_server import scripted_server
 from tests.support import reference
@@ -68,7 +69,7 @@ def once(*models):
     return {f"chat {model}": 1 for model in models}
 
 
-@pytest.mark.parametrize("server", SERVERS)
+@pytest.mark.parametrize("server", [name for name in SERVERS if "gevent" not in name])
 def test_web_servers(server, backend, tmp_path):
     environment, arrived = backend
     # Spans can then leave only through the flush at exit.
@@ -160,3 +161,80 @@ def test_file_exporter_needs_no_collector(backend, tmp_path):
     code = "import os; print(os.environ['OTEL_METRICS_EXPORTER'], os.environ['OTEL_LOGS_EXPORTER'])"
     result = run(tmp_path, environment | {"OTEL_TRACES_EXPORTER": "spanloom"}, code)
     assert (result.stdout, result.stderr) == ("none none\n", "")
+
+
+WORK = """
+import multiprocessing, os, signal, sys, threading, time, spanloom
+
+def work(name):
+    with spanloom.tool(name):
+        return signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+"""
+FORK = {"PYTHONWARNINGS": "ignore:This process"}
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_pool_that_is_terminated_delivers_its_finished_work(method, backend, tmp_path):
+    environment, arrived = backend
+    code = f"""{WORK}
+if __name__ == "__main__":
+    with multiprocessing.get_context("{method}").Pool(2) as pool:
+        print(pool.map(work, ["pooled"] * 10))
+"""
+    result = run(tmp_path, environment | FORK | {"OTEL_BSP_SCHEDULE_DELAY": "600000"}, code)
+    assert (result.returncode, result.stdout, result.stderr) == (0, f"{[True] * 10}\n", "")
+    assert arrived() == {"execute_tool pooled": 10}
+
+
+def test_sigterm_loses_only_the_last_moment(backend, tmp_path):
+    environment, arrived = backend
+    code = f"{WORK}\nwork('done'); time.sleep(3); os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)"
+    assert run(tmp_path, environment, code).returncode == -signal.SIGTERM
+    assert arrived() == {"execute_tool done": 1}
+
+
+def test_children_send_only_their_own_metrics(tmp_path):
+    code = f"""{WORK}
+work("parent")
+for job in (None, None, "child"):
+    if os.fork() == 0:
+        job and work(job)
+        os._exit(0)
+    os.wait()
+"""
+    with reference.otlp_receiver() as (endpoint, bodies):
+        exporters = {"OTEL_TRACES_EXPORTER": "none", "OTEL_METRICS_EXPORTER": "otlp"}
+        result = run(tmp_path, environment_for("", endpoint) | FORK | exporters, code)
+    assert (result.returncode, result.stderr) == (0, "")
+    counts = [
+        sum(point.count for point in metric.histogram.data_points)
+        for body in bodies
+        for scope in ExportMetricsServiceRequest.FromString(body).resource_metrics[0].scope_metrics
+        for metric in scope.metrics
+        if metric.histogram.data_points
+    ]
+    assert (len(bodies), set(counts)) == (2, {1})
+
+
+def test_fork_during_another_threads_first_traced_call(backend, tmp_path):
+    environment, arrived = backend
+    code = f"""{WORK}
+importing = threading.Event()
+
+class Slow:
+    def find_spec(self, name, *_):
+        if name == "spanloom.runtime.pipeline" and not importing.is_set():
+            importing.set()
+            time.sleep(0.5)
+
+sys.meta_path.insert(0, Slow())
+threading.Thread(target=work, args=["thread"]).start()
+assert importing.wait(30)
+if os.fork() == 0:
+    signal.alarm(30)
+    work("child")
+    os._exit(0)
+sys.exit(os.wait()[1])
+"""
+    assert run(tmp_path, environment | FORK, code).returncode == 0
+    assert arrived() == {"execute_tool thread": 1, "execute_tool child": 1}

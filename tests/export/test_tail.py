@@ -3,13 +3,14 @@ import random
 import subprocess
 import sys
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from opentelemetry import trace
 from opentelemetry.sdk.trace import ConcurrentMultiSpanProcessor, TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, StatusCode, TraceFlags
 
@@ -317,3 +318,22 @@ def test_a_later_global_provider_is_sampled_across_a_fork_and_flushed_at_exit():
     command = [sys.executable, "-W", "ignore", "-c", FORKING_PROGRAM]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (result.stdout.splitlines(), result.stderr) == (["child", "before fork"], "")
+
+
+@pytest.mark.parametrize("ending", ["force_flush", "shutdown", None])
+def test_a_kept_trace_larger_than_the_sdks_queue_arrives_whole(ending):
+    exporter, provider = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(BatchSpanProcessor(exporter, max_queue_size=64, max_export_batch_size=16))
+    spanloom.instrument(tracer_provider=provider, sampling={"keep_share": 0})
+    with pytest.raises(KeyError), spanloom.turn("long"):
+        for _ in range(500):
+            with spanloom.step("step"):
+                pass
+        raise KeyError
+    if ending is not None:
+        getattr(provider, ending)()
+    for _ in range(3000 if ending is None else 0):
+        if len(exporter.get_finished_spans()) < 501:
+            time.sleep(0.01)
+    assert len({span.context.span_id for span in exporter.get_finished_spans()}) == 501
+    provider.shutdown()

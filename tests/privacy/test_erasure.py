@@ -33,8 +33,13 @@ def purge(store, *words):
 
 @contextmanager
 def turn(name, **options):
-    identity = {"user": name, "tenant": f"{name} ltd", "session": f"{name}@example.com"}
-    with spanloom.turn("assistant", input=name.upper(), **identity | options) as handle:
+    identity = {
+        "input": name.upper(),
+        "user": name,
+        "tenant": f"{name} ltd",
+        "session": f"{name}@example.com",
+    }
+    with spanloom.turn("assistant", **identity | options) as handle:
         yield handle
 
 

@@ -17,6 +17,7 @@ SERVERS = {
     "gunicorn": "gunicorn --bind fd://{fd} --log-level warning -w 2 -k uvicorn.workers.UvicornWorker",
 }
 SERVERS["gunicorn-preload"] = SERVERS["gunicorn"] + " --preload"
+SERVERS["gunicorn-gevent"] = "gunicorn --bind fd://{fd} --log-level warning -w 2 -k gevent"
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 

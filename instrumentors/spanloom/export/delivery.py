@@ -1,12 +1,14 @@
-"""Patches that keep spans from being lost on the way out. The active instrumentors share one set."""
+"""Patches that keep spans from being lost or repeated on the way out. All setups share one set."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 
 from spanloom.config.otel_providers import Providers
 from spanloom.config.settings import Settings
-from spanloom.export import batches, exits
+from spanloom.diagnostics import guarded
+from spanloom.export import batches, exits, forks, sdk, under_gevent
 from spanloom.patching.patcher import Patcher
 
 _users: list[Providers] = []
@@ -19,7 +21,10 @@ def attach(settings: Settings, providers: Providers) -> Callable[[], None]:
         _patchers.append(patcher)
         exits.install(patcher, _users)
         batches.install(patcher)
+        under_gevent.install(patcher)
     _users.append(providers)
+    for provider in sdk.providers_in([providers]):
+        exits.export_often(getattr(provider, "_active_span_processor", None))
 
     def detach() -> None:
         _users.remove(providers)
@@ -27,3 +32,10 @@ def attach(settings: Settings, providers: Providers) -> Callable[[], None]:
             _patchers.pop().undo()
 
     return detach
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lambda: guarded(forks.wait_for_our_imports),
+        after_in_child=lambda: _users and guarded(forks.forget_parents_metrics, _users),
+    )

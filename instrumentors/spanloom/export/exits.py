@@ -1,37 +1,57 @@
-"""Flushes where a process ends normally but skips `atexit`, which the OpenTelemetry SDK relies on.
-
-uvicorn raises SIGTERM again once it has shut down, and a forked `multiprocessing` child calls `os._exit`.
-"""
+"""Gets finished work out of a process that ends without `atexit`, which the OpenTelemetry SDK relies on."""
 
 from __future__ import annotations
 
+import os
+import signal
 import sys
 import threading
+from functools import partial
 from typing import Any
 
 from spanloom.config.otel_providers import Providers
 from spanloom.diagnostics import guarded, warn_once
+from spanloom.export import sdk
 from spanloom.patching.calls import Args, CallObserver, Kwargs
 from spanloom.patching.patcher import Patcher
 
 _FLUSH_SECONDS = 5
-_GLOBAL_PROVIDERS = (
-    ("opentelemetry.trace", "get_tracer_provider"),
-    ("opentelemetry.metrics", "get_meter_provider"),
-    ("opentelemetry._logs._internal", "get_logger_provider"),
-    ("opentelemetry.logs._internal", "get_logger_provider"),
-)
+_SDK_DELAY_SECONDS, _OUR_DELAY_SECONDS = 5, 0.3
 
 
 def install(patcher: Patcher, in_use: list[Providers]) -> None:
     flush = _Flush(in_use)
 
     def on_server_shutdown(server: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
-        # With no signal the process goes on, and its event loop must not wait for an export.
+        # uvicorn raises the signal again once it has shut down. With no signal, the process goes on.
         return flush if getattr(server, "_captured_signals", None) else None
 
     patcher.observe("uvicorn.server:Server.shutdown", on_server_shutdown, optional=True)
-    patcher.observe("multiprocessing.process:BaseProcess._bootstrap", lambda *_: flush, optional=True)
+    # Forked workers end this way. Celery's first tell their parent, which then kills them.
+    patcher.before("os:_exit", flush.now)
+    patcher.before("billiard.pool:Worker._do_exit", flush.now, optional=True)
+    patcher.before("multiprocessing.pool:worker", partial(_flush_when_terminated_idle, flush), optional=True)
+    patcher.observe(
+        "opentelemetry.sdk.trace.export:BatchSpanProcessor.__init__",
+        lambda processor, *_: _NewProcessor(processor),
+    )
+
+
+def export_often(processor: Any) -> None:
+    """A signal that kills the process costs its last batch. Keep that short, unless the user set a delay."""
+    for batcher in sdk.batchers_in(processor):
+        if batcher._schedule_delay == _SDK_DELAY_SECONDS and "OTEL_BSP_SCHEDULE_DELAY" not in os.environ:
+            batcher._schedule_delay = _OUR_DELAY_SECONDS
+            batcher._worker_awaken.set()
+
+
+class _NewProcessor(CallObserver):
+    def __init__(self, processor: Any) -> None:
+        super().__init__(None)
+        self._processor = processor
+
+    def returned(self, result: Any) -> None:
+        export_often(self._processor)
 
 
 class _Flush(CallObserver):
@@ -39,26 +59,60 @@ class _Flush(CallObserver):
         super().__init__(None)
         self._in_use = in_use
 
-    def returned(self, result: Any) -> None:
-        # The SDK ignores a flush's timeout, and would wait for a dead backend once for each batch.
-        flusher = threading.Thread(target=guarded, args=[self._flush], name="spanloom-exit", daemon=True)
-        flusher.start()
-        flusher.join(_FLUSH_SECONDS)
-        if flusher.is_alive():
-            warn_once(f"the export was still busy {_FLUSH_SECONDS} s after the work ended; spans may be lost")
+    def now(self, *_: object) -> None:
+        # A child that did nothing starts no thread and waits for no backend.
+        if providers := list(filter(sdk.holds_unsent, sdk.providers_in(self._in_use))):
+            # The SDK ignores a flush's timeout, and would wait for a dead backend once for each batch.
+            flusher = threading.Thread(target=_flush, args=[providers], name="spanloom-exit", daemon=True)
+            flusher.start()
+            flusher.join(_FLUSH_SECONDS)
+            if flusher.is_alive():
+                warn_once(
+                    f"the export was still busy {_FLUSH_SECONDS} s after the work ended; spans may be lost"
+                )
         if (store := sys.modules.get("spanloom.privacy.store.writing")) is not None:
             store.flush()
 
-    def raised(self, error: BaseException) -> None:
-        self.returned(None)
+    def returned(self, result: Any) -> None:
+        self.now()
 
-    def _flush(self) -> None:
-        providers: list[Any] = [provider for user in self._in_use for provider in user]
-        providers += [
-            getattr(sys.modules[module], name)()
-            for module, name in _GLOBAL_PROVIDERS
-            if module in sys.modules
-        ]
-        for provider in {id(each): each for each in providers}.values():
-            if hasattr(provider, "force_flush"):
-                guarded(provider.force_flush, _FLUSH_SECONDS * 1000)
+    def raised(self, error: BaseException) -> None:
+        self.now()
+
+
+def _flush(providers: list[Any]) -> None:
+    for provider in providers:
+        guarded(provider.force_flush, _FLUSH_SECONDS * 1000)
+
+
+def _flush_when_terminated_idle(flush: _Flush, _: object, args: Args, kwargs: Kwargs) -> None:
+    """The end of `with Pool()` sends SIGTERM to the workers, just after their last results.
+
+    A worker handles it only between tasks. During one it dies at once, as it would untraced: a Python handler
+    might never get to run there.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        return  # It is a ThreadPool's.
+    tasks, results = args[:2]
+    get, put = tasks.get, results.put
+
+    def die(number: int, frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        guarded(flush.now)
+        signal.raise_signal(number)
+
+    def swap(expected: Any, handler: Any) -> None:
+        if signal.getsignal(signal.SIGTERM) == expected:
+            signal.signal(signal.SIGTERM, handler)
+
+    def put_result(result: Any) -> None:
+        swap(signal.SIG_DFL, die)
+        put(result)
+
+    def get_task() -> Any:
+        task = get()
+        if task is not None:  # None tells the worker to end.
+            swap(die, signal.SIG_DFL)
+        return task
+
+    tasks.get, results.put = get_task, put_result

@@ -18,7 +18,8 @@ from spanloom.config.otel_providers import Providers
 from spanloom.config.sections import Sampling, parse_sampling
 from spanloom.config.settings import Settings
 from spanloom.diagnostics import contain, guarded
-from spanloom.export import pipeline
+from spanloom.export import pipeline, sdk
+from spanloom.export.backlog import Backlog
 from spanloom.export.score_keys import RESPONSE_ID_KEYS, SCORE_KEYS
 from spanloom.export.tail_buffer import Buffer, span_size
 from spanloom_conventions.tables import neutral
@@ -26,6 +27,7 @@ from spanloom_conventions.tables import neutral
 _DEFAULTS = Sampling()
 # W3C Trace Context makes only the last 56 bits of a trace id random.
 _RANDOM_RANGE = 2**56
+_EXIT_SECONDS = 30
 
 
 class TailSampler(pipeline.Stage):
@@ -55,6 +57,7 @@ class TailSampler(pipeline.Stage):
 
     def _reset(self) -> None:
         self._buffer = Buffer(self._limits)
+        self._backlog = Backlog(self._export, self._batchers, self._limits.max_spans)
         self._lock = RLock()
         self._changes: deque[Callable[[], None]] = deque()
         self._changing = False
@@ -90,10 +93,18 @@ class TailSampler(pipeline.Stage):
     def _export(self, span: ReadableSpan) -> None:
         self.downstream.on_end(span)
 
+    def _batchers(self) -> list[Any]:
+        return list(sdk.batchers_in(self.downstream))
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        self._backlog.drain(timeout_millis / 1000)
+        return super().force_flush(timeout_millis)
+
     def release(self) -> None:
         """A trace that is unfinished at exit may be the incident, so it is kept."""
         self._released = True
         self._apply(self._buffer.close)
+        self._backlog.drain(_EXIT_SECONDS)
 
     def _passes(self, trace_id: int) -> bool:
         return trace_id % _RANDOM_RANGE >= self._threshold or self._released
@@ -112,8 +123,8 @@ class TailSampler(pipeline.Stage):
                     due += self._buffer.take_due()
                 finally:
                     self._changing = False
-        for span in due:
-            guarded(self._export, span)
+        if due:
+            self._backlog.add(due)
 
 
 class _ProviderSampler(TailSampler):
@@ -123,6 +134,9 @@ class _ProviderSampler(TailSampler):
         super().__init__(downstream, **limits)
         self._composite = pipeline.composite_of(providers)
         self._split: tuple[object, list[SpanProcessor], list[SpanProcessor]] = (), [], []
+
+    def _batchers(self) -> list[Any]:
+        return list(sdk.batchers_in(self._composite))
 
     def _processors(self) -> tuple[list[SpanProcessor], list[SpanProcessor]]:
         """Those that are sampled, and the others. If none is seen to export, all are sampled."""

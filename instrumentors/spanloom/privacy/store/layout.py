@@ -70,14 +70,6 @@ def owners(
     return tuple(sorted(names))
 
 
-def user_owner(pseudonym: object) -> str:
-    return owners(users=[str(pseudonym)])[0]
-
-
-def tenant_owner(tenant: object) -> str:
-    return owners(tenants=[str(tenant)])[0]
-
-
 def judged_owner(trace: str) -> str:
     """A score has a trace of its own, and is filed under the one that it judges."""
     return f"trace-{trace}"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -117,9 +116,6 @@ class StoreWriter:
         except RuntimeError:
             return False  # The interpreter is shutting down.
         self._is_running = True
-        # A child of `multiprocessing` ends without running `atexit`.
-        if (util := sys.modules.get("multiprocessing.util")) is not None:
-            util.Finalize(None, self.finish, exitpriority=-100)
         return True
 
     def flush(self, timeout: float) -> bool:

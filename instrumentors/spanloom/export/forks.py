@@ -1,0 +1,52 @@
+"""Keeps a forked child from repeating its parent's metrics, and from inheriting half an import of ours."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from types import FrameType
+
+from spanloom.config.otel_providers import Providers
+from spanloom.export import sdk
+
+_LONGEST_WAIT_SECONDS = 10
+
+
+def forget_parents_metrics(in_use: list[Providers]) -> None:
+    """A fork copies the SDK's sums. It copies its locks too, perhaps held by a thread that is gone."""
+    for provider in sdk.providers_in(in_use):
+        for reader, storage in sdk.metric_storages(provider).items():
+            storage._instrument_view_instrument_matches = {}
+            storage._previous_collection_start_nanos = time.time_ns()
+            storage._lock = threading.RLock()
+            provider._measurement_consumer._lock = threading.Lock()
+            if hasattr(reader, "_export_lock"):
+                reader._export_lock = threading.Lock()
+
+
+def wait_for_our_imports() -> None:
+    """We import on first use. A child forked during that would wait for ever on the module's lock."""
+    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+    while time.monotonic() < deadline:
+        frames = sys._current_frames()
+        # This thread may hold the very lock that the other waits for.
+        if _is_importing(sys._getframe(), "") or not any(
+            _is_importing(each, "spanloom") for each in frames.values()
+        ):
+            return
+        time.sleep(0.005)
+
+
+def _is_importing(frame: FrameType | None, package: str) -> bool:
+    """Whether this stack holds an import that a module of the package began."""
+    is_import = False
+    while frame is not None:
+        module = str(frame.f_globals.get("__name__"))
+        if is_import and not module.startswith("importlib"):
+            if module.startswith(package):
+                return True
+            is_import = False
+        is_import = is_import or frame.f_code.co_name == "_find_and_load"
+        frame = frame.f_back
+    return False
