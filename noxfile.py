@@ -69,6 +69,14 @@ def stack_group(session: nox.Session, group: str) -> None:
 
 
 @nox.session
+def plugin(session: nox.Session) -> None:
+    """Install the example of a third party's integration, and run its own tests."""
+    install(session, "pytest")
+    session.install("--no-deps", "-e", "examples/plugin")
+    session.run("pytest", "-q", "examples/plugin/tests")
+
+
+@nox.session
 def bench(session: nox.Session) -> None:
     """Measure added CPU beside the three peer suites."""
     install(session, "runner")

@@ -71,19 +71,21 @@ class TailSampler(pipeline.Stage):
     def on_end(self, span: ReadableSpan) -> None:
         try:
             trace_id = span.context.trace_id
+            # Another library's span cleans itself when first read. Leave that to the exporting thread.
+            seen = span.uncovered()[0] if hasattr(span, "uncovered") else span
             # A plain dict is several times quicker to search than the SDK's mapping.
-            given: Any = span.attributes
+            given: Any = seen.attributes
             attributes = given.copy()
             has_reasons = bool(attributes.get(neutral.KEEP_REASONS))
             is_score = span.parent is None and not SCORE_KEYS.isdisjoint(attributes)
             if has_reasons:
-                linked = [link.context.trace_id for link in span.links]
+                linked = [link.context.trace_id for link in seen.links]
                 judged = _response_id(attributes) if is_score and not linked else None
                 self._apply(partial(self._buffer.rescue, linked, judged))
             if not self._passes(trace_id):
-                if has_reasons or is_score or span.status.status_code is StatusCode.ERROR:
+                if has_reasons or is_score or seen.status.status_code is StatusCode.ERROR:
                     self._apply(partial(self._buffer.rescue, [trace_id], None))
-                size = span_size(span, attributes)
+                size = span_size(seen, attributes)
                 self._apply(partial(self._buffer.add, span, size, _response_id(attributes)))
                 return
         except Exception as error:
