@@ -2,7 +2,7 @@
 
     12:40 to 13:10  p95 rises
     14:05           the user u-1042 complains of a wrong answer
-    15:00           the cost of a turn doubles
+    15:00           the cost of a turn more than doubles
 
 The spans are real, and only their clock is simulated. Times are UTC.
 """

@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from spanloom.cli import main
-from spanloom.cli.show import catalog, units
+from spanloom.cli import main, units
+from spanloom.cli.turns import table
 from spanloom.export.otlp_json import encode_attributes
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.records import (
@@ -451,7 +451,7 @@ def test_a_trace_may_be_spread_over_files_saved_in_different_ways(file, tmp_path
 
 
 def test_memory_does_not_follow_the_size_of_the_file(file, monkeypatch):
-    monkeypatch.setattr(catalog, "_CACHE_BYTES", 200_000)
+    monkeypatch.setattr(table, "HELD_BYTES", 200_000)
     for number in range(1, 151):
         file.trace = f"{number:04x}"
         file.add(1, "span", attributes={"text": "x" * 50_000})

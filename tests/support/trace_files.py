@@ -1,4 +1,6 @@
-"""Trace files with fixed ids and times, and `spanloom show` run on them."""
+"""Trace files with fixed ids and times, and the command run on them."""
+
+import re
 
 from spanloom.cli import main
 from spanloom.export.otlp_json import encode_attributes, to_line
@@ -41,13 +43,21 @@ class TraceFile:
         with self.path.open("ab") as file:
             file.write(to_line(request))
 
-    def show(self, *arguments, status=0):
-        assert main(["show", str(self.path), *arguments]) == status
+    def run(self, command, *arguments, status=0):
+        try:
+            assert main([command, str(self.path), *map(str, arguments)]) == status
+        except SystemExit as refusal:
+            assert refusal.code == status
         out, self.complaints = self._capsys.readouterr()
         return out
 
+    def show(self, *arguments, status=0):
+        return self.run("show", *arguments, status=status)
+
     def listed(self, *arguments):
         """The letters of the traces that match."""
-        main(["show", str(self.path), "--list", "--all", *arguments])
+        if main(["show", str(self.path), "--list", "--all", *arguments]):
+            assert self._capsys.readouterr().out.startswith("No match")
+            return ""
         lines = self._capsys.readouterr().out.splitlines()
-        return "".join(line[0] for line in lines if not line.startswith("No match"))
+        return "".join(line[0] for line in lines if re.match("[0-9a-f]{8} ", line))

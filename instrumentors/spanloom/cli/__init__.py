@@ -12,15 +12,25 @@ from spanloom.diagnostics import printable
 from spanloom.version import __version__
 
 _COMMANDS = {
-    "show": "draw the traces in an OTLP JSON lines file",
+    "show": "find and draw the turns in a trace file",
+    "stats": "count turns, errors, time and cost, and compare them",
+    "export": "write turns as test cases, CSV or OTLP",
     "doctor": "check what is traced, with which settings, and where it goes",
     "convert": "translate a trace file into another convention",
     "content": "read or erase what the content store holds",
 }
 
 
+NOTHING_FOUND = 1  # an exit status
+
+
 class CommandError(Exception):
     """Ends the command with this message and exit status 2."""
+
+
+def say(text: str) -> None:
+    """Tell the user something that is no part of the command's output."""
+    print(printable(text), file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -41,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (CommandError, OSError) as error:
-        print(f"spanloom {arguments.command}: {printable(error)}", file=sys.stderr)
+        say(f"spanloom {arguments.command}: {error}")
         return 2
     except KeyboardInterrupt:
         return 130

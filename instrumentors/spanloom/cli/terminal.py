@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -22,7 +23,7 @@ _WIDEST = 160
 # Not "printable", but part of ordinary writing: other spaces, and the joiners in emoji and many scripts.
 _HARMLESS = re.compile(r"([\xa0\u2000-\u200a\u202f\u3000]|(?<=[^\x00-\x7f])[\u200c\u200d](?=[^\x00-\x7f]))")
 # For terminals that lack these characters. Each stand-in is as wide as its original.
-_STAND_INS = dict(zip("├└│─━╸╺→←·…µ✓✗▲★●×−", "|`|-===><|~u+x!**x-", strict=True))
+_STAND_INS = dict(zip("├└│─━╸╺→←·…µ✓✗▲★●×−≥▁▂▃▄▅▆▇█", "|`|-===><|~u+x!**x->_.,-=+*#", strict=True))
 
 
 class Fact(NamedTuple):
@@ -30,10 +31,20 @@ class Fact(NamedTuple):
     style: str = QUIET
 
 
+def visible(text: str) -> str:
+    """The text with its control characters and direction marks spelled out."""
+    if text.isprintable():
+        return text
+    pieces = _HARMLESS.split(text)
+    pieces[::2] = map(printable, pieces[::2])
+    return "".join(pieces)
+
+
 class Terminal:
     def __init__(self) -> None:
         self._console = Console(file=sys.stdout, markup=False, emoji=False, highlight=False)
         self.width = min(max(self._console.width, 20), _WIDEST)
+        self.has_fixed_width = self._console.is_terminal or "COLUMNS" in os.environ
         self._encoding = self._console.encoding
         self._stand_ins = {
             ord(char): plain
@@ -42,20 +53,20 @@ class Terminal:
         }
 
     def safe(self, text: str) -> str:
-        if not text.isprintable():
-            pieces = _HARMLESS.split(text)
-            pieces[::2] = map(printable, pieces[::2])
-            text = "".join(pieces)
+        text = visible(text)
         if self._stand_ins and not text.isascii():
             encoded = text.translate(self._stand_ins).encode(self._encoding, "backslashreplace")
             return encoded.decode(self._encoding)
         return text
 
-    def text(self, *facts: Fact | str) -> Text:
+    def text(self, *facts: Text | Fact | str) -> Text:
         result = Text()
         for fact in facts:
-            words, style = (fact, "") if isinstance(fact, str) else fact
-            result.append(self.safe(words), style)
+            if isinstance(fact, Text):
+                result.append(fact)  # It is already safe.
+            else:
+                words, style = (fact, "") if isinstance(fact, str) else fact
+                result.append(self.safe(words), style)
         return result
 
     def fit(self, text: Text, width: int, *, pad: bool = False) -> Text:
@@ -97,12 +108,12 @@ class Terminal:
         return (self.fit(Text.assemble((line, fact.style)), width) for line in shown)
 
     def print(self, *parts: Text | Fact | str) -> None:
-        line = Text().join(part if isinstance(part, Text) else self.text(part) for part in parts)
+        line = self.text(*parts)
         line.rstrip()
         segments = self.fit(line, self.width).render(self._console, end="\n")
         self._console.print(Segments(segments), crop=False)
 
-    def copyable(self, *facts: Fact | str) -> None:
+    def copyable(self, *facts: Text | Fact | str) -> None:
         """Leaves wrapping to the terminal, so that a long setting can be copied in one piece."""
         self._console.print(self.text(*facts), soft_wrap=True)
 
@@ -122,6 +133,16 @@ class Terminal:
                 self.paragraph([Fact(label)], "  ")
                 label = ""
             self.paragraph(facts, Fact(f"  {label}{' ' * (column - cell_len(label))}  "))
+
+    def lines(self, sentences: Iterable[str]) -> None:
+        for sentence in sentences:
+            self.paragraph([Fact(sentence, "")])
+
+    def footnotes(self, notes: Iterable[Iterable[str]]) -> None:
+        for number, note in enumerate(notes):
+            if not number:
+                self.print()
+            self.paragraph(map(Fact, note))
 
     def heading(self, title: str) -> None:
         self.print()

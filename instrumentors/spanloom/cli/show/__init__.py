@@ -1,168 +1,156 @@
-"""`spanloom show`: draws the traces in OTLP JSON files."""
+"""`spanloom show`: finds turns in trace files, and draws them."""
 
 from __future__ import annotations
 
 import argparse
-import os
-import re
-from collections.abc import Collection
-from contextlib import ExitStack
-from itertools import islice
+from collections.abc import Callable
 
-from spanloom.cli import CommandError
-from spanloom.cli.show import units
-from spanloom.cli.show.catalog import Catalog
+from spanloom.cli import NOTHING_FOUND, CommandError, files, say, units
 from spanloom.cli.show.detail import draw_span
 from spanloom.cli.show.diff import draw_diff
-from spanloom.cli.show.filters import tests_for
-from spanloom.cli.show.flags import flags
-from spanloom.cli.show.model import Reference
-from spanloom.cli.show.stored import StoredContent
-from spanloom.cli.show.tree import TreeView, draw_list
-from spanloom.cli.terminal import Fact, Terminal
-from spanloom.export.file import configured_path
+from spanloom.cli.show.listing import draw_row, draw_transcript_entry
+from spanloom.cli.show.page import html_page
+from spanloom.cli.show.tree import TreeView
+from spanloom.cli.terminal import Terminal
+from spanloom.cli.turns import conversation, query
+from spanloom.cli.turns.query import Query, find_trace, id_prefix, only
+from spanloom.cli.turns.table import Table
+from spanloom.cli.turns.trace import Node
+from spanloom.cli.turns.turn import Turn
 
-_DEFAULT_LAST = 10
-_DEFAULT_LAST_LISTED = 50
-_MAX_CANDIDATES = 3
-_TRACEPARENT = re.compile("[0-9a-f]{2}-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}")
-_NOTHING_FOUND = 1
+_TREES, _ROWS = 10, 50  # how many turns are shown by default
+_ORDERS: dict[str, tuple[str, Callable[[Turn], float]]] = {
+    "time": ("latest", lambda turn: turn.start),
+    "duration": ("slowest", lambda turn: turn.nanoseconds),
+    "cost": ("dearest", lambda turn: turn.usage.cost_usd or 0),
+    "tokens": ("largest", lambda turn: (turn.usage.input_tokens or 0) + (turn.usage.output_tokens or 0)),
+}
+_IN_STORE = "The content is in a store", "--content reads it"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "files", nargs="*", metavar="FILE", help="plain or gzip; - is standard input; default: the exporter's"
+    views = parser.add_argument_group("views (the start of an id is enough)")
+    layout = views.add_mutually_exclusive_group()
+    layout.add_argument("--list", action="store_true", help="one line for each turn")
+    layout.add_argument("--tree", action="store_true", help="with --session: trees, and not a transcript")
+    views.add_argument("--trace", metavar="ID", help="one trace in full")
+    views.add_argument("--html", metavar="FILE", help="with --trace: write it as one self-contained page")
+    views.add_argument("--span", metavar="ID", help="everything about one span")
+    views.add_argument("--diff", nargs=2, metavar=("A", "B"), help="compare two traces")
+    views.add_argument("--content", action="store_true", help="show content, also from the content store")
+    views.add_argument("--sort", type=str.lower, choices=_ORDERS, help="the highest first, except for time")
+    amount = views.add_mutually_exclusive_group()
+    amount.add_argument(
+        "--last", type=query.count, metavar="N", help=f"default: {_TREES}, or {_ROWS} in a list"
     )
-    view = parser.add_argument_group("views (the start of an id is enough)")
-    view.add_argument("--list", action="store_true", help="one line for each trace")
-    view.add_argument("--trace", metavar="ID", help="one trace in full")
-    view.add_argument("--span", metavar="ID", help="everything about one span")
-    view.add_argument("--diff", nargs=2, metavar=("A", "B"), help="compare two traces")
-    view.add_argument("--content", action="store_true", help="show content, also from the content store")
-    view.add_argument("--store", metavar="URL", help="the content store; default: the configured one")
-    view.add_argument("--reason", metavar="TEXT", help="a note for the store's access log")
-    choice = parser.add_argument_group("filters (a trace must meet them all)")
-    choice.add_argument("--session", metavar="ID", help="with this conversation id")
-    choice.add_argument("--error", action="store_true", help="with a failed span")
-    choice.add_argument("--outcome", metavar="WORD", help="such as success, error, blocked or step_limit")
-    choice.add_argument(
-        "--flagged", action="store_true", help="with a repeat, empty retrieval or unapproved write"
-    )
-    choice.add_argument(
-        "--where",
-        action="append",
-        default=[],
-        metavar="TEST",
-        help="with an attribute: KEY, KEY=VALUE (* is a wildcard), KEY!=VALUE, KEY>NUMBER, KEY<=NUMBER",
-    )
-    amount = choice.add_mutually_exclusive_group()
-    amount.add_argument("--last", type=int, metavar="N", help=f"the latest N; default: {_DEFAULT_LAST}")
-    amount.add_argument("--all", action="store_true", help="every matching trace")
+    amount.add_argument("--all", action="store_true", help="every matching turn")
+    query.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    tests = tests_for(arguments)
-    _check_combination(arguments, is_filtered=bool(tests) or arguments.flagged)
-    trace_prefixes = [_prefix(given, 1) for given in arguments.diff or [arguments.trace] if given is not None]
-    span_prefix = None if arguments.span is None else _prefix(arguments.span, 2)
+    asked = Query(arguments)
+    is_named = arguments.trace is not None or arguments.span is not None
+    is_browsing = any((asked.has_filters, arguments.list, arguments.all, arguments.last, arguments.sort))
+    if is_named + bool(arguments.diff) + is_browsing > 1:
+        raise CommandError("--trace, --span and --diff name their traces; they take no filter or other view")
+    if arguments.html is not None and (arguments.trace is None or arguments.span is not None):
+        raise CommandError("--html writes one whole trace; name it with --trace ID")
+    return _show_named(asked, arguments) if is_named or arguments.diff else _show_matching(asked, arguments)
+
+
+def _show_named(asked: Query, arguments: argparse.Namespace) -> int:
+    given = [each for each in arguments.diff or [arguments.trace] if each is not None]
+    prefixes = [id_prefix(each, "trace") for each in given]
+    span_prefix = None if arguments.span is None else id_prefix(arguments.span, "span")
+
+    def is_the_span(node: Node) -> bool:
+        return span_prefix is not None and node.id.startswith(span_prefix)
+
     terminal = Terminal()
-    with ExitStack() as files:
-        catalog = Catalog(files, tests, span_prefix)
-        catalog.scan(arguments.files or [_default_file()])
-        if not catalog:
-            if catalog.damaged:
-                raise CommandError("no span could be read; the input must be OTLP JSON")
-            terminal.print("No traces yet.")
-            return _NOTHING_FOUND
-        stored = StoredContent(arguments.store, arguments.reason) if arguments.content else None
-        named = [_only(catalog.starting_with(prefix), "trace", prefix) for prefix in trace_prefixes]
-        if span_prefix is None and not named:
-            return _draw_matching(terminal, catalog, stored, arguments)
-        span = None if span_prefix is None else _find_span(catalog, span_prefix, named)
-        traces = [catalog.load(trace_id) for trace_id in ([span.trace_id] if span else named)]
-        nodes = [traces[0].by_id[span.span_id]] if span else [n for trace in traces for n in trace.nodes]
-        if stored is not None:
-            stored.reveal(nodes)
-        if span is not None:
-            draw_span(terminal, traces[0], nodes[0], catalog)
+    with asked.table(tests=[is_the_span]) as table:
+        table.scan(asked.paths)
+        trace_ids = [find_trace(table, prefix) for prefix in prefixes]
+        holding_span = [trace_id for trace_id, met in table.tests_met.items() if met]
+        traces = [table.load(trace_id) for trace_id in trace_ids or holding_span[:_ROWS]]
+        owners = {node: trace for trace in traces for node in (*trace.nodes, *trace.scores)}
+        nodes = list(owners)
+        if span_prefix is not None:
+            found = {f"{node.id} in trace {node.span.trace_id}": node for node in filter(is_the_span, nodes)}
+            nodes = [found[only(found, "span", span_prefix)]]
+        if arguments.content:
+            asked.stored.reveal(nodes)
+        if arguments.html is not None:
+            files.refuse_to_overwrite(asked.paths, arguments.html)
+            with files.output(arguments.html) as output:
+                output.write(html_page(traces[0], asked.redacted).encode(errors="replace"))
+            say(
+                f"Wrote {arguments.html}."
+                + " It has no stored content; --content adds it." * _is_stored(nodes)
+            )
+            return 0
+        if span_prefix is not None:
+            draw_span(terminal, owners[nodes[0]], nodes[0], table.lines)
         elif arguments.diff:
             draw_diff(terminal, *traces)
         else:
-            TreeView(terminal, catalog, stored, complete=True).draw(traces[0])
-        if any(node.record.content_refs for node in nodes):
-            _hint(terminal, "The content is in a store", "--content reads it")
+            TreeView(terminal, table.lines, complete=True).draw(traces[0])
+    if _is_stored(nodes):
+        terminal.footnotes([_IN_STORE])
     return 0
 
 
-def _hint(terminal: Terminal, *words: str) -> None:
-    terminal.print()
-    terminal.paragraph(map(Fact, words))
+def _is_stored(nodes: list[Node]) -> bool:
+    return any(node.record.content_refs for node in nodes)
 
 
-def _find_span(catalog: Catalog, prefix: str, trace_ids: list[str]) -> Reference:
-    spans = {
-        f"{span.span_id} in trace {span.trace_id}": span
-        for span in catalog.spans_found
-        if not trace_ids or span.trace_id in trace_ids
-    }
-    return spans[_only(spans, "span", prefix)]
-
-
-def _check_combination(arguments: argparse.Namespace, is_filtered: bool) -> None:
-    is_named = arguments.trace is not None or arguments.span is not None
-    is_browsing = is_filtered or arguments.list or arguments.all or arguments.last is not None
-    if is_named + bool(arguments.diff) + is_browsing > 1:
-        raise CommandError("--trace, --span and --diff name their traces; they take no filter or other view")
-    if arguments.last is not None and arguments.last < 1:
-        raise CommandError("--last must be at least 1")
-
-
-def _default_file() -> str:
-    path = configured_path()
-    if not os.path.exists(path):
-        raise CommandError(f"there is no {path}; name a file, or run with --traces_exporter spanloom first")
-    return path
-
-
-def _prefix(given: str, traceparent_group: int) -> str:
-    """An id as people paste it: in either case, after 0x, as a UUID, or inside a traceparent."""
-    text = given.strip().lower()
-    if whole := _TRACEPARENT.match(text):
-        return whole[traceparent_group]
-    text = text.removeprefix("0x").replace("-", "")
-    if not re.fullmatch("[0-9a-f]{1,32}", text):
-        raise CommandError(f"{given!r:.80} is not an id; ids are hexadecimal")
-    return text
-
-
-def _only(found: Collection[str], noun: str, prefix: str) -> str:
-    if not found:
-        raise CommandError(f"no {noun} id starts with {prefix}")
-    if len(found) > 1:
-        some = ", ".join(sorted(found)[:_MAX_CANDIDATES])
-        raise CommandError(f"{len(found):,} {noun} ids start with {prefix}, among them {some}")
-    return next(iter(found))
-
-
-def _draw_matching(
-    terminal: Terminal, catalog: Catalog, stored: StoredContent | None, arguments: argparse.Namespace
-) -> int:
-    last = arguments.last or (_DEFAULT_LAST_LISTED if arguments.list else _DEFAULT_LAST)
-    matching = catalog.matching()
-    latest = (found for found in reversed(matching) if not arguments.flagged or flags(catalog.load(found)))
-    chosen = list(islice(latest, None if arguments.all else last))[::-1]
-    if not chosen:
-        terminal.print(f"No match among {units.counted(len(catalog), 'trace')}.")
-        return _NOTHING_FOUND
-    if arguments.list:
-        draw_list(terminal, map(catalog.load, chosen))
-    else:
-        view = TreeView(terminal, catalog, stored, complete=False)
-        for number, trace_id in enumerate(chosen):
-            if number:
-                terminal.print()
-            view.draw(catalog.load(trace_id))
-    if next(latest, None) is not None:
-        total = "" if arguments.flagged else f" of {len(matching):,}"
-        _hint(terminal, f"The latest {len(chosen):,}{total}", "--last N or --all shows more")
+def _show_matching(asked: Query, arguments: argparse.Namespace) -> int:
+    terminal = Terminal()
+    is_transcript = bool(arguments.session) and not (arguments.list or arguments.tree)
+    limit = arguments.last or (_ROWS if arguments.list or is_transcript else _TREES)
+    adjective, measure = _ORDERS[arguments.sort or "time"]
+    with asked.table() as table:
+        table.scan(asked.paths)
+        if not (matching := asked.select(table, with_notable=True)):
+            terminal.lines(asked.why_nothing(table))
+            return NOTHING_FOUND
+        chosen = sorted(matching, key=measure)[0 if arguments.all else -limit :]
+        if adjective != "latest":
+            chosen.reverse()
+        if arguments.list or is_transcript:
+            _draw_conversations(terminal, asked, table, chosen, arguments)
+        else:
+            view = TreeView(terminal, table.lines, stored=asked.stored if arguments.content else None)
+            for number, turn in enumerate(chosen):
+                if number:
+                    terminal.print()
+                view.draw(table.load(turn.trace_id))
+    notes: list[tuple[str, ...]] = []
+    if len(chosen) < len(matching):
+        notes.append(
+            (f"The {adjective} {len(chosen):,} of {len(matching):,}", "--last N or --all shows more")
+        )
+    if asked.left_out:
+        notes.append((f"Left out {units.counted(asked.left_out, 'trace')} with no turn", "see --background"))
+    if not arguments.content and any(turn.has_stored_content for turn in chosen):
+        notes.append(_IN_STORE)
+    terminal.footnotes(notes)
     return 0
+
+
+def _draw_conversations(
+    terminal: Terminal, asked: Query, table: Table, turns: list[Turn], arguments: argparse.Namespace
+) -> None:
+    session_width = max(len(turn.session or "") for turn in turns)
+    for number, turn in enumerate(turns):
+        trace = table.load(turn.trace_id)
+        if arguments.list:
+            for node in conversation.speaking_nodes(trace) if arguments.content else ():
+                if conversation.question(trace) is None:
+                    asked.stored.reveal([node])
+            draw_row(terminal, turn, conversation.question(trace), session_width)
+            continue
+        if arguments.content:
+            asked.stored.reveal(trace.nodes)
+        if number:
+            terminal.print()
+        draw_transcript_entry(terminal, turn, trace)

@@ -7,21 +7,24 @@ from typing import Any
 
 from rich.text import Text
 
-from spanloom.cli.show import content, facts, units
-from spanloom.cli.show.flags import flags
-from spanloom.cli.show.model import Node, Trace
-from spanloom.cli.show.tree import about_link, colour, title
+from spanloom.cli import units
+from spanloom.cli.show import content, facts
 from spanloom.cli.terminal import BAD, WARNING, Fact, Terminal
+from spanloom.cli.turns import conversation
+from spanloom.cli.turns.flags import flags_of
+from spanloom.cli.turns.trace import Node, Trace
 from spanloom.export.otlp_json import decode_attributes
 from spanloom.export.otlp_schema import SPAN_KINDS
 
 
 def draw_span(terminal: Terminal, trace: Trace, node: Node, known: Container[str]) -> None:
-    terminal.print(Fact("● ", colour(node)), *title(node))
+    terminal.print(Fact("● ", facts.colour(node)), *facts.title(node))
     terminal.table(_overview(trace, node, known))
     width = terminal.width - 2
-    _section(terminal, "Content", content.lines(terminal, content.everything(node.record), width, None))
-    _section(terminal, "Documents", content.documents(terminal, node.record, width, None, None))
+    _section(
+        terminal, "Content", content.lines(terminal, conversation.all_passages(node.record), width, None)
+    )
+    _section(terminal, "Documents", content.documents(terminal, trace, node, width, None, None))
     _attributes(terminal, "Attributes", node.attributes)
     for event, (name, attributes) in zip(node.span.events or (), node.events, strict=True):
         terminal.heading(f"Event {name} at {units.duration(event.time_unix_nano - node.start)}")
@@ -47,10 +50,10 @@ def _overview(trace: Trace, node: Node, known: Container[str]) -> list[tuple[str
         ("source", [Fact(f"{scope.name} {scope.version or ''}", "")] if scope and scope.name else []),
         ("summary", facts.about_span(node)),
         ("error", [Fact(node.error, BAD)] if node.error else []),
-        *(("flag", [Fact(flag, WARNING)]) for flagged, flag in flags(trace) if flagged is node),
+        *(("flag", [Fact(flag, WARNING)]) for flagged, _, flag in flags_of(trace) if flagged is node),
         *(("score", [*facts.about_score(score), Fact(f"span {score.id}")]) for score in node.scores),
-        *(("link", [about_link("→ to", link, known)]) for link in node.links),
-        *(("link", [about_link("← from", link, known)]) for link in node.linked_from),
+        *(("link", [facts.about_link("→ to", link, known)]) for link in node.links),
+        *(("link", [facts.about_link("← from", link, known)]) for link in node.linked_from),
     ]
     return [(label, found) for label, found in rows if found]
 

@@ -1,16 +1,20 @@
-"""Compares two traces: totals, versions, tree and documents."""
+"""Compares two traces: totals, versions, what was said, spans and documents."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from difflib import SequenceMatcher
 from typing import Any
 
-from spanloom.cli.show import content, facts, units
-from spanloom.cli.show.flags import flags
-from spanloom.cli.show.model import Node, Trace
+from spanloom.cli import units
+from spanloom.cli.show import facts
 from spanloom.cli.terminal import BAD, GOOD, QUIET, WARNING, Fact, Terminal
+from spanloom.cli.turns import conversation
+from spanloom.cli.turns.flags import flags_of
+from spanloom.cli.turns.trace import Node, Trace
 from spanloom_conventions.model import records
+from spanloom_conventions.model.messages import text_of
 
 Pair = tuple[Node | None, Node | None]
 
@@ -29,16 +33,18 @@ _NAMED_BY = {"prompt_version": "prompt_name", "index_snapshot": "data_source", "
 _SPAN_FIELDS = (
     "request_model", "response_model", "prompt_version", "temperature", "top_p", "max_tokens",
     "finish_reasons", "tool_calls_requested", "input_tokens", "output_tokens", "top_k", "top_n", "min_score",
-    "filter_keys", "index_snapshot", "count_before_acl", "count_after_acl", "query", "text", "row_count",
+    "filter_keys", "index_snapshot", "count_before_acl", "count_after_acl", "row_count",
     "status", "approval_status", "authorization", "decision", "score", "version", "retry_count",
     "fallback_used", "ended_early",
 )  # fmt: skip
 _MAX_TEXT_LINES = 4
+_SHORT_TEXT = 40  # characters
+_CONTEXT_WORDS, _MAX_WORDS, _MAX_PLACES = 4, 5000, 8
 
 
 def draw_diff(terminal: Terminal, before: Trace, after: Trace) -> None:
     for sign, style, trace in (("− ", BAD, before), ("+ ", GOOD, after)):
-        about = [Fact(trace.id, "bold"), Fact(units.moment(trace.start)), Fact(trace.turn.name)]
+        about = [Fact(trace.id, "bold"), Fact(units.moment(trace.start)), Fact(trace.main.name)]
         terminal.paragraph(about, Fact(sign, style), 1)
     terminal.heading("Totals")
     terminal.table(_totals(before, after))
@@ -46,9 +52,18 @@ def draw_diff(terminal: Terminal, before: Trace, after: Trace) -> None:
     if rows := [(label, [_compared(old, new)]) for label, old, new in versions if old or new]:
         terminal.heading("Versions")
         terminal.table(rows)
+    drawn: set[tuple[str | None, str | None]] = set()  # Each change of a text is drawn once.
+    for label, find in (("question", conversation.question), ("answer", conversation.answer)):
+        was, now = (None if (said := find(trace)) is None else said.text for trace in (before, after))
+        if was != now:
+            if not drawn:
+                terminal.heading("Conversation")
+            drawn.add((was, now))
+            for change in _text_changes(label, was, now):
+                terminal.paragraph([change], "  ", _MAX_TEXT_LINES)
     terminal.heading("Spans")
     for depth, old, new in _aligned(before.roots, after.roots):
-        _draw_pair(terminal, "  " * min(depth, terminal.width // 6), old, new)
+        _draw_pair(terminal, "  " * min(depth, terminal.width // 6), old, new, drawn)
 
 
 def _compared(old: Any, new: Any, label: str = "") -> Fact:
@@ -62,17 +77,17 @@ def _words(value: Any) -> str:
 
 
 def _totals(before: Trace, after: Trace) -> Iterator[tuple[str, list[Fact]]]:
-    yield "outcome", [_compared(facts.outcome(before).text, facts.outcome(after).text)]
+    yield "outcome", [_compared(facts.outcome(before.outcome).text, facts.outcome(after.outcome).text)]
     whole = "{:,}".format
     measures: list[tuple[str, Callable[[Trace], Any], Callable[[Any], str]]] = [
         ("duration", lambda trace: trace.end - trace.start, units.duration),
-        ("cost", lambda trace: trace.totals.cost_usd, units.money),
-        ("input tokens", lambda trace: trace.totals.input_tokens, whole),
-        ("output tokens", lambda trace: trace.totals.output_tokens, whole),
-        ("model calls", lambda trace: trace.count(records.Inference), whole),
-        ("tool calls", lambda trace: trace.count(records.Tool), whole),
+        ("cost", lambda trace: trace.usage.cost_usd, units.money),
+        ("input tokens", lambda trace: trace.usage.input_tokens, whole),
+        ("output tokens", lambda trace: trace.usage.output_tokens, whole),
+        ("model calls", lambda trace: len(trace.calls(records.Inference)), whole),
+        ("tool calls", lambda trace: len(trace.calls(records.Tool)), whole),
         ("errors", lambda trace: sum(node.failed for node in trace.nodes), whole),
-        ("flags", lambda trace: len(flags(trace)), whole),
+        ("flags", lambda trace: len(flags_of(trace)), whole),
     ]
     for label, measure, spell in measures:
         old, new = measure(before), measure(after)
@@ -80,7 +95,7 @@ def _totals(before: Trace, after: Trace) -> Iterator[tuple[str, list[Fact]]]:
         row = [_compared(was, now)]
         if old and new and row[0].style != QUIET:
             row.append(Fact(f"{new / old - 1:+,.0%}", ""))
-        if label == "cost" and (before.totals.cost_partial or after.totals.cost_partial):
+        if label == "cost" and (before.usage.cost_partial or after.usage.cost_partial):
             row.append(Fact("some calls have no price"))
         if old or new:
             yield label, row
@@ -135,9 +150,9 @@ def _by_identity(nodes: list[Node]) -> dict[tuple[Any, int], Node]:
     return found
 
 
-def _draw_pair(terminal: Terminal, indent: str, old: Node | None, new: Node | None) -> None:
+def _draw_pair(terminal: Terminal, indent: str, old: Node | None, new: Node | None, drawn: set[Any]) -> None:
     if old is not None and new is not None:
-        changes = list(_changes(old, new))
+        changes = list(_changes(old, new, drawn))
         name = _compared(old.name, new.name)
         is_changed = bool(changes) or name.style != QUIET
         sign, style = ("~", WARNING) if is_changed else (" ", QUIET)
@@ -154,29 +169,55 @@ def _draw_pair(terminal: Terminal, indent: str, old: Node | None, new: Node | No
         terminal.paragraph([change], f"      {indent}", _MAX_TEXT_LINES)
 
 
-def _changes(old: Node, new: Node) -> Iterator[Fact]:
+def _changes(old: Node, new: Node, drawn: set[Any]) -> Iterator[Fact]:
     values = {field: [getattr(node.record, field, None) for node in (old, new)] for field in _SPAN_FIELDS}
     if isinstance(old.record, records.Run):
         del values["input_tokens"], values["output_tokens"]  # They are among the totals.
     if old.name != new.name:
         del values["request_model"]
-    if isinstance(old.record, records.Tool):
-        values |= {"arguments": [old.record.input, new.record.input]}
-        values |= {"result": [old.record.output, new.record.output]}
-    if isinstance(old.record, records.Run):
-        values["input"], values["output"] = map(list, zip(_exchange(old), _exchange(new), strict=True))
     values["error"] = [old.error, new.error]
     values["scores"] = [[facts.about_score(score)[0].text for score in node.scores] for node in (old, new)]
     for field, (was, now) in values.items():
         if was != now and (change := _compared(was, now, field.replace("_", " ") + " ")).style != QUIET:
             yield change._replace(style="")
+    later = _texts(new)
+    for label, text in _texts(old).items():
+        if (pair := (text or None, later.get(label) or None)) not in drawn:
+            drawn.add(pair)
+            yield from _text_changes(label, *pair)
     yield from _document_changes(old, new)
 
 
-def _exchange(node: Node) -> tuple[str | None, str | None]:
-    """A turn's question and answer, if they were captured."""
-    texts = [text for _, text in content.gist(node.record)]
-    return (texts[0], texts[-1]) if len(texts) > 1 else (None, None)
+def _text_changes(label: str, old: str | None, new: str | None) -> Iterator[Fact]:
+    """In a long text, only the words that differ and their neighbours."""
+    if old == new:
+        return
+    if not old or not new or max(len(old), len(new)) <= _SHORT_TEXT:
+        yield Fact(_compared(old, new, label + " ").text, "")
+        return
+    before, after = old.split(), new.split()
+    # Matching takes quadratic time at worst, so it starts near the first difference and is limited.
+    same = next((at for at, pair in enumerate(zip(before, after, strict=False)) if pair[0] != pair[1]), None)
+    skip = max((min(len(before), len(after)) if same is None else same) - _CONTEXT_WORDS, 0)
+    matcher = SequenceMatcher(None, before[skip : skip + _MAX_WORDS], after[skip : skip + _MAX_WORDS])
+    places = list(matcher.get_grouped_opcodes(_CONTEXT_WORDS))
+    yield Fact(f"{label} differs in {units.counted(len(places), 'place') if places else 'spacing'}", "")
+    for steps in places[:_MAX_PLACES]:
+        for sign, style, words, side in (("−", BAD, before, 1), ("+", GOOD, after, 3)):
+            start, end = skip + int(steps[0][side]), skip + int(steps[-1][side + 1])
+            excerpt = ["…"] * (start > 0) + words[start:end] + ["…"] * (end < len(words))
+            yield Fact(f"{sign} {' '.join(excerpt)}", style)
+
+
+def _texts(node: Node) -> dict[str, str | None]:
+    record = node.record
+    if isinstance(record, records.Inference):
+        reply = "\n".join(map(text_of, record.output_messages or ()))
+        return {"system prompt": conversation.instructions(record), "reply": reply}
+    values = {"query": getattr(record, "query", None), "text": getattr(record, "text", None)}
+    if isinstance(record, records.Tool):
+        values = {"arguments": record.input, "result": record.output}
+    return {label: None if value is None else units.as_text(value) for label, value in values.items()}
 
 
 def _document_changes(before: Node | None, after: Node | None) -> Iterator[Fact]:
@@ -197,5 +238,8 @@ def _documents(node: Node | None) -> dict[str, dict[str, Any]]:
     for rank, document in enumerate(getattr(node and node.record, "documents", None) or (), 1):
         score = document.get("score")
         about = {"rank": rank, "score": None if score is None else units.number(score)}
-        found.setdefault(str(document.get("id", f"#{rank}")), about | {"version": document.get("version")})
+        found.setdefault(
+            str(document.get("id", f"#{rank}")),
+            about | {name: document.get(name) for name in ("version", "date")},
+        )
     return found

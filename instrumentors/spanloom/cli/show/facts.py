@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import singledispatch
 from typing import Any
 
 from opentelemetry.semconv.attributes.http_attributes import HTTP_RESPONSE_STATUS_CODE
 
-from spanloom.cli.show import units
-from spanloom.cli.show.model import Node, Trace
+from spanloom.cli import units
 from spanloom.cli.terminal import BAD, GOOD, QUIET, WARNING, Fact
+from spanloom.cli.turns.trace import Node, SpanRef, Trace
+from spanloom.cli.turns.turn import Score, prompt_of
+from spanloom.runtime import fates
 from spanloom_conventions.model import records
-from spanloom_conventions.tables import neutral
+from spanloom_conventions.model.messages import Document
 
 PLAIN = ""
 _VERDICTS = {
@@ -20,6 +22,17 @@ _VERDICTS = {
     **dict.fromkeys(("error", "blocked", "block", "denied", "rejected", "step_limit"), BAD),
 }
 _USUAL_FINISHES = ("stop", "end_turn", "stop_sequence", "tool_call", "tool_calls", "tool_use", "complete")
+_COLOURS: dict[type, str] = {
+    records.Agent: "magenta",
+    records.Workflow: "magenta",
+    records.Inference: "blue",
+    records.Embeddings: "blue",
+    records.Retrieval: "cyan",
+    records.Rerank: "cyan",
+    records.Sql: "cyan",
+    records.Tool: "yellow",
+    records.Guardrail: "green",
+}
 VERSIONS = {
     "env": "env",
     "deployment_ring": "ring",
@@ -31,7 +44,7 @@ VERSIONS = {
 
 
 def _say(template: str, *values: Any, style: str = QUIET) -> Iterator[Fact]:
-    """Nothing if a value is absent."""
+    """One fact, or none if a value is absent."""
     if all(value is not None and value != "" for value in values):
         yield Fact(template.format(*values), style)
 
@@ -44,9 +57,25 @@ def _verdict(word: str | None, template: str = "{}") -> Iterator[Fact]:
     return _say(template, word and word.replace("_", " "), style=_VERDICTS.get(word or "", WARNING))
 
 
+def colour(node: Node) -> str:
+    return BAD if node.failed else _COLOURS.get(type(node.record), "")
+
+
+def title(node: Node) -> list[Fact]:
+    """The operation in its colour, and its subject in bold."""
+    operation, space, subject = node.name[:500].partition(" ")
+    return [Fact(operation + space, colour(node)), Fact(subject, "bold")]
+
+
+def about_link(arrow: str, link: SpanRef, known: Container[str]) -> Fact:
+    is_known = link.trace_id in known
+    trace_id = link.trace_id[: units.SHORT_ID] if is_known else link.trace_id
+    return Fact(f"{arrow} trace {trace_id}, span {link.span_id[: units.SHORT_ID]}", "")
+
+
 def about_span(node: Node) -> list[Fact]:
     record = node.record
-    facts = list(_about(record))
+    facts = about_score(node) if isinstance(record, records.Evaluation) else list(_about(record))
     # Other suites may name a span after its class.
     model = record.request_model if isinstance(record, records.ModelCall) else None
     if model and model not in node.name:
@@ -57,7 +86,7 @@ def about_span(node: Node) -> list[Fact]:
     facts += _say("HTTP {}", node.attributes.get(HTTP_RESPONSE_STATUS_CODE))
     if node.parent is not None and node.service != node.parent.service:
         facts += _say("in {}", node.service)
-    if any(key in node.attributes for key in (neutral.TRUNCATED_CHARACTERS, neutral.TRUNCATED_ITEMS)):
+    if node.is_truncated:
         facts.append(Fact("truncated", WARNING))
     facts += _say("content not read: {}", node.unread, style=WARNING)
     if node.is_in_loop:
@@ -75,8 +104,7 @@ def _about(record: records.Record) -> Iterator[Fact]:
 @_about.register
 def _model_call(record: records.ModelCall) -> Iterator[Fact]:
     yield from _say("{}", units.tokens(record.input_tokens, record.output_tokens), style=PLAIN)
-    if record.cost_usd is not None:
-        yield Fact(units.money(record.cost_usd), PLAIN)
+    yield from _say("{}", units.cost(record), style=PLAIN)
     # A dated snapshot of the model that was asked for is no news.
     if record.response_model and not record.response_model.startswith(record.request_model or "\0"):
         yield Fact(f"served by {record.response_model}")
@@ -94,7 +122,7 @@ def _inference(record: records.Inference) -> Iterator[Fact]:
     unusual = [reason for reason in record.finish_reasons or () if reason.lower() not in _USUAL_FINISHES]
     if not record.error_type:
         yield from _say("stopped by {}", _listed(unusual), style=WARNING)
-    yield from _say("prompt {}", " ".join(filter(None, (record.prompt_name, record.prompt_version))))
+    yield from _say("prompt {}", prompt_of(record))
 
 
 @_about.register
@@ -106,6 +134,7 @@ def _prompt(record: records.Prompt) -> Iterator[Fact]:
 def _retrieval(record: records.Retrieval) -> Iterator[Fact]:
     if record.documents is not None:
         yield Fact(units.counted(len(record.documents), "document"), PLAIN)
+    yield from _say("scores are distances", record.score_is_distance or None)
     yield from _say("top {}", record.top_k)
     yield from _say("ACL {} → {}", record.count_before_acl, record.count_after_acl)
     yield from _say("filter {}", _listed(record.filter_keys))
@@ -142,14 +171,6 @@ def _guardrail(record: records.Guardrail) -> Iterator[Fact]:
 
 
 @_about.register
-def _evaluation(record: records.Evaluation) -> Iterator[Fact]:
-    result = [record.name, None if record.score is None else units.number(record.score), record.label]
-    yield Fact("★ " + " ".join(filter(None, result)), f"bold {BAD}" if record.keep_reasons else "bold")
-    yield from _say("by {}", " ".join(filter(None, (record.source, record.evaluator_version))))
-    yield from _say("{}", record.explanation)
-
-
-@_about.register
 def _sql(record: records.Sql) -> Iterator[Fact]:
     if record.row_count is not None:
         yield Fact(units.counted(record.row_count, "row"), PLAIN)
@@ -163,30 +184,46 @@ def _run(record: records.Run) -> Iterator[Fact]:
         yield from _say("stopped by {}", record.stop_reason)
 
 
-def about_score(score: Node) -> list[Fact]:
-    return list(_about(score.record))
+def about_score(node: Node) -> list[Fact]:
+    record: Any = node.record
+    judge = " ".join(filter(None, (record.source, record.evaluator_version)))
+    return [score(Score.of(node)), *_say("by {}", judge), *_say("{}", record.explanation)]
 
 
-def outcome(trace: Trace) -> Fact:
-    failed = any(root.failed for root in trace.roots)
-    return next(_verdict(trace.first("outcome") or ("error" if failed else None)), Fact("", PLAIN))
+def score(given: Score) -> Fact:
+    words = [given.name, None if given.value is None else units.number(given.value), given.label]
+    return Fact("★ " + " ".join(filter(None, words)), f"bold {BAD}" if given.is_negative else "bold")
 
 
-def cost(trace: Trace) -> str | None:
-    totals = trace.totals
-    if totals.cost_usd is None:
-        return None
-    return ("at least " if totals.cost_partial else "") + units.money(totals.cost_usd)
+def about_documents(trace: Trace, node: Node) -> Iterator[tuple[Document, str, list[Fact]]]:
+    """Each document with its score, its origin, and what became of it."""
+    record = node.record
+    given = getattr(record, "input_documents", None) or ()
+    places = {document["id"]: place for place, document in enumerate(given, 1) if "id" in document}
+    for place, document in enumerate(getattr(record, "documents", None) or (), 1):
+        value = document.get("score")
+        figure = "·" if value is None else f"{value:.3f}" if abs(value) < 10 else units.number(value)
+        about = [*_say("version {}", document.get("version")), *_say("{}", document.get("date"))]
+        about += _say("{}", None if document.get("source") == document.get("id") else document.get("source"))
+        if places.get(document.get("id"), place) != place:
+            about.append(Fact(f"was #{places[document['id']]}"))
+        if (fate := trace.fates.get(str(document.get("id")))) not in (None, fates.RETRIEVED, fates.KEPT):
+            about += _say("{}", str(fate).replace("_", " "), style=GOOD if fate == fates.IN_PROMPT else QUIET)
+        yield document, figure, about
+
+
+def outcome(word: str | None) -> Fact:
+    return next(_verdict(word), Fact("", PLAIN))
 
 
 def results(trace: Trace) -> Iterator[Fact]:
-    if (verdict := outcome(trace)).text:
+    if (verdict := outcome(trace.outcome)).text:
         yield verdict
     yield Fact(units.duration(trace.end - trace.start), PLAIN)
-    yield from _say("{}", units.tokens(trace.totals.input_tokens, trace.totals.output_tokens), style=PLAIN)
-    yield from _say("{}", cost(trace), style=PLAIN)
+    yield from _say("{}", units.tokens(trace.usage.input_tokens, trace.usage.output_tokens), style=PLAIN)
+    yield from _say("{}", units.cost(trace.usage), style=PLAIN)
     for kind, noun in ((records.Inference, "model call"), (records.Tool, "tool call")):
-        if count := trace.count(kind):
+        if count := len(trace.calls(kind)):
             yield Fact(units.counted(count, noun))
     if (milliseconds := trace.first("ttft_ms")) is not None:
         yield Fact(f"first token {units.duration(milliseconds * 1e6)}")
@@ -194,9 +231,9 @@ def results(trace: Trace) -> Iterator[Fact]:
 
 def circumstances(trace: Trace) -> Iterator[Fact]:
     yield Fact(units.moment(trace.start))
-    yield from _say("{}", trace.turn.service)
+    yield from _say("{}", trace.main.service)
     labels = {"conversation_id": "session", "turn_index": "turn", "tenant": "tenant", "user_role": "role"}
     for field, label in (labels | VERSIONS).items():
         yield from _say("{} {}", label, trace.first(field))
-    reasons = dict.fromkeys(reason for listed in trace.values("keep_reasons") for reason in listed)
+    reasons = dict.fromkeys(reason for node in trace.nodes for reason in node.record.keep_reasons or ())
     yield from _say("kept for {}", _listed(reasons).replace("_", " "))

@@ -7,50 +7,31 @@ from collections.abc import Container, Iterator
 
 from rich.text import Text
 
-from spanloom.cli.show import content, facts, units
-from spanloom.cli.show.flags import flags
-from spanloom.cli.show.model import Node, Reference, Trace
-from spanloom.cli.show.stored import StoredContent
+from spanloom.cli import units
+from spanloom.cli.show import content, facts
 from spanloom.cli.terminal import BAD, QUIET, WARNING, Fact, Terminal
+from spanloom.cli.turns import conversation
+from spanloom.cli.turns.flags import Flag, flags_of
+from spanloom.cli.turns.stored import StoredContent
+from spanloom.cli.turns.trace import Node, Trace
 from spanloom_conventions.model import records
 
-_COLOURS: dict[type, str] = {
-    records.Agent: "magenta",
-    records.Workflow: "magenta",
-    records.Inference: "blue",
-    records.Embeddings: "blue",
-    records.Retrieval: "cyan",
-    records.Rerank: "cyan",
-    records.Sql: "cyan",
-    records.Tool: "yellow",
-    records.Guardrail: "green",
-}
-# What an overview leaves to `--trace`.
+# An overview stops at these limits, and `--trace` shows the rest.
 _MAX_SPANS, _MAX_DOCUMENTS, _MAX_LINKS, _MAX_FLAGS = 100, 5, 3, 5
 _MAX_TEXT_LINES = 3
 _DURATION_WIDTH = 8
 
 
-def colour(node: Node) -> str:
-    return BAD if node.failed else _COLOURS.get(type(node.record), "")
-
-
-def title(node: Node) -> list[Fact]:
-    """The operation in its colour, and its subject in bold."""
-    operation, space, subject = node.name[:500].partition(" ")
-    return [Fact(operation + space, colour(node)), Fact(subject, "bold")]
-
-
-def about_link(arrow: str, link: Reference, known: Container[str]) -> Fact:
-    is_known = link.trace_id in known
-    trace_id = link.trace_id[: units.SHORT_ID] if is_known else link.trace_id
-    return Fact(f"{arrow} trace {trace_id}, span {link.span_id[: units.SHORT_ID]}", "")
-
-
 class TreeView:
     def __init__(
-        self, terminal: Terminal, known: Container[str], stored: StoredContent | None, *, complete: bool
+        self,
+        terminal: Terminal,
+        known: Container[str],
+        *,
+        stored: StoredContent | None = None,
+        complete: bool = False,
     ) -> None:
+        """`known` holds the file's trace ids. With `stored`, content is drawn and the store is read."""
         self._terminal, self._known, self._stored = terminal, known, stored
         self._complete, self._with_content = complete, complete or stored is not None
         width = terminal.width
@@ -62,10 +43,10 @@ class TreeView:
         self._note_width = self._name_width if width >= 100 else width
 
     def draw(self, trace: Trace) -> None:
-        flagged = flags(trace)
+        flagged = flags_of(trace)
         by_node = defaultdict(list)
-        for node, flag in flagged:
-            by_node[node].append(flag)
+        for flag in flagged:
+            by_node[flag.node].append(flag.text)
         shown = set(trace.nodes) if self._complete else _overview(trace, by_node)
         if self._stored is not None:
             self._stored.reveal(node for node in trace.nodes if node in shown)
@@ -80,20 +61,20 @@ class TreeView:
             hint = f"… {units.counted(hidden, 'more span')}: --trace {trace.id[: units.SHORT_ID]}"
             self._terminal.paragraph([Fact(hint)])
 
-    def _summary(self, trace: Trace, flagged: list[tuple[Node, str]]) -> None:
+    def _summary(self, trace: Trace, flagged: list[Flag]) -> None:
         terminal = self._terminal
-        heading = terminal.text(Fact("● ", facts.outcome(trace).style), Fact(trace.id, "bold"), " ")
+        heading = terminal.text(Fact("● ", facts.outcome(trace.outcome).style), Fact(trace.id, "bold"), " ")
         terminal.print(heading, Fact("─" * (terminal.width - heading.cell_len)))
         terminal.paragraph(facts.results(trace), "  ", 1)
         terminal.paragraph(facts.circumstances(trace), "  ", 1)
-        for node, flag in flagged[:_MAX_FLAGS]:
+        for node, _, flag in flagged[:_MAX_FLAGS]:
             terminal.paragraph([Fact(f"{node.name[:80]}: {flag}", WARNING)], Fact("  ▲ ", WARNING), 2)
         terminal.print()
 
     def _span(self, trace: Trace, node: Node, lanes: list[bool], flagged: list[str]) -> None:
         terminal = self._terminal
         branch, stem = self._guides(node, lanes)
-        line = terminal.text(Fact(branch), *title(node))
+        line = terminal.text(Fact(branch), *facts.title(node))
         about = facts.about_span(node)
         # Facts share the name's line for as long as they fit.
         separator = "  "
@@ -108,7 +89,7 @@ class TreeView:
             f" {units.duration(node.end - node.start):>{_DURATION_WIDTH}}",
             *self._bar(trace, node),
         )
-        for note in self._notes(node, about, flagged, max(self._note_width - len(stem), 8)):
+        for note in self._notes(trace, node, about, flagged, max(self._note_width - len(stem), 8)):
             terminal.print(Fact(stem), note)
 
     def _guides(self, node: Node, lanes: list[bool]) -> tuple[str, str]:
@@ -126,16 +107,18 @@ class TreeView:
         return branch, above + " " * len(label) + ("│  " if lanes[-1] else "   ") + below
 
     def _bar(self, trace: Trace, node: Node) -> list[Fact]:
-        """To half a character."""
+        """The span's place in the trace's time, to half a character."""
         if not self._bar_width or not node.start:
             return []
         halves, length = 2 * self._bar_width, max(trace.end - trace.start, 1)
         first = min((node.start - trace.start) * halves // length, halves - 1)
         last = max(round((node.end - trace.start) * halves / length), first + 1)
         bar = "╺" * (first % 2) + "━" * (last // 2 - (first + 1) // 2) + "╸" * (last % 2)
-        return [Fact(" " * (1 + first // 2)), Fact(bar, colour(node) or QUIET)]
+        return [Fact(" " * (1 + first // 2)), Fact(bar, facts.colour(node) or QUIET)]
 
-    def _notes(self, node: Node, about: list[Fact], flagged: list[str], width: int) -> Iterator[Text]:
+    def _notes(
+        self, trace: Trace, node: Node, about: list[Fact], flagged: list[str], width: int
+    ) -> Iterator[Text]:
         terminal = self._terminal
         groups = [about]
         if (error := node.error) is not None:
@@ -146,15 +129,17 @@ class TreeView:
         groups += map(facts.about_score, node.scores)
         for arrow, links in (("→ links to", node.links), ("← linked from", node.linked_from)):
             shown = links if self._complete else links[:_MAX_LINKS]
-            groups += [[about_link(arrow, link, self._known)] for link in shown]
+            groups += [[facts.about_link(arrow, link, self._known)] for link in shown]
             if len(shown) < len(links):
                 groups.append([Fact(f"… {units.counted(len(links) - len(shown), 'more link')}")])
         for group in groups:
             yield from terminal.pack(group, width, _MAX_TEXT_LINES)
         if self._with_content:
-            yield from content.lines(terminal, content.gist(node.record), width, _MAX_TEXT_LINES)
+            yield from content.lines(
+                terminal, conversation.latest_passages(node.record), width, _MAX_TEXT_LINES
+            )
         limit = None if self._complete else _MAX_DOCUMENTS
-        yield from content.documents(terminal, node.record, width, limit, int(self._with_content))
+        yield from content.documents(terminal, trace, node, width, limit, int(self._with_content))
 
 
 def _overview(trace: Trace, flagged: Container[Node]) -> set[Node]:
@@ -166,22 +151,3 @@ def _overview(trace: Trace, flagged: Container[Node]) -> set[Node]:
             shown.add(node)
             node = node.parent
     return shown
-
-
-def draw_list(terminal: Terminal, traces: Iterator[Trace]) -> None:
-    """One line for each trace."""
-    for trace in traces:
-        verdict, totals = facts.outcome(trace), trace.totals
-        marks = [Fact(f"✗ {count}", BAD) for count in [sum(node.failed for node in trace.nodes)] if count]
-        marks += [Fact(f"▲ {count}", WARNING) for count in [len(flags(trace))] if count]
-        marks += [facts.about_score(score)[0] for node in trace.nodes for score in node.scores]
-        terminal.print(
-            Fact(trace.id[: units.SHORT_ID], "bold"),
-            Fact(f"  {units.moment(trace.start)[5:-4]}  "),
-            terminal.fit(terminal.text(verdict), 10, pad=True),
-            f"{units.duration(trace.end - trace.start):>9}",
-            f"{'' if totals.cost_usd is None else units.money(totals.cost_usd):>12}  ",
-            terminal.fit(terminal.text(trace.turn.record.name or trace.turn.name), terminal.width // 4),
-            "  ",
-            terminal.joined(marks),
-        )

@@ -1,4 +1,4 @@
-"""Puts content back from the content store. The store logs each read, so only what is drawn is read."""
+"""Puts content back from the content store. The store logs each read, so only what is needed is read."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from spanloom.cli import CommandError
-from spanloom.cli.show.model import Node
-from spanloom.config.settings import OPTIONS, resolve
+from spanloom.cli.turns.trace import Node
+from spanloom.config.settings import OPTIONS
 from spanloom.privacy.store import StoreError, read_content
 from spanloom.privacy.store.reading import open_store
 from spanloom_conventions.translation.field_types import check_for
@@ -15,13 +15,12 @@ from spanloom_conventions.translation.field_types import check_for
 
 class StoredContent:
     def __init__(self, store: str | None, reason: str | None) -> None:
-        self._given, self._reason = store, reason
+        self.location, self._reason = store, reason
 
     @cached_property
     def _store(self) -> str:
         """Never the store that a span names: a trace file may come from anyone."""
-        store = self._given or resolve().content_store
-        if not store:
+        if not (store := self.location):
             variable = OPTIONS["content_store"].variable
             raise CommandError(f"the content is in a store; name it with --store or {variable}")
         try:

@@ -23,10 +23,21 @@ def moment(nanoseconds: int) -> str:
     return f"{datetime.fromtimestamp(nanoseconds // 10**9, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
+def timestamp(nanoseconds: int) -> str:
+    """In ISO 8601, for programs."""
+    return datetime.fromtimestamp(nanoseconds / 1e9, UTC).isoformat(timespec="milliseconds")
+
+
 def money(dollars: float) -> str:
     if not 1e-9 < dollars < 0.0995:
         return f"${dollars:,.2f}"
     return f"${dollars:.{2 - math.floor(math.log10(dollars))}f}".rstrip("0")
+
+
+def cost(usage: Any, if_partial: str = "at least ") -> str | None:
+    if usage.cost_usd is None:
+        return None
+    return (if_partial if getattr(usage, "cost_partial", False) else "") + money(usage.cost_usd)
 
 
 def number(value: float) -> str:

@@ -1,0 +1,196 @@
+"""Builds the table in one pass over the files. A trace's spans are read again only if they are wanted."""
+
+from __future__ import annotations
+
+import gc
+import tempfile
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from typing import IO, Any, NamedTuple
+
+from spanloom.cli import CommandError, files, say
+from spanloom.cli.turns.trace import Node, SpanRef, Trace
+from spanloom.cli.turns.turn import Score, Turn
+from spanloom.export import otlp_reader
+from spanloom_conventions.model.records import Evaluation
+
+SpanTest = Callable[[Node], bool]
+
+_MAX_COMPLAINTS = 20
+# How much JSON is held as spans: enough for a batch from each of many workers, whose traces alternate.
+HELD_BYTES = 12 * 2**20
+
+
+class Line(NamedTuple):
+    """Where one export request can be read again."""
+
+    file: IO[bytes]
+    offset: int
+    size: int
+
+    def read(self) -> bytes:
+        self.file.seek(self.offset)
+        return self.file.read(self.size)
+
+
+class _LoneScore(NamedTuple):
+    """A score in a trace of its own. It names what it judges by a link, or by the model's response id."""
+
+    own: SpanRef
+    score: Score
+    link: SpanRef | None
+    response_id: str | None
+
+
+class Table(ExitStack):
+    """Use it in a `with` block, which keeps the files open."""
+
+    def __init__(self, command: str, tests: Sequence[SpanTest] = (), dimensions: Sequence[str] = ()) -> None:
+        super().__init__()
+        self._command, self._tests, self._dimensions = command, tests, dimensions
+        self._damaged_lines = 0
+        # These are all by trace id.
+        self.turns: dict[str, Turn] = {}
+        self.lines: dict[str, list[Line]] = defaultdict(list)
+        self.tests_met: dict[str, set[SpanTest]] = defaultdict(set)
+        self.judged_by: dict[str, str] = {}  # for a score's own trace, the trace that it judges
+        self._scores: dict[str, list[tuple[str, SpanRef]]] = defaultdict(list)  # with the judged span's id
+        self._links: dict[str, list[tuple[str, SpanRef]]] = defaultdict(list)  # with the linked span's id
+        self._unfinished: dict[str, tuple[int, list[Node]]] = {}  # with the bytes read when it began
+        self._scattered: dict[str, None] = {}  # more spans came after its row was made
+
+        self._lone_scores: dict[SpanRef, _LoneScore] = {}
+        self._responses: dict[str, SpanRef] = {}  # by a model's response id
+        self._cache: OrderedDict[Line, dict[str, list[Any]]] = OrderedDict()
+        self._cached_bytes = self._bytes_read = 0
+
+    def scan(self, paths: Sequence[str]) -> None:
+        # A scan makes millions of short-lived objects, and collecting them often would double its time.
+        thresholds = gc.get_threshold()
+        gc.set_threshold(50_000)
+        try:
+            with files.progress("Reading", files.total_size(paths)) as advance:
+                for path in paths:
+                    self._scan_file(path, advance)
+                self._finish(list(self._unfinished))
+                for trace_id in self._scattered:
+                    self._add_row(Trace(trace_id, self._nodes(trace_id)))
+        finally:
+            gc.set_threshold(*thresholds)
+        if self._damaged_lines > _MAX_COMPLAINTS:
+            say(f"spanloom {self._command}: skipped {self._damaged_lines:,} damaged lines in all")
+        if self._damaged_lines and not self.turns:
+            raise CommandError("no span could be read; the input must be OTLP JSON")
+        for score in self._lone_scores.values():
+            self._join_score(score)
+
+    def load(self, trace_id: str) -> Trace:
+        """The whole trace, with the scores and links that other traces hold for it."""
+        trace = Trace(trace_id, self._nodes(trace_id))
+        for span_id, score in self._scores.get(trace_id, ()):
+            found = [node for node in self._nodes(score.trace_id) if node.id == score.span_id]
+            trace.by_id.get(span_id, trace.main).scores += found[:1]
+        for span_id, source in dict.fromkeys(self._links.get(trace_id, ())):
+            trace.by_id.get(span_id, trace.main).linked_from.append(source)
+        return trace
+
+    def _scan_file(self, path: str, advance: Callable[[int], None]) -> None:
+        file = None
+        for entry in otlp_reader.read(path, otlp_reader.parse_typed):
+            advance(len(entry.data))
+            if entry.request is None:
+                self._damaged_lines += 1
+                if self._damaged_lines <= _MAX_COMPLAINTS:
+                    say(f"spanloom {self._command}: skipped line {entry.line} of {path}: {entry.damage}")
+                continue
+            if entry.offset is None:
+                line = Line(self._spool, self._spool.tell(), len(entry.data))
+                self._spool.write(entry.data)
+            else:
+                file = file or self.enter_context(open(path, "rb"))  # noqa: SIM115
+                line = Line(file, entry.offset, len(entry.data))
+            self._add_line(line, [Node(*found) for found in entry.request.spans()])
+
+    @cached_property
+    def _spool(self) -> IO[bytes]:
+        """A copy of input that cannot be read twice. It has no name, and only its owner can open it."""
+        return self.enter_context(tempfile.TemporaryFile())
+
+    def _add_line(self, line: Line, nodes: list[Node]) -> None:
+        self._bytes_read += line.size
+        ended = []
+        for node in nodes:
+            trace_id = node.span.trace_id
+            if not (lines := self.lines[trace_id]) or lines[-1] is not line:
+                lines.append(line)
+            self._index(trace_id, node)
+            if trace_id in self.turns:
+                self._scattered[trace_id] = None
+            else:
+                self._unfinished.setdefault(trace_id, (self._bytes_read, []))[1].append(node)
+                if not node.span.parent_span_id:
+                    ended.append(trace_id)  # A root ends last, so its trace is probably whole.
+        # A trace whose root is in another service's file never ends here.
+        for trace_id, (began_at, _) in self._unfinished.items():
+            if self._bytes_read - began_at < HELD_BYTES:
+                break
+            ended.append(trace_id)
+        self._finish(dict.fromkeys(ended))
+
+    def _index(self, trace_id: str, node: Node) -> None:
+        for test in self._tests:
+            if test(node):
+                self.tests_met[trace_id].add(test)
+        response_id = vars(node.record).get("response_id")
+        if isinstance(node.record, Evaluation) and not node.span.parent_span_id:
+            own = SpanRef(trace_id, node.id)
+            self._lone_scores[own] = _LoneScore(
+                own, Score.of(node), next(iter(node.links), None), response_id
+            )
+            return
+        if response_id:
+            self._responses.setdefault(response_id, SpanRef(trace_id, node.id))
+        for link in node.links if node.span.links else ():
+            self._links[link.trace_id].append((link.span_id, SpanRef(trace_id, node.id)))
+
+    def _finish(self, trace_ids: Iterable[str]) -> None:
+        for trace_id in trace_ids:
+            self._add_row(Trace(trace_id, self._unfinished.pop(trace_id)[1]))
+
+    def _add_row(self, trace: Trace) -> None:
+        self.turns[trace.id] = Turn.of(trace, self._dimensions)
+        for node in trace.nodes:
+            node.parent = None  # Without cycles, the spans are freed at once.
+
+    def _join_score(self, lone: _LoneScore) -> None:
+        judged = lone.link or self._responses.get(lone.response_id or "")
+        if judged is None or judged in self._lone_scores or judged.trace_id not in self.turns:
+            return
+        own_id = lone.own.trace_id
+        if judged.trace_id != own_id:
+            self._scores[judged.trace_id].append((judged.span_id, lone.own))
+            self.turns[judged.trace_id].scores += (lone.score,)
+            if own_id in self.turns and self.turns[own_id].is_background:
+                del self.turns[own_id]
+                self.judged_by[own_id] = judged.trace_id
+                self.tests_met[judged.trace_id] |= self.tests_met.pop(own_id, set())
+
+    def _nodes(self, trace_id: str) -> list[Node]:
+        try:
+            return [Node(*found) for line in self.lines[trace_id] for found in self._spans_in(line)[trace_id]]
+        except (KeyError, ValueError):
+            raise CommandError("the file was rewritten while it was being read") from None
+
+    def _spans_in(self, line: Line) -> dict[str, list[Any]]:
+        """By trace id."""
+        if line not in self._cache:
+            self._cached_bytes += line.size
+            while self._cache and self._cached_bytes > HELD_BYTES:
+                self._cached_bytes -= self._cache.popitem(last=False)[0].size
+            spans = self._cache[line] = {}
+            for found in otlp_reader.parse_typed(line.read()).spans():
+                spans.setdefault(found[-1].trace_id, []).append(found)
+        self._cache.move_to_end(line)
+        return self._cache[line]
