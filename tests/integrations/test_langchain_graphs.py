@@ -72,6 +72,7 @@ async def test_agent(telemetry, method):
         "gen_ai.operation.name": "invoke_agent",
         "gen_ai.agent.name": "helper",
         "gen_ai.conversation.id": "thread-7",
+        "app.turn_index": 0,
         "gen_ai.usage.input_tokens": 46,
         "gen_ai.usage.output_tokens": 14,
         "app.cost_usd": ANY,
@@ -95,7 +96,7 @@ def test_tool_that_the_model_made_up(telemetry):
     telemetry.instrument()
     lc.agent(lc.calling(replies.tool_call("call_1", "teleport")), [weather]).invoke(lc.QUESTION)
     attributes = telemetry.attributes("execute_tool")
-    assert (attributes["error.type"], attributes["gen_ai.tool.call.id"]) == ("unknown_tool", "call_1")
+    assert (attributes["error.type"], attributes["gen_ai.tool.call.id"]) == ("tool_not_found", "call_1")
 
 
 @pytest.mark.parametrize("method", lc.METHODS)

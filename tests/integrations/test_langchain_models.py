@@ -78,7 +78,7 @@ async def test_model_with_no_client(telemetry, method):
     assert json.loads(attributes.pop("gen_ai.input.messages")) == history
     answer = said("assistant", "Sunny today.", finish_reason="stop")
     assert json.loads(attributes.pop("gen_ai.output.messages")) == [answer]
-    assert attributes == LOCAL | (STREAMED if "stream" in method else {})
+    assert attributes == LOCAL | {"gen_ai.prompt.version": ANY} | (STREAMED if "stream" in method else {})
 
 
 async def test_model_that_streams_to_callbacks_is_timed(telemetry, is_async):

@@ -17,7 +17,7 @@ from pydantic import BaseModel
 
 import spanloom
 from spanloom.integrations.llama_index import content
-from spanloom.integrations.llama_index.replies import read_metadata
+from spanloom.integrations.llama_index.models import read_metadata
 from spanloom.kinds.fingerprints import fingerprint
 from spanloom_conventions.model.records import Inference
 from tests.support import openai_replies as replies

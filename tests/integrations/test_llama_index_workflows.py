@@ -11,7 +11,7 @@ from llama_index.core.workflow import Context, Event, StartEvent, StopEvent, Wor
 from opentelemetry import trace
 
 import spanloom
-from spanloom.integrations.llama_index import workflows
+from spanloom.integrations.llama_index import steps
 from tests.support.llama_index_parts import LocalModel, before_end, endings, weather_index
 from tests.support.modes import collect_garbage, read_all
 
@@ -211,7 +211,7 @@ async def test_finished_run_is_not_kept_alive(telemetry):
 
 
 async def test_vanished_step_marker_costs_only_the_step_spans(telemetry, monkeypatch, caplog):
-    monkeypatch.setattr(workflows, "is_step", lambda function: False)
+    monkeypatch.setattr(steps, "is_step", lambda function: False)
     telemetry.instrument()
     for _ in range(2):
         assert await Writer().run() == "Sunny."

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sized
+from collections.abc import Sequence, Sized
+from itertools import islice
 from typing import Any
 
 from spanloom.formats.members import NUMBER, copy_members, obj, objs, string, strings
@@ -66,8 +67,11 @@ class InferenceCall(Call[Inference]):
             if self.wants_content and (stop := strings(source.get("stop") or source.get("stop_sequences"))):
                 self.record.stop_sequences = stop
 
+    def needed(self, history: Sequence[Any]) -> list[Any]:
+        """The messages worth converting, copied. With no content, the first may still version the prompt."""
+        return list(history) if self.wants_content else list(islice(history, int(self.operation.recording)))
+
     def read_history(self, history: list[Message] | None, tools: Any = None) -> None:
-        """With no content wanted, the first message is enough: its instructions give the prompt a version."""
         if history and history[0]["role"] in ("system", "developer"):
             prompt_versions.read_instructions(self.operation, messages.text_of(history[0]))
         if self.wants_content:

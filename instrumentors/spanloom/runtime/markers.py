@@ -28,7 +28,8 @@ class Marker(CallObserver):
     @classmethod
     def current(cls) -> Self | None:
         """The nearest marker of exactly this class."""
-        return current().get(cls._key)  # type: ignore[return-value]
+        marker: Self | None = current().get(cls._key)
+        return marker
 
     @classmethod
     def without(cls, context: Context) -> Context:

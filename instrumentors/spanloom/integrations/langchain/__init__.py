@@ -4,29 +4,20 @@ The few methods that all calls pass through are wrapped directly. A callback han
 current, misses cancellations, and makes LangChain dispatch an event for every step and token.
 """
 
-from __future__ import annotations
-
 from spanloom.integrations.langchain import (
     approvals,
+    batches,
     chains,
-    embeddings,
     graphs,
     models,
+    nodes,
     prompts,
     rerankers,
     retries,
     retrievers,
     tools,
 )
-from spanloom.patching.patcher import Patcher
-from spanloom.runtime.runtime import Runtime
 
-_PARTS = (chains, prompts, models, embeddings, tools, retries, graphs, approvals)
-
-
-def install(patcher: Patcher, runtime: Runtime) -> None:
-    for part in _PARTS:
-        part.install(patcher, runtime)
-
-
-HOOKS = [install, *retrievers.HOOKS, *rerankers.HOOKS]
+# A later hook on the same method lies outside an earlier one, so a fallback lies inside its workflow.
+_PARTS = (retries, chains, batches, prompts, models, retrievers, rerankers, tools, graphs, nodes, approvals)
+HOOKS = [hook for part in _PARTS for hook in part.HOOKS]

@@ -73,12 +73,14 @@ def read(
     runtime: Runtime, record: Record, configs: Iterable[Any], context: Any, inherited: list[Stated] | None
 ) -> list[Stated]:
     """Fill in the record, and return what the calls beneath inherit."""
-    stated = Stated.of(configs)
-    own = stated.without(inherited) if inherited and any(stated) else stated
+    ambient = sys.modules["langchain_core.runnables.config"].var_child_runnable_config.get()
     if inherited is None:
+        stated = own = Stated.of(configs)
         # A worker keeps the config of the run that started it, which LangChain mixes into later runs.
-        ambient = sys.modules["langchain_core.runnables.config"].var_child_runnable_config.get()
         inherited = [Stated.of([ambient])] if ambient else []
+    else:
+        stated = Stated.of([*configs, ambient])  # It may be that of a step with no span.
+        own = stated.without(inherited) if any(stated) else stated
     if not any(own) and context is None:
         return inherited
     labels = _changed(own.metadata, stated.configurable)

@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from spanloom.extend import Record, Run, items_cut, messages, plain
 from spanloom.formats.members import Json, obj, objs, string
 from spanloom.integrations.langchain.objects import is_a, lineage
-from spanloom_conventions.model import messages
-from spanloom_conventions.model.messages import Message, Part, ToolDefinition
-from spanloom_conventions.model.records import Run
-from spanloom_conventions.model.values import items_cut, plain
 
 _ROLES = {
     "HumanMessage": "user",
@@ -40,7 +37,7 @@ def _role(message: Any) -> str:
     return string(vars(message).get("role")) or "user"
 
 
-def convert(message: Any, reason: str | None = None) -> Message:
+def convert(message: Any, reason: str | None = None) -> messages.Message:
     role, fields = _role(message), vars(message)
     if role == "tool":
         parts = [messages.tool_result(fields.get("tool_call_id"), tool_output(message.content))]
@@ -60,20 +57,20 @@ def tool_output(content: Any) -> Any:
     return content if isinstance(content, str) else _blocks(content)
 
 
-def content_parts(message: Any) -> list[Part]:
+def content_parts(message: Any) -> list[messages.Part]:
     parts = _blocks(message.content)
     if thought := string(message.additional_kwargs.get("reasoning_content")):
         parts.insert(0, messages.reasoning(thought))
     return parts
 
 
-def _blocks(content: Any) -> list[Part]:
+def _blocks(content: Any) -> list[messages.Part]:
     if isinstance(content, str):
         return [messages.text(content)] if content else []
     return [part for block in content if (part := _block(block)) is not None]
 
 
-def _block(block: Any) -> Part | None:
+def _block(block: Any) -> messages.Part | None:
     if isinstance(block, str):
         return messages.text(block)
     block = obj(block)
@@ -92,7 +89,7 @@ def _block(block: Any) -> Part | None:
     return None if kind == "text" or kind in _TOOL_CALL_BLOCKS else messages.other("langchain", kind)
 
 
-def _media(modality: str, block: Json) -> Part:
+def _media(modality: str, block: Json) -> messages.Part:
     mime_type = string(block.get("mime_type")) or string(block.get("media_type"))
     if url := string(block.get("url")):
         return messages.media(modality, url, mime_type)
@@ -101,17 +98,6 @@ def _media(modality: str, block: Json) -> Part:
     return messages.blob(
         modality, mime_type, block.get("base64") or block.get("data") or block.get("file_data")
     )
-
-
-def tool_definitions(tools: Any) -> list[ToolDefinition] | None:
-    """Bound tools are in the provider's own shape."""
-    definitions = []
-    for tool in objs(tools):
-        tool = obj(tool.get("function")) or tool
-        if name := string(tool.get("name")):
-            schema = tool.get("parameters") or tool.get("input_schema")
-            definitions.append(messages.tool_definition(name, string(tool.get("description")), schema))
-    return definitions or None
 
 
 def snapshot(value: Any) -> Any:
@@ -149,7 +135,7 @@ def last_reply(state: Any) -> Any:
     return given[-1] if isinstance(given, list) and given and is_a(given[-1], "AIMessage") else None
 
 
-def history(items: Sequence[Any]) -> list[Message] | None:
+def history(items: Sequence[Any]) -> list[messages.Message] | None:
     """From messages, or any of LangChain's shorthands for them."""
     from langchain_core.messages import convert_to_messages
 
@@ -160,15 +146,16 @@ def history(items: Sequence[Any]) -> list[Message] | None:
     return [convert(message) for message in converted] or None
 
 
-def read_input(record: Run, value: Any) -> None:
-    if (given := messages_in(value)) is not None:
+def read_input(record: Record, value: Any) -> None:
+    if isinstance(record, Run) and (given := messages_in(value)) is not None:
         record.input_messages = history(given if isinstance(given, list) else [given])
-    if record.input_messages is None:
-        record.input = snapshot(value)
+        if record.input_messages is not None:
+            return
+    record.input = snapshot(value)
 
 
-def read_output(record: Run, value: Any) -> None:
-    if (last := last_reply(value)) is not None:
+def read_output(record: Record, value: Any) -> None:
+    if isinstance(record, Run) and (last := last_reply(value)) is not None:
         record.output_messages = [convert(last, "tool_call" if last.tool_calls else "stop")]
     else:
         record.output = snapshot(value)

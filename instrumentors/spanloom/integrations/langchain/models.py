@@ -1,125 +1,152 @@
-"""Chat and completion models. If a traced client beneath fills in the span, little is left to do here."""
+"""Chat, completion and embedding models."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from time import time_ns
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from spanloom.diagnostics import guarded
-from spanloom.formats.members import NUMBER, copy_members, obj, string, strings
-from spanloom.http.streams import ChunkClock
-from spanloom.integrations.langchain import calls, content, objects, prompts
-from spanloom.integrations.langchain.objects import is_a
+from spanloom.extend import (
+    Call,
+    Embeddings,
+    Hook,
+    Inference,
+    Invocation,
+    Listener,
+    Marker,
+    Record,
+    batch,
+    current_operation,
+    guarded,
+    model_call,
+    provider_named,
+)
+from spanloom.formats.members import obj, string
+from spanloom.integrations.langchain import configs, content, objects, prompts
+from spanloom.integrations.langchain.calls import RetriableCall
+from spanloom.integrations.langchain.objects import fields_of, is_a
 from spanloom.integrations.langchain.replies import Reply, read_replies
-from spanloom.patching.calls import Args, CallObserver, Kwargs
-from spanloom.patching.inspection import argument
-from spanloom.patching.patcher import Patcher
-from spanloom.runtime.operation import Operation
-from spanloom.runtime.runtime import Runtime
-from spanloom_conventions.model.providers import provider_named
-from spanloom_conventions.model.records import Inference
 
 _CHAT = "langchain_core.language_models.chat_models:BaseChatModel"
 _COMPLETION = "langchain_core.language_models.llms:BaseLLM"
-_PARAMETERS = {
-    **{name: (name, NUMBER) for name in ("temperature", "top_p", "frequency_penalty", "presence_penalty")},
-    **{name: (name, (int,)) for name in ("top_k", "seed", "max_tokens")},
-    **dict.fromkeys(("max_completion_tokens", "max_output_tokens", "num_predict"), ("max_tokens", (int,))),
-}
 _providers: WeakKeyDictionary[type, str | None] = WeakKeyDictionary()
 
 
-class _Generation(calls.Call[Inference]):
+class _Invoked(Marker):
+    """Keeps the config of a model's `invoke` or `batch`, of which LangChain passes on only a part."""
+
+    def __init__(self, call: Invocation, config: Any) -> None:
+        context = None
+        if isinstance(config, (list, tuple)):  # A completion model makes one request for a whole batch.
+            owners = [Record() for _ in config]
+            for owner, each in zip(owners, config, strict=True):
+                configs.read(call.runtime, owner, [each], None, None)
+            config, context = (config[0], None) if batch.have_one_owner(owners) else (None, batch.ownerless())
+        super().__init__(context)
+        self.model, self.config = call.instance, config
+
+
+def _keep_config(call: Invocation) -> _Invoked | None:
+    return _Invoked(call, config) if (config := call.argument("config")) else None
+
+
+class _Generation(RetriableCall[Inference], model_call.InferenceCall):
     """A call that returns its whole reply, although the model may stream it to callbacks."""
 
-    # Whether LangChain may still pass this same call through another of the wrapped methods.
+    # Whether LangChain may still pass this same call through another of the hooked methods.
     may_reenter = False
+    _prompt: Sequence[Any] = ()
+    _manager: Any = None
 
-    def __init__(self, operation: Operation[Inference], model: Any, options: Kwargs) -> None:
-        super().__init__(operation, model)
-        self.options = options
-        self.prompt: Sequence[Any] = ()
+    def start(self) -> Inference:
+        model, managers = self.instance, self.args[2] if len(self.args) > 2 else None
+        self._manager = self.kwargs.get("run_manager") or (
+            managers[0] if type(managers) is list and managers else None
+        )
         self.pieces: list[Any] = []
-        self._result: Any = None
-        self._manager: Any = None
-        self._clock = ChunkClock()
-        self._last_token = 0
-        if operation.observed:
-            operation.before_end = self._before_end
+        name = string(self.kwargs.get("model")) or objects.model_name(model)
+        operation = "chat" if is_a(model, "BaseChatModel") else "text_completion"
+        return Inference(operation=operation, provider=_provider(model), request_model=name)
 
-    def read_prompt(self, prompt: Sequence[Any], metadata: Any) -> None:
-        operation = self.operation
-        if operation.wants_content:
-            self.prompt = list(prompt)  # The caller may append to it before the reply is whole.
-        if (stated := operation.model_fields) and any(field.startswith("prompt_") for field in stated):
-            return
-        if (template := prompts.template_of(prompt)) is not None:
-            vars(operation.record).update(prompts.describe(template, operation.wants_content))
-        vars(operation.record).update(prompts.stated_in(metadata))
+    def is_part_of(self, outer: Call[Any]) -> bool:
+        if isinstance(outer, _Generation) and outer.instance is self.instance and outer.may_reenter:
+            outer.may_reenter = False
+            return True
+        return False
 
-    def follow_tokens(self, manager: Any) -> None:
+    def configs(self) -> list[Any]:
+        invoked = _Invoked.current()
+        if invoked is not None and invoked.model is self.instance and invoked.parent is current_operation():
+            return [invoked.config, configs.labels_in(fields_of(self.instance))]
+        return [configs.labels_in(fields_of(self._manager))]
+
+    def read_request(self) -> None:
+        self._read_prompt(self.first_argument, getattr(self._manager, "metadata", None))
+        if self._manager is not None:
+            self._follow_tokens(self._manager)
+
+    def _read_prompt(self, prompt: Sequence[Any], metadata: Any) -> None:
+        self._prompt = self.needed(prompt)
+        prompts.describe(self.operation, prompts.template_of(prompt), metadata)
+
+    def _follow_tokens(self, manager: Any) -> None:
         """Shadow the method of this one run's manager, so that other streams pay nothing for each token."""
         report = manager.on_llm_new_token
 
         def on_llm_new_token(*args: Any, **kwargs: Any) -> Any:
             if not self.operation.is_filled_in:
-                guarded(self._add, getattr(kwargs.get("chunk"), "message", None), self._last_token)
-                self._last_token = time_ns()
+                guarded(
+                    model_call.InferenceCall.read_item, self, getattr(kwargs.get("chunk"), "message", None)
+                )
+                self.asked_at = time_ns()
             return report(*args, **kwargs)
 
-        self._manager = manager
         manager.on_llm_new_token = on_llm_new_token
 
-    def _add(self, piece: Any, asked_at: int) -> None:
-        if not self.operation.is_filled_in and self.operation.observed:
-            self._clock.tick(asked_at)
-            if piece is not None:
-                self.pieces.append(piece)
+    def read_chunk(self, chunk: Any) -> None:
+        if chunk is not None:
+            self.pieces.append(chunk)
 
-    def read(self, result: Any) -> None:
-        self._result = result
+    def before_end(self) -> None:
+        fields_of(self._manager).pop("on_llm_new_token", None)
+        super().before_end()
 
-    def _before_end(self) -> None:
-        operation, record = self.operation, self.operation.record
-        objects.fields_of(self._manager).pop("on_llm_new_token", None)
-        if not operation.is_filled_in:
-            self._read_request(record)
-            if self._clock.chunks:
-                record.stream = True
-                self._clock.write_to(record, operation.started)
-            if replies := self._replies():
-                read_replies(record, replies, operation.wants_content)
-
-    def _read_request(self, record: Inference) -> None:
-        settings = objects.fields_of(self.instance) | self.options
-        copy_members(record, settings, _PARAMETERS)
-        if self.operation.wants_content:
-            record.stop_sequences = strings(settings.get("stop"))
-            record.tool_definitions = content.tool_definitions(self.options.get("tools"))
-            record.input_messages = content.history(self.prompt)
-
-    def _replies(self) -> list[Reply]:
-        if (result := self._result) is None:
-            return [Reply(self.pieces)] if self.pieces else []
-        # A completion model has a list of choices for each prompt.
-        choices = [one for item in result.generations for one in (item if type(item) is list else [item])]
-        return [
-            Reply([vars(one).get("message", one.text)], obj(result.llm_output) | obj(one.generation_info))
-            for one in choices
-        ]
+    def read_exchange(self) -> None:
+        self.read_parameters(fields_of(self.instance), self.kwargs)
+        self.read_history(content.history(self._prompt), self.kwargs.get("tools"))
+        if self.result is not None:
+            # A completion model has a list of choices for each prompt.
+            choices = [
+                one for each in self.result.generations for one in (each if type(each) is list else [each])
+            ]
+            shared = obj(self.result.llm_output)
+            replies = [
+                Reply([vars(one).get("message", one.text)], shared | obj(one.generation_info))
+                for one in choices
+            ]
+        else:
+            replies = [Reply(self.pieces)] if self.pieces else []
+        if replies:
+            read_replies(self, replies)
 
 
 class _Stream(_Generation):
     may_reenter = True  # A model that cannot stream is invoked instead.
 
-    def yielded(self, item: Any) -> None:
-        if self.operation.is_filled_in:
-            return
+    def configs(self) -> list[Any]:
+        return RetriableCall.configs(self)
+
+    def read_request(self) -> None:
+        """Tuples and dicts are left for later: converting them is wasted if a client reports the request."""
+        given = self.first_argument
+        given = given.to_messages() if is_a(given, "PromptValue") else given
+        metadata = obj(self.argument("config")).get("metadata")
+        self._read_prompt(given if isinstance(given, (list, tuple)) else [given], metadata)
+
+    def read_item(self, item: Any) -> None:
         if self.may_reenter:
-            self._add(item, self.asked_at)
+            super().read_item(item)
         else:
             self.pieces.append(item)
 
@@ -127,11 +154,17 @@ class _Stream(_Generation):
 class _Events(_Generation):
     """`stream_events(version="v3")`, whose reader stops at the last event."""
 
+    def is_part_of(self, outer: Call[Any]) -> bool:
+        return super().is_part_of(outer) or outer.instance is self.instance
+
+    def read_chunk(self, chunk: Any) -> None:
+        """Only the message that LangChain assembles is read."""
+
     def yielded(self, item: Any) -> None:
-        self._add(None, self.asked_at)
-        if (message := self.options["stream"].output_message) is not None:
+        super().yielded(item)
+        if (message := self.kwargs["stream"].output_message) is not None:
             self.pieces = [message]
-            self.operation.end()
+            self.end()
 
 
 def _provider(model: Any) -> str | None:
@@ -145,71 +178,30 @@ def _provider(model: Any) -> str | None:
     return _providers[kind]
 
 
-def _start(
-    runtime: Runtime, kind: type[_Generation], model: Any, options: Kwargs, config: Any
-) -> _Generation | None:
-    outer = calls.current(_Generation)
-    if outer is not None and outer.instance is model and (outer.may_reenter or kind is _Events):
-        outer.may_reenter = False
-        return None
-    name = string(options.get("model")) or objects.model_name(model)
-    record = Inference(provider=_provider(model), request_model=name)
-    if not is_a(model, "BaseChatModel"):
-        record.operation = "text_completion"
-    if conversation := objects.conversation_id(config):
-        record.conversation_id = conversation
-    operation = calls.start(runtime, record, model, hosts=True)
-    return None if operation is None else kind(operation, model, options)
+def _note_cache_hit(_: Invocation, found: Any) -> None:
+    if isinstance(found, list) and (call := _Generation.current()) is not None:
+        call.record.cache_hit = True
 
 
-def _generate(
-    kind: type[_Generation], runtime: Runtime, model: Any, args: Args, kwargs: Kwargs
-) -> CallObserver | None:
-    manager = kwargs.get("run_manager") or (args[2][0] if len(args) > 2 and args[2] else None)
-    metadata = getattr(manager, "metadata", None)
-    call = _start(runtime, kind, model, kwargs, {"metadata": metadata})
-    if call is not None and call.operation.observed:
-        guarded(call.read_prompt, objects.first_argument(args, kwargs), metadata)
-        if manager is not None:
-            guarded(call.follow_tokens, manager)
-    return call
+class _Embedding(model_call.EmbeddingCall):
+    def start(self) -> Embeddings | None:
+        if "underlying_embeddings" in fields_of(self.instance):
+            return None  # It is a cache, and the model beneath gets the span.
+        kind: type = type(self.instance)
+        return Embeddings(
+            provider=objects.provider_of_class(kind), request_model=objects.model_name(self.instance)
+        )
 
 
-def _stream(runtime: Runtime, model: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
-    config = argument(args, kwargs, 1, "config")
-    call = _start(runtime, _Stream, model, kwargs, config)
-    if call is not None and call.operation.observed:
-        prompt = _as_prompt(argument(args, kwargs, 0, "input"))
-        guarded(call.read_prompt, prompt, obj(config).get("metadata"))
-    return call
-
-
-def _as_prompt(value: Any) -> Sequence[Any]:
-    """Tuples and dicts are left for later: converting them is wasted if a client reports the request."""
-    if is_a(value, "PromptValue"):
-        return value.to_messages()  # type: ignore[no-any-return]
-    return value if isinstance(value, (list, tuple)) else [value]
-
-
-def _look_up(cache: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
-    if (call := calls.current(_Generation)) is None:
-        return None
-
-    def looked_up(found: Any) -> None:
-        if isinstance(found, list):
-            call.operation.record.cache_hit = True
-
-    return calls.OnResult(looked_up)
-
-
-def install(patcher: Patcher, runtime: Runtime) -> None:
-    generate, events = partial(_generate, _Generation, runtime), partial(_generate, _Events, runtime)
-    for a in ("", "a"):
-        patcher.observe(f"{_CHAT}._{a}generate_with_cache", generate)
-        patcher.observe(f"{_CHAT}._{a}iter_v2_events", events, optional=True)
-        patcher.observe(f"{_COMPLETION}._{a}generate_helper", generate)
-        for model in (_CHAT, _COMPLETION):
-            patcher.observe(f"{model}.{a}stream", partial(_stream, runtime))
-    calls.observe_family(
-        patcher, "langchain_core.caches:BaseCache", {"lookup": _look_up, "alookup": _look_up}
-    )
+HOOKS = [
+    Hook([_CHAT + "._{,a}generate_with_cache", _COMPLETION + "._{,a}generate_helper"], _Generation),
+    Hook([_CHAT + ".{,a}stream", _COMPLETION + ".{,a}stream"], _Stream),
+    Hook(_CHAT + "._{,a}iter_v2_events", _Events, optional=True),
+    Listener([_CHAT + ".{,a}invoke", _COMPLETION + ".{,a}{invoke,batch}"], _keep_config),
+    Listener("langchain_core.caches:BaseCache.{,a}lookup", result=_note_cache_hit, subclasses=True),
+    Hook(
+        "langchain_core.embeddings.embeddings:Embeddings.{,a}embed_{query,documents}",
+        _Embedding,
+        subclasses=True,
+    ),
+]

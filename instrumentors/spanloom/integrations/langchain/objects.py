@@ -7,21 +7,13 @@ from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
+from spanloom.extend import Framework, provider_named
 from spanloom.formats.members import string
-from spanloom.patching.calls import Args, Kwargs
-from spanloom.patching.inspection import Framework
-from spanloom_conventions.model.providers import provider_named
 
 _MODEL_FIELDS = ("model_name", "model", "model_id", "deployment_name")
-_CONVERSATION_KEYS = ("thread_id", "session_id", "conversation_id")
 _NEUTRAL_PACKAGES = ("langchain_core", "langchain_classic", "langchain_community")
 _LANGCHAIN = Framework("langchain", "langgraph", *_NEUTRAL_PACKAGES)
 lineage, is_a, is_framework = _LANGCHAIN.lineage, _LANGCHAIN.is_a, _LANGCHAIN.defines
-
-
-def first_argument(args: Args, kwargs: Kwargs) -> Any:
-    """For methods whose overrides name it as they like."""
-    return args[0] if args else next(iter(kwargs.values()), None)
 
 
 def fields_of(value: object) -> dict[str, Any]:
@@ -53,15 +45,6 @@ def provider_of_class(kind: type) -> str | None:
         package = cls.__module__.partition(".")[0]
         if package.startswith("langchain_") and package not in _NEUTRAL_PACKAGES:
             return provider_named(package.removeprefix("langchain_"))
-    return None
-
-
-def conversation_id(config: Any) -> str | None:
-    if not isinstance(config, dict):
-        return None
-    for source in (config.get("configurable"), config, config.get("metadata")):
-        if source and (found := first_identifier(source, _CONVERSATION_KEYS)):
-            return found
     return None
 
 

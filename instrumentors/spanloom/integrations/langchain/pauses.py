@@ -10,16 +10,12 @@ import inspect
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from opentelemetry.context import get_current
 from opentelemetry.trace import SpanContext, TraceFlags
 
-from spanloom.diagnostics import contain, guarded
+from spanloom.extend import Marker, Operation, Tool, contain, guarded
 from spanloom.formats.members import obj, objs
 from spanloom.integrations.langchain.objects import is_a
-from spanloom.runtime.operation import Operation
-from spanloom_conventions.model.records import Tool
 
-PAUSES_KEY = "spanloom.langchain.pauses"
 _CHANNEL = "__spanloom_paused__"
 _VERDICTS = {
     **dict.fromkeys(("true", "yes", "y", "approve", "approved", "accept", "accepted", "edit"), "approved"),
@@ -49,10 +45,11 @@ def _pause(operation: Operation[Any], tool_call: str = "", interrupt_id: str = "
     )
 
 
-class Pauses:
+class Pauses(Marker):
     """Shared by a graph and its subgraphs."""
 
-    def __init__(self) -> None:
+    def __init__(self, run: Operation[Any]) -> None:
+        super().__init__(run.context())
         self.new: list[_Pause] = []
         self.earlier: dict[str, _Pause] = {}  # by tool call
         self.verdicts: dict[str, str | None] = {}  # by tool call
@@ -73,7 +70,7 @@ class Pauses:
 
     def save(self, loop: Any, run: Operation[Any]) -> None:
         span = run.span_context
-        if loop.checkpointer_put_writes is None or not span.is_valid:
+        if loop.checkpointer_put_writes is None or not span.is_valid or not run.runtime.settings.link_pauses:
             return
         value = [str(run.started), *map(list, (_pause(run), *self.new))]
         where = {"checkpoint_ns": loop.config["configurable"].get("checkpoint_ns", "")}
@@ -107,23 +104,18 @@ def verdict(answer: Any) -> str | None:
     return _VERDICTS.get(str(answer).strip().lower()) if isinstance(answer, (str, bool)) else None
 
 
-def current() -> Pauses | None:
-    pauses: Any = get_current().get(PAUSES_KEY)
-    return pauses  # type: ignore[no-any-return]
-
-
 def is_interrupt(error: BaseException | None) -> bool:
     return is_a(error, "GraphInterrupt")
 
 
 def note_pause(tool: Operation[Tool], error: BaseException) -> None:
-    if is_interrupt(error) and (pauses := current()) is not None:
+    if is_interrupt(error) and (pauses := Pauses.current()) is not None:
         interrupt_id = getattr(error.args[0][0], "id", "") if error.args and error.args[0] else ""
         pauses.new.append(_pause(tool, tool.record.call_id or tool.record.name or "", interrupt_id))
 
 
 def note_resumed(tool: Operation[Tool]) -> None:
-    if (pauses := current()) is None:
+    if (pauses := Pauses.current()) is None:
         return
     record = tool.record
     key = record.call_id or record.name or ""

@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from spanloom.integrations.langchain.calls import OnResult
+from spanloom.extend import Invocation, Listener, Operation, dumps, model_call, plain
+from spanloom.formats.members import obj
 from spanloom.integrations.langchain.objects import fields_of, first_identifier, is_a
-from spanloom.kinds.fingerprints import fingerprint
-from spanloom.patching.calls import Args, CallObserver, Kwargs
-from spanloom.patching.patcher import Patcher
-from spanloom.runtime.operation import current_operation
-from spanloom.runtime.runtime import Runtime
-from spanloom_conventions.model.values import dumps, plain
 
 _NAME_KEYS = ("prompt_name", "lc_hub_repo")
 _VERSION_KEYS = ("prompt_version", "lc_hub_commit_hash")
@@ -30,7 +24,7 @@ class _Rendering(NamedTuple):
 _renderings: dict[int, _Rendering] = {}
 
 
-def _remember(template: Any, result: Any) -> None:
+def _remember(call: Invocation, result: Any) -> None:
     if is_a(result, "StringPromptValue"):
         key, rendered, length = id(result.text), result, 1
     elif isinstance(result, list) and result:
@@ -38,7 +32,7 @@ def _remember(template: Any, result: Any) -> None:
     else:
         return
     forget = _renderings.pop
-    _renderings[key] = _Rendering(template, length, weakref.ref(rendered, lambda _: forget(key, None)))
+    _renderings[key] = _Rendering(call.instance, length, weakref.ref(rendered, lambda _: forget(key, None)))
 
 
 def template_of(prompt: Sequence[Any]) -> Any:
@@ -50,26 +44,17 @@ def template_of(prompt: Sequence[Any]) -> Any:
     return rendering.template if rendering is not None and rendering.length == len(prompt) else None
 
 
-def stated_in(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
-    fields = {}
-    if metadata:
-        if name := first_identifier(metadata, _NAME_KEYS):
-            fields["prompt_name"] = name
-        if version := first_identifier(metadata, _VERSION_KEYS):
-            fields["prompt_version"] = version
-    return fields
-
-
-def describe(template: Any, content: bool) -> dict[str, Any]:
-    """Fields for a record."""
-    own = fields_of(template)
-    text = _source(template)
-    fields = {"prompt_name": own.get("name"), "prompt_version": fingerprint(text)} | stated_in(
-        own.get("metadata")
-    )
-    if content:
-        fields["prompt_template"] = text
-    return fields
+def describe(operation: Operation[Any], template: Any, run_metadata: Any = None) -> None:
+    """Name the prompt. A name or version in the run's or the template's metadata beats the template's own."""
+    if any(field.startswith("prompt_") for field in operation.model_fields):
+        return  # The application has named it through the API.
+    own, record = fields_of(template), operation.record
+    if template is not None:
+        model_call.read_template(operation, _source(template), own.get("name"))
+    for metadata in filter(None, (own.get("metadata"), run_metadata)):
+        for field, keys in (("prompt_name", _NAME_KEYS), ("prompt_version", _VERSION_KEYS)):
+            if stated := first_identifier(obj(metadata), keys):
+                setattr(record, field, stated)
 
 
 def _source(template: Any) -> str:
@@ -94,13 +79,8 @@ def _source(template: Any) -> str:
     return f"<{type(template).__name__}>"
 
 
-def _begin(template: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
-    operation = current_operation()
-    return OnResult(partial(_remember, template)) if operation is None or operation.observed else None
-
-
-def install(patcher: Patcher, runtime: Runtime) -> None:
-    for a in ("", "a"):
-        patcher.observe(f"langchain_core.prompts.chat:ChatPromptTemplate.{a}format_messages", _begin)
-        patcher.observe(f"langchain_core.prompts.string:StringPromptTemplate.{a}format_prompt", _begin)
-    patcher.on_undo(_renderings.clear)
+_FORMATTERS = ("chat:ChatPromptTemplate.{,a}format_messages", "string:StringPromptTemplate.{,a}format_prompt")
+HOOKS = [
+    Listener([f"langchain_core.prompts.{target}" for target in _FORMATTERS], result=_remember),
+    lambda patcher, _: patcher.on_undo(_renderings.clear),
+]

@@ -6,22 +6,26 @@ from collections.abc import Iterator
 from time import time_ns
 from typing import Any
 
-from opentelemetry.context import Context, get_current
-
-from spanloom.diagnostics import guarded
-from spanloom.integrations.langchain import calls
+from spanloom.extend import (
+    Args,
+    Call,
+    Invocation,
+    Kwargs,
+    Listener,
+    Marker,
+    Operation,
+    Patcher,
+    Runtime,
+    Step,
+    current_context,
+    guarded,
+)
+from spanloom.integrations.langchain.calls import Fallbacks, Retry
 from spanloom.integrations.langchain.objects import fields_of, given_name, is_a, lineage, unbound
-from spanloom.patching.calls import Args, CallObserver, Kwargs
-from spanloom.patching.patcher import Patcher
-from spanloom.runtime.operation import Operation
-from spanloom.runtime.runtime import Runtime
-from spanloom_conventions.model.records import Step
 
-_TRIES_KEY = "spanloom.langchain.tries"
 _CALLS = frozenset(("BaseLanguageModel", "BaseTool", "BaseRetriever"))
 _RETRY = "langchain_core.runnables.retry:RunnableRetry"
 _FALLBACKS = "langchain_core.runnables.fallbacks:RunnableWithFallbacks"
-_MIDDLEWARE = "langchain.agents.middleware"
 
 
 def retries_one_call(runnable: Any) -> bool:
@@ -32,18 +36,17 @@ def retries_one_call(runnable: Any) -> bool:
     return not _CALLS.isdisjoint(lineage(kind))
 
 
-class _Tries(CallObserver):
+class _Tries(Marker):
     """The tries of a whole chain. If it has no span of its own, it gets one when its first try fails."""
 
-    def __init__(self, runtime: Runtime, runnable: Any) -> None:
-        self._outside = get_current()
-        self.context = Context({**self._outside, _TRIES_KEY: self})
-        self.runnable = runnable
-        self._runtime = runtime
-        self._started = time_ns()
-        call = calls.current(calls.Call)
-        self._own = call.operation if call is not None and call.instance is runnable else None
-        self._added: Operation[Step] | None = None
+    _added: Operation[Step] | None = None
+
+    def __init__(self, call: Invocation) -> None:
+        super().__init__()
+        self.runnable, self._runtime = call.instance, call.runtime
+        self._outside, self._started = current_context(), time_ns()
+        chain: Call[Any] | None = Call.current()
+        self._own = chain.operation if chain is not None and chain.instance is self.runnable else None
 
     def failed(self, state: Any) -> None:
         if self._own is None:
@@ -67,8 +70,7 @@ class _Tries(CallObserver):
 
 def _report_tries(wrapped: Any, runnable: Any, args: Args, kwargs: Kwargs) -> Any:
     """Adds tenacity's own callbacks, which LangChain leaves unset."""
-    tries: Any = get_current().get(_TRIES_KEY)
-    if tries is not None and tries.runnable is runnable:
+    if (tries := _Tries.current()) is not None and tries.runnable is runnable:
         kwargs = {
             "before": lambda state: guarded(tries.began, state),
             "before_sleep": lambda state: guarded(tries.failed, state),
@@ -82,7 +84,7 @@ def _follow_choices(patcher: Patcher, cls: Any, name: str) -> None:
     original = vars(cls)[name]
 
     def choices(runnable: Any) -> Iterator[Any]:
-        fallbacks = calls.Fallbacks.current()
+        fallbacks = Fallbacks.current()
         for position, choice in enumerate(original.fget(runnable)):
             if position and fallbacks is not None and fallbacks.owner is runnable:
                 fallbacks.in_use = True
@@ -92,20 +94,26 @@ def _follow_choices(patcher: Patcher, cls: Any, name: str) -> None:
     patcher.on_undo(lambda: setattr(cls, name, original))
 
 
-def install(patcher: Patcher, runtime: Runtime) -> None:
-    def retry(runnable: Any, args: Args, kwargs: Kwargs) -> CallObserver:
-        return calls.Retry() if retries_one_call(runnable) else _Tries(runtime, runnable)
-
-    def spare_models(middleware: Any, args: Args, kwargs: Kwargs) -> CallObserver:
-        return calls.Fallbacks(middleware, fields_of(middleware).get("models", ()))
-
-    for a, mode in (("", "sync"), ("a", "async")):
-        patcher.observe(f"{_RETRY}._{a}invoke", retry)
+def _patch(patcher: Patcher, runtime: Runtime) -> None:
+    for mode in ("sync", "async"):
         patcher.wrap(f"{_RETRY}._{mode}_retrying", _report_tries)
-        for target, begin in {
-            f"model_retry:ModelRetryMiddleware.{a}wrap_model_call": lambda *_: calls.Retry(),
-            f"tool_retry:ToolRetryMiddleware.{a}wrap_tool_call": lambda *_: calls.Retry(),
-            f"model_fallback:ModelFallbackMiddleware.{a}wrap_model_call": spare_models,
-        }.items():
-            patcher.observe(f"{_MIDDLEWARE}.{target}", begin, optional=True)
     patcher.resolve(f"{_FALLBACKS}.runnables", lambda cls, name: _follow_choices(patcher, cls, name))
+
+
+def _middleware(target: str, begin: Any) -> Listener:
+    return Listener(f"langchain.agents.middleware.{target}", begin, optional=True)
+
+
+HOOKS = [
+    Listener(
+        _RETRY + "._{,a}invoke", lambda call: Retry() if retries_one_call(call.instance) else _Tries(call)
+    ),
+    Listener(_FALLBACKS + ".{,a}{invoke,stream,batch}", lambda call: Fallbacks(call.instance)),
+    _middleware("model_retry:ModelRetryMiddleware.{,a}wrap_model_call", lambda _: Retry()),
+    _middleware("tool_retry:ToolRetryMiddleware.{,a}wrap_tool_call", lambda _: Retry()),
+    _middleware(
+        "model_fallback:ModelFallbackMiddleware.{,a}wrap_model_call",
+        lambda call: Fallbacks(call.instance, fields_of(call.instance).get("models", ())),
+    ),
+    _patch,
+]

@@ -6,7 +6,7 @@ from typing import Any
 
 from spanloom.extend import Call, CallObserver, Hook, Layer, Retrieval, guarded, retrieval
 from spanloom.formats.members import obj, string
-from spanloom.integrations.langchain import chains, configs, objects
+from spanloom.integrations.langchain import configs, objects
 from spanloom.integrations.langchain.calls import RetriableCall
 from spanloom.integrations.langchain.objects import fields_of, first_string
 
@@ -53,10 +53,9 @@ class _Search(Call[Retrieval]):
 
 
 class _Retriever(_Search, RetriableCall[Retrieval]):
-    def start(self) -> Retrieval | CallObserver | None:
+    def start(self) -> Retrieval | None:
         if objects.is_a(self.instance, "ContextualCompressionRetriever"):
-            # It only chains a retriever and a reranker.
-            return chains.Chains(self.runtime).begin(0, "input", self.instance, self.args, self.kwargs)
+            return None  # It is traced as a chain.
         return self.named(self.argument("config"))
 
     def configs(self) -> list[Any]:

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from spanloom.extend import messages, plain
 from spanloom.formats.members import obj, string
 from spanloom.integrations.llama_index.shared import is_a, lineage
-from spanloom_conventions.model import messages
-from spanloom_conventions.model.messages import Message, Part, ToolDefinition
-from spanloom_conventions.model.values import plain
 
 _ROLES = {"chatbot": "assistant", "model": "assistant", "function": "tool"}
 _MEDIA = ("image", "audio", "video", "document")
@@ -20,7 +18,7 @@ _LIVE = (
 ToolCall = tuple[str | None, str | None, Any]  # id, name and arguments
 
 
-def message(item: Any, default_role: str = "user", reason: str | None = None) -> Message:
+def message(item: Any, default_role: str = "user", reason: str | None = None) -> messages.Message:
     """From a ChatMessage, or from plain text."""
     if not hasattr(item, "role"):
         return messages.message(default_role, [messages.text(item)] if string(item) else [], None, reason)
@@ -37,13 +35,13 @@ def role_of(item: Any) -> str:
     return _ROLES.get(role, role)
 
 
-def _parts(item: Any) -> list[Part]:
+def _parts(item: Any) -> list[messages.Part]:
     if not hasattr(item, "blocks"):
         return [messages.text(item.content)] if string(item.content) else []
     return [part for block in item.blocks if (part := _part(vars(block))) is not None]
 
 
-def _part(block: dict[str, Any]) -> Part | None:
+def _part(block: dict[str, Any]) -> messages.Part | None:
     kind = block.get("block_type")
     if kind == "text":
         return messages.text(block["text"]) if block["text"] else None
@@ -75,19 +73,14 @@ def _tool_call(call: dict[str, Any]) -> ToolCall:
     )
 
 
-def tool_definitions(tools: Any) -> list[ToolDefinition] | None:
-    """From LlamaIndex's tools, or from what a model class has made of them for its provider."""
-    definitions = []
-    for tool in tools if isinstance(tools, (list, tuple)) else ():
-        if is_a(tool, "BaseTool"):
-            about = tool.metadata
-            spec = vars(about) | {"parameters": about.get_parameters_dict()}
-        else:
-            spec = obj(obj(tool).get("function", tool))
-        if name := string(spec.get("name")):
-            schema = spec.get("parameters") or spec.get("input_schema")
-            definitions.append(messages.tool_definition(name, string(spec.get("description")), schema))
-    return definitions or None
+def tool_specs(tools: Any) -> list[Any]:
+    """LlamaIndex's own tools in a provider's shape. A model class may have given them one already."""
+    return [
+        vars(tool.metadata) | {"parameters": tool.metadata.get_parameters_dict()}
+        if is_a(tool, "BaseTool")
+        else tool
+        for tool in (tools if isinstance(tools, (list, tuple)) else ())
+    ]
 
 
 def members_of(event: Any) -> dict[str, Any]:

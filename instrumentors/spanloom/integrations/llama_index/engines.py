@@ -5,164 +5,118 @@ from __future__ import annotations
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
-from opentelemetry.context import Context, get_current
-
-from spanloom.diagnostics import guarded
+from spanloom.extend import (
+    Agent,
+    Call,
+    CallObserver,
+    Hook,
+    Invocation,
+    Listener,
+    Record,
+    Run,
+    Step,
+    Workflow,
+    current_context,
+    current_operation,
+    follow,
+    guarded,
+    run,
+)
 from spanloom.integrations.llama_index import content
-from spanloom.integrations.llama_index.shared import carried, is_a, query_text, setting
-from spanloom.patching.calls import Args, CallObserver, Kwargs, follow
-from spanloom.patching.inspection import argument
-from spanloom.runtime.operation import Operation, current_operation
-from spanloom.runtime.runtime import Runtime
-from spanloom_conventions.model import messages
-from spanloom_conventions.model.records import Agent, Record, Run, Step, Workflow
+from spanloom.integrations.llama_index.shared import CORE, TaggedCall, is_a, query_text, setting
 
-RUN_KEY = "spanloom.llama_index.run"
 # LlamaIndex has no exception type of its own for this.
 _STEP_LIMIT_MESSAGES = ("Max iterations of ", "Reached max iterations")
 
 
-class OpenRun:
-    """An operation that lasts until its call has returned and each stream of its answer has ended."""
+class Answering(TaggedCall[Any], run.RunCall[Any]):
+    """An engine's or a workflow's call. It lasts until each stream of its answer has ended."""
 
-    def __init__(self, operation: Operation[Any], owner: Any) -> None:
-        self.operation = operation
-        operation.call = owner
-        self._holds = [True]  # Whoever pops the last one ends the run, on whichever thread.
-        self.deltas: list[str] = []
+    def read_question(self, question: Any) -> None:
+        if isinstance(self.record, Run) and is_a(question, "ChatMessage"):
+            self.record.input_messages = [content.message(question)]
+        elif question:
+            run.read_question(self.record, content.snapshot(question))
 
-    def context(self) -> Context:
-        return self.operation.context({RUN_KEY: self})
-
-    def hold(self) -> None:
-        self._holds.append(False)
+    def text_of(self, item: Any) -> object:
+        return getattr(item, "delta", item)
 
     def returned(self, result: Any) -> None:
-        guarded(_follow_response, result, self)
-        if self.operation.wants_content:
-            guarded(self.read_answer, result)
-        self.release()
+        if (stream := _stream_of(result)) is not None:
+            guarded(setattr, result, "response_gen", self.follow_answer(stream))
+        super().returned(result)
 
-    def read_answer(self, result: Any) -> None:
-        answer = getattr(result, "response", result)
-        if isinstance(answer, str) or is_a(answer, "ChatMessage"):
-            self._set_answer(answer, "stop")
-        elif _stream_of(result) is None:
-            self.operation.record.output = content.snapshot(answer)
-
-    def _set_answer(self, answer: Any, reason: str) -> None:
-        record = self.operation.record
-        if answer and isinstance(record, Run):
-            record.output_messages = [content.message(answer, "assistant", reason)]
-        elif answer:
-            record.output = content.snapshot(answer)
-
-    def release(self) -> None:
-        if self._holds.pop():
-            self.end()
-
-    def end(self, error: BaseException | None = None, early: str | None = None) -> None:
-        if self.operation.ended:
+    def read_result(self, result: Any) -> None:
+        if not self.wants_content or _stream_of(result) is not None:
             return
-        if self.deltas:
-            guarded(self._set_answer, "".join(self.deltas), messages.finish_reason(not error and "stop"))
-        if error is not None and isinstance(self.operation.record, Run) and _is_step_limit(error):
-            self.operation.record.step_limit_hit = True
-        self.operation.end(error, early=early)
+        answer = getattr(result, "response", result)
+        if isinstance(self.record, Run) and is_a(answer, "ChatMessage"):
+            self.record.output_messages = [content.message(answer, "assistant", "stop")]
+        elif isinstance(answer, str):
+            run.read_answer(self.record, answer)
+        else:
+            self.record.output = content.snapshot(answer)
 
-
-def _is_step_limit(error: BaseException) -> bool:
-    text = error.args[0] if error.args else None
-    return isinstance(text, str) and any(words in text for words in _STEP_LIMIT_MESSAGES)
-
-
-class _CallWatch(CallObserver):
-    def __init__(self, run: OpenRun) -> None:
-        self.context, self.run = run.context(), run
-
-    def returned(self, result: Any) -> None:
-        self.run.returned(result)
-
-    def raised(self, error: BaseException) -> None:
-        self.run.end(error)
-
-
-class _AnswerWatch(_CallWatch):
-    def __init__(self, run: OpenRun) -> None:
-        super().__init__(run)
-        run.hold()
-
-    def yielded(self, item: Any) -> None:
-        if self.run.operation.wants_content and isinstance(delta := getattr(item, "delta", item), str):
-            self.run.deltas.append(delta)
-
-    def returned(self, result: Any) -> None:
-        self.run.release()
-
-
-class _InnerWatch(CallObserver):
-    """An engine with no span. The model call behind its stream still belongs where the engine was called."""
-
-    def returned(self, result: Any) -> None:
-        _follow_response(result, None)
-
-
-def begin(runtime: Runtime, engine: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
-    outer = current_operation()
-    if outer is not None and outer.call is engine:
-        return None
-    record: Record
-    name = type(engine).__name__
-    if is_a(engine, "BaseAgent"):
-        record = Agent(name=name)
-    elif outer is None:
-        record = Workflow(name=name)
-    elif runtime.settings.detail == "steps":
-        record = Step(name=name)
-    else:
-        # An engine above either reads this one's stream at once, or has it followed as its own.
-        return None if is_a(outer.call, "BaseQueryEngine") else _InnerWatch(None)
-    note_conversation(record, vars(engine).get("_memory"))
-    operation = runtime.start(record)
-    if operation is None:
-        return None
-    if operation.wants_content:
-        question = argument(args, kwargs, 0, "str_or_query_bundle", "message", "query")
-        guarded(note_question, record, query_text(question) or question)
-    return _CallWatch(OpenRun(operation, engine))
-
-
-def note_conversation(record: Record, memory: Any) -> None:
-    if session_id := setting(memory, str, "session_id"):
-        record.conversation_id = session_id
-
-
-def note_question(record: Record, question: Any) -> None:
-    if question and isinstance(record, Run):
-        record.input_messages = [content.message(question)]
-    elif question:
-        record.input = content.snapshot(question)
+    def read_error(self, error: BaseException) -> None:
+        text = error.args[0] if error.args else None
+        if (
+            isinstance(self.record, Run)
+            and isinstance(text, str)
+            and any(words in text for words in _STEP_LIMIT_MESSAGES)
+        ):
+            self.record.step_limit_hit = True
 
 
 def _stream_of(response: Any) -> Any:
     return setting(response, (GeneratorType, AsyncGeneratorType), "response_gen")
 
 
-def _follow_response(response: Any, run: OpenRun | None) -> None:
-    if (stream := _stream_of(response)) is not None:
-        response.response_gen = follow(
-            CallObserver(get_current()) if run is None else _AnswerWatch(run), stream
-        )
+class _Engine(Answering):
+    def start(self) -> Record | CallObserver | None:
+        outer: Call[Any] | None = Call.current()
+        name = type(self.instance).__name__
+        if outer is not None and outer.instance is self.instance:
+            return None
+        if is_a(self.instance, "BaseAgent"):
+            return Agent(name=name)
+        if (operation := current_operation()) is None or operation.is_over:
+            return Workflow(name=name)
+        if self.runtime.settings.detail == "steps":
+            return Step(name=name)
+        # An engine above either reads this one's stream at once, or has it followed as its own.
+        return None if outer is not None and is_a(outer.instance, "BaseQueryEngine") else _InnerEngine(None)
+
+    def identity_sources(self) -> list[Any]:
+        memory = vars(self.instance).get("_memory")
+        return [] if memory is None else [memory]
+
+    def read_request(self) -> None:
+        if self.wants_content:
+            self.read_question(query_text(self.first_argument) or self.first_argument)
 
 
-def follow_chat(response: Any, args: Args, kwargs: Kwargs) -> None:
+class _InnerEngine(CallObserver):
+    """An engine with no span. The model call behind its stream still belongs where the engine was called."""
+
+    def returned(self, result: Any) -> None:
+        if (stream := _stream_of(result)) is not None:
+            result.response_gen = follow(CallObserver(current_context()), stream)
+
+
+def _follow_chat(call: Invocation) -> None:
     """A chat engine gives its stream to a thread or task before it returns, so this cannot wait till then."""
-    run: OpenRun | None = carried(RUN_KEY)
-    if (
-        run is not None
-        and run.operation is current_operation()
-        and is_a(run.operation.call, "BaseChatEngine")
-    ):
+    if (engine := _Engine.current()) is not None and is_a(engine.instance, "BaseChatEngine"):
         for name in ("chat_stream", "achat_stream"):
-            if (stream := getattr(response, name)) is not None:
-                setattr(response, name, follow(_AnswerWatch(run), stream))
+            if (stream := getattr(call.instance, name)) is not None:
+                setattr(call.instance, name, engine.follow_answer(stream))
+
+
+_TARGETS = (
+    "base.base_query_engine:BaseQueryEngine.{,a}query",
+    "chat_engine.types:BaseChatEngine.{,a}{chat,stream_chat}",
+    "response_synthesizers.base:BaseSynthesizer.{,a}synthesize",
+)
+HOOKS = [
+    Hook([f"{CORE}.{target}" for target in _TARGETS], _Engine, subclasses=True),
+    Listener(f"{CORE}.chat_engine.types:StreamingAgentChatResponse.__post_init__", _follow_chat),
+]

@@ -5,13 +5,10 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from spanloom.integrations.llama_index.shared import carrying
-from spanloom.patching.calls import Args, CallObserver, Kwargs
-from spanloom.patching.patcher import Patcher
-from spanloom.runtime.context import SUPPRESSION_KEYS
+from spanloom.extend import Args, CallObserver, Kwargs, Patcher, Runtime, suppressing
 
 
-def install(patcher: Patcher) -> None:
+def _install(patcher: Patcher, runtime: Runtime) -> None:
     def patch(module: Any, name: str) -> None:
         store = getattr(module, name)
         for method, function in list(vars(store).items()):
@@ -23,8 +20,8 @@ def install(patcher: Patcher) -> None:
 
 def _begin(store: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     engine = getattr(store, "_async_engine", None)
-    if engine is None:
-        is_scratch = str(store.async_database_uri).endswith(":memory:")
-    else:
-        is_scratch = engine.url.database == ":memory:"
-    return carrying(SUPPRESSION_KEYS[1], True) if is_scratch else None
+    database = store.async_database_uri if engine is None else engine.url.database
+    return suppressing() if str(database).endswith(":memory:") else None
+
+
+HOOKS = [_install]

@@ -1,33 +1,25 @@
-"""Model and embedding calls. When a traced SDK runs beneath one, it fills in the span instead."""
+"""Model and embedding calls. When a traced client runs beneath one, it fills in the span instead."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping
 from typing import Any
 
-from spanloom.diagnostics import guarded
-from spanloom.formats.members import NUMBER, copy_members, obj, strings
-from spanloom.http.hosts import origin_of
-from spanloom.http.streams import ChunkClock
-from spanloom.integrations.llama_index import content, prompts, replies
-from spanloom.integrations.llama_index.shared import is_reentry, setting
-from spanloom.patching.calls import Args, CallObserver, Kwargs
-from spanloom.patching.inspection import argument
-from spanloom.runtime.hooks import OperationObserver
-from spanloom.runtime.operation import Layer, Operation
-from spanloom.runtime.runtime import Runtime
-from spanloom_conventions.model.providers import provider_named
-from spanloom_conventions.model.records import Embeddings, Inference
+from spanloom.extend import (
+    CallObserver,
+    Embeddings,
+    Hook,
+    Inference,
+    messages,
+    model_call,
+    origin_of,
+    provider_named,
+)
+from spanloom.formats.members import note_tool_calls, obj, string, strings
+from spanloom.integrations.llama_index import content, prompts
+from spanloom.integrations.llama_index.shared import CORE, TaggedCall, setting
 
 _PACKAGES = ("llama_index.llms.", "llama_index.embeddings.", "llama_index.multi_modal_llms.")
-_PARAMETERS = {
-    "temperature": ("temperature", NUMBER),
-    "top_p": ("top_p", NUMBER),
-    "top_k": ("top_k", (int,)),
-    "seed": ("seed", (int,)),
-    "max_tokens": ("max_tokens", (int,)),
-    "max_new_tokens": ("max_tokens", (int,)),
-}
 
 
 def _origin(model: Any) -> Mapping[str, Any]:
@@ -35,9 +27,8 @@ def _origin(model: Any) -> Mapping[str, Any]:
     module = type(model).__module__
     if not module.startswith(_PACKAGES):
         return {}
-    package = module.split(".")[2]
     url = setting(model, str, "azure_endpoint", "api_base", "base_url") or ""
-    return origin_of(url, provider_named(package))
+    return origin_of(url, provider_named(module.split(".")[2]))
 
 
 def model_name(component: Any) -> str | None:
@@ -53,102 +44,88 @@ def _declared_name(llm: Any) -> str | None:
         return None  # It is the application's own code, which the call may never have needed.
 
 
-def begin_inference(
-    kind: str, stream: bool, runtime: Runtime, llm: Any, args: Args, kwargs: Kwargs
-) -> CallObserver | None:
-    if is_reentry(llm):
-        return None
-    if "output_cls" in vars(llm) and "llm" in vars(llm):
-        return prompts.using(None)  # A StructuredLLM only passes the call to the model that it holds.
-    name = model_name(llm) or _declared_name(llm)
-    record = Inference(operation=kind, request_model=name, **_origin(llm))
-    operation = runtime.start(record, layer=Layer.FRAMEWORK)
-    if operation is None:
-        return None
-    operation.call = llm
-    if not operation.observed:
-        return OperationObserver(operation)
-    if stream:
-        record.stream = True
-    return _InferenceWatch(operation, llm, argument(args, kwargs, 0, "messages", "prompt"), kwargs)
+def read_metadata(record: Inference, reply: Any) -> None:
+    """From `raw`, which is in the provider's own words. Also for each chunk, where the last value wins."""
+    raw = obj(getattr(reply, "raw", None))
+    holders = (getattr(reply, "message", None), reply)
+    model_call.read_usage(record, *(getattr(each, "additional_kwargs", None) for each in holders), raw)
+    record.response_id = string(raw.get("id")) or record.response_id
+    record.response_model = string(raw.get("model")) or record.response_model
+    if reason := model_call.stated_reason(raw):
+        record.finish_reasons = [messages.finish_reason(reason)]
 
 
-class _InferenceWatch(OperationObserver):
-    """Keeps what it sees, and reads it at the end only if no SDK has given a better account."""
+class _Inference(TaggedCall[Inference], model_call.InferenceCall):
+    _last_chunk: Any = None  # It should repeat all before it.
 
-    def __init__(self, operation: Operation[Inference], llm: Any, request: Any, options: Kwargs) -> None:
-        super().__init__(operation)
-        self.call = _Call(operation, llm, list(request) if isinstance(request, list) else request, options)
-        operation.before_end = self.call.before_end
-        if operation.recording:
-            guarded(prompts.describe, operation, llm)
+    def start(self) -> Inference | CallObserver | None:
+        llm = self.instance
+        if "output_cls" in vars(llm) and "llm" in vars(llm):
+            return prompts.using(None)  # A StructuredLLM only passes the call to the model that it holds.
+        if (outer := _Inference.current()) is not None and outer.instance is llm:
+            return None  # Checked here, so that the application's `metadata` is read once.
+        operation = "chat" if self.method.endswith("chat") else "text_completion"
+        return Inference(
+            operation=operation, request_model=model_name(llm) or _declared_name(llm), **_origin(llm)
+        )
 
-    def yielded(self, item: Any) -> None:
-        if not self.operation.is_filled_in:
-            self.call.add_chunk(item, self.asked_at)
+    def read_request(self) -> None:
+        self._deltas: list[str] = []
+        given = self.first_argument
+        self._history = self.needed(given if isinstance(given, (list, tuple)) else strings(given) or [])
+        if "stream" in self.method:
+            self.record.stream = True
+        if self.operation.recording:
+            prompts.describe(self.operation, self.instance)
 
-    def returned(self, result: Any) -> None:
-        if result is not None:
-            self.call.reply = result
-        self.operation.end()
+    def read_chunk(self, chunk: Any) -> None:
+        self._last_chunk = chunk
+        read_metadata(self.record, chunk)
+        if self.wants_content and (delta := string(getattr(chunk, "delta", None))):
+            self._deltas.append(delta)
 
+    def read_exchange(self) -> None:
+        settings = vars(self.instance)
+        self.read_parameters(settings, settings.get("additional_kwargs"), self.kwargs)
+        history = [content.message(item) for item in self._history]
+        self.read_history(
+            history, content.tool_specs(self.kwargs.get("tools")) if self.wants_content else None
+        )
+        if (reply := self._last_chunk if self.result is None else self.result) is not None:
+            self._read_reply(reply)
 
-class _Call:
-    def __init__(self, operation: Operation[Inference], llm: Any, request: Any, options: Kwargs) -> None:
-        self.operation, self.llm, self.request, self.options = operation, llm, request, options
-        self.reply: Any = None
-        self.deltas: list[str] = []
-        self.clock = ChunkClock()
-
-    def add_chunk(self, chunk: Any, asked_at: int) -> None:
-        operation = self.operation
-        self.clock.tick(asked_at)
-        self.reply = chunk
-        replies.read_metadata(operation.record, chunk)
-        if operation.wants_content and (delta := getattr(chunk, "delta", None)):
-            self.deltas.append(delta)
-
-    def before_end(self) -> None:
-        operation, record = self.operation, self.operation.record
-        if operation.is_filled_in:
+    def _read_reply(self, reply: Any) -> None:
+        record = self.record
+        read_metadata(record, reply)
+        item = getattr(reply, "message", None) or getattr(reply, "text", None)
+        note_tool_calls(record, [(call_id, name) for call_id, name, _ in content.tool_calls(item)])
+        if not self.wants_content:
             return
-        self.clock.write_to(record, operation.started)
-        settings = vars(self.llm)
-        for source in (settings, obj(settings.get("additional_kwargs")), self.options):
-            copy_members(record, source, _PARAMETERS)
-        if self.reply is not None:
-            replies.read(record, self.reply, "".join(self.deltas), operation.wants_content)
-        if operation.wants_content:
-            items = self.request if isinstance(self.request, (list, tuple)) else strings(self.request)
-            record.input_messages = [content.message(item) for item in items or ()] or None
-            record.tool_definitions = content.tool_definitions(self.options.get("tools"))
+        output = content.message(
+            item, "assistant", self.finish_reason(next(iter(record.finish_reasons or ()), None))
+        )
+        if len(streamed := "".join(self._deltas)) > len(messages.text_of(output)):
+            output["parts"] = [
+                messages.text(streamed),
+                *(part for part in output["parts"] if part["type"] != "text"),
+            ]
+        record.output_messages = [output]
 
 
-def begin_embeddings(runtime: Runtime, model: Any, args: Args, kwargs: Kwargs) -> OperationObserver | None:
-    given = _inputs(args, kwargs)
-    is_batch = isinstance(given, (list, tuple))
-    if is_reentry(model) or (is_batch and not given):
-        return None
-    record = Embeddings(request_model=model_name(model), **_origin(model))
-    operation = runtime.start(record, layer=Layer.FRAMEWORK)
-    if operation is None:
-        return None
-    operation.call = model
-    record.input_count = len(given) if is_batch else 1
-    return OperationObserver(operation, _read_vectors)
+class _Embedding(TaggedCall[Embeddings], model_call.EmbeddingCall):
+    def start(self) -> Embeddings | None:
+        if isinstance(given := self.inputs(), (list, tuple)) and not given:
+            return None
+        return Embeddings(request_model=model_name(self.instance), **_origin(self.instance))
+
+    def read_request(self) -> None:
+        super().read_request()
+        if "image" in self.method:  # The inputs are paths or files, and no texts.
+            self.record.input_count, self.record.texts = self.record.input_count or 1, None
 
 
-def begin_text_embeddings(runtime: Runtime, model: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
-    observer = begin_embeddings(runtime, model, args, kwargs)
-    if observer is not None and observer.operation.wants_content:
-        observer.operation.record.texts = strings(_inputs(args, kwargs))
-    return observer
-
-
-def _inputs(args: Args, kwargs: Kwargs) -> Any:
-    return argument(args, kwargs, 0, "query", "text", "texts", "img_file_paths")
-
-
-def _read_vectors(operation: Operation[Embeddings], result: Any) -> None:
-    if isinstance(result, list) and result:
-        operation.record.dimensions = len(result[0] if isinstance(result[0], Sized) else result)
+_EMBEDDING_METHODS = "{,a}get_{query,text,image}_embedding{,_batch}"
+HOOKS = [
+    Hook(CORE + ".base.llms.base:BaseLLM.{,a}{,stream_}{chat,complete}", _Inference, subclasses=True),
+    Hook(f"{CORE}.base.embeddings.base:BaseEmbedding.{_EMBEDDING_METHODS}", _Embedding, subclasses=True),
+]

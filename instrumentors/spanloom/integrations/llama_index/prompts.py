@@ -2,57 +2,38 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
+from spanloom.extend import Inference, Invocation, Listener, Marker, Operation, current_operation, model_call
 from spanloom.integrations.llama_index import content
-from spanloom.integrations.llama_index.shared import carried, carrying
-from spanloom.kinds.fingerprints import fingerprint
-from spanloom.patching.calls import Args, CallObserver, Kwargs
-from spanloom.patching.inspection import argument
-from spanloom.runtime.operation import Operation, current_operation
-from spanloom.runtime.runtime import Runtime
-from spanloom_conventions.model.records import Inference
-
-_KEY = "spanloom.llama_index.prompt"
+from spanloom.integrations.llama_index.shared import CORE
 
 
-class _Prompt(NamedTuple):
+class _Prompt(Marker):
     """It travels in the context, since calls under one operation may use several templates at once."""
 
     template: Any
-    parent: Operation[Any] | None
 
 
-def begin(runtime: Runtime, llm: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
-    observer = using(argument(args, kwargs, 0, "prompt"))
-    if observer is not None:
-        observer.follows = False  # The model call has begun by the time that a stream is handed back.
-    return observer
-
-
-def begin_structured(runtime: Runtime, llm: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
-    return using(argument(args, kwargs, 1, "prompt"))
-
-
-def using(template: Any) -> CallObserver | None:
+def using(template: Any) -> Marker | None:
     """The outermost template counts. Those beneath it are made from messages that are already rendered."""
-    parent, outer = current_operation(), carried(_KEY)
-    if outer is not None and outer.parent is parent:
+    if (outer := _Prompt.current()) is not None and outer.parent is current_operation():
         return None
-    return carrying(_KEY, _Prompt(template, parent))
+    prompt = _Prompt()
+    prompt.template = template
+    return prompt
+
+
+def _predict(call: Invocation) -> Marker | None:
+    if (prompt := using(call.argument("prompt"))) is not None:
+        # Unless it is structured, the model call has begun by the time that a stream is handed back.
+        prompt.follows = "structured" in call.method
+    return prompt
 
 
 def describe(operation: Operation[Inference], llm: Any) -> None:
-    prompt: _Prompt | None = carried(_KEY)
-    if prompt is None or prompt.parent is not operation.parent:
-        return
-    stated = operation.model_fields
-    if "prompt_version" in stated or "prompt_template" in stated:
-        return
-    if text := _text(prompt.template, llm):
-        operation.record.prompt_version = fingerprint(text)
-        if operation.wants_content:
-            operation.record.prompt_template = text
+    if (prompt := _Prompt.current()) is not None and prompt.parent is operation.parent:
+        model_call.read_template(operation, _text(prompt.template, llm))
 
 
 def _text(template: Any, llm: Any) -> str | None:
@@ -70,3 +51,7 @@ def _text(template: Any, llm: Any) -> str | None:
 def _is_chat_engine_template(items: Any) -> bool:
     """Chat engines put the conversation so far between their instructions and a bare question."""
     return bool(items[-1].content == "{query_str}")
+
+
+_METHODS = "{,a}{predict,stream,structured_predict,stream_structured_predict}"
+HOOKS = [Listener(f"{CORE}.base.llms.base:BaseLLM.{_METHODS}", _predict, subclasses=True)]

@@ -5,16 +5,16 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from spanloom.extend import Call, Hook, Layer, Rerank, Retrieval, rerank, retrieval
+from spanloom.extend import Hook, Rerank, Retrieval, rerank, retrieval
 from spanloom.integrations.llama_index.models import model_name
-from spanloom.integrations.llama_index.shared import query_text, setting
+from spanloom.integrations.llama_index.shared import TaggedCall, query_text, setting
 
 _GENERATED_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _STORE_NAMES = ("collection_name", "index_name", "table_name")
 _TOP_K = ("_similarity_top_k", "similarity_top_k", "_top_k", "top_k", "num_chunks_per_query")
 
 
-class _Retriever(Call[Retrieval]):
+class _Retriever(TaggedCall[Retrieval]):
     def start(self) -> Retrieval:
         """The data source must stay the same between processes, which an index's default id does not."""
         parts = vars(self.instance)
@@ -32,7 +32,7 @@ class _Retriever(Call[Retrieval]):
         retrieval.read_result(self.operation, result)
 
 
-class _Postprocessor(Call[Rerank]):
+class _Postprocessor(TaggedCall[Rerank]):
     def start(self) -> Rerank:
         return Rerank(name=type(self.instance).__name__, request_model=model_name(self.instance))
 
@@ -49,7 +49,7 @@ class _Postprocessor(Call[Rerank]):
 _RETRIEVE = "llama_index.core.base.base_retriever:BaseRetriever.{,a}{,text_,text_to_image_}retrieve"
 _POSTPROCESS = "llama_index.core.postprocessor.types:BaseNodePostprocessor.{,a}postprocess_nodes"
 HOOKS = [
-    Hook(_RETRIEVE, _Retriever, subclasses=True, layer=Layer.FRAMEWORK),
-    Hook(_POSTPROCESS, _Postprocessor, subclasses=True, layer=Layer.FRAMEWORK),
+    Hook(_RETRIEVE, _Retriever, subclasses=True),
+    Hook(_POSTPROCESS, _Postprocessor, subclasses=True),
     rerank.name_after_cross_encoder,
 ]

@@ -8,13 +8,11 @@ from typing import Any
 
 from opentelemetry.context import Context, attach, detach, get_current
 
-from spanloom.diagnostics import guarded
-from spanloom.integrations.llama_index.workflows import is_step
-from spanloom.patching.calls import Args, Kwargs
-from spanloom.patching.patcher import Patcher
+from spanloom.extend import Args, Kwargs, Patcher, Runtime, guarded
+from spanloom.integrations.llama_index.steps import is_step
 
 
-def install(patcher: Patcher) -> None:
+def _install(patcher: Patcher, runtime: Runtime) -> None:
     tools = sys.modules.get("llama_index.core.tools.function_tool")
     if not (hasattr(tools, "contextvars") and "workflows.runtime" in sys.modules):
         patcher.wrap("concurrent.futures.thread:ThreadPoolExecutor.submit", _submit)
@@ -40,3 +38,6 @@ def _run_in(context: Context, job: Any, /, *args: Any, **kwargs: Any) -> Any:
         return job(*args, **kwargs)
     finally:
         detach(token)
+
+
+HOOKS = [_install]

@@ -1,0 +1,109 @@
+"""A graph's nodes. One that the application wrote is a step."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from spanloom.extend import CallObserver, Hook, Invocation, Listener, Run, Step, run
+from spanloom.formats.members import obj
+from spanloom.integrations.langchain import content
+from spanloom.integrations.langchain.calls import ConfiguredCall
+from spanloom.integrations.langchain.graphs import GraphRun, function_of, in_engine, is_prebuilt
+from spanloom.integrations.langchain.objects import fields_of, is_a, lineage
+
+_LIMITS = {"ModelCallLimitMiddleware": "model_call_limit", "ToolCallLimitMiddleware": "tool_call_limit"}
+
+
+def _work_of(task: Any) -> Any:
+    return fields_of(task.proc).get("steps", [task.proc])[0]
+
+
+class _Node(ConfiguredCall[Step]):
+    """With a `TracePolicy`, it records only what LangGraph's own call of the policy's functions gives."""
+
+    _output: Any = None
+
+    def start(self) -> Step | None:
+        task = self.task = self.first_argument
+        graph, work = GraphRun.enclosing(), _work_of(task)
+        if graph is None or task.name in ("__start__", graph.entrypoint) or is_a(work, "Pregel"):
+            return None
+        return (
+            Step(name=task.name) if self.runtime.settings.detail == "steps" or not is_prebuilt(work) else None
+        )
+
+    def configs(self) -> list[Any]:
+        return [self.task.config]
+
+    def _processor(self, name: str) -> Any:
+        return getattr(fields_of(self.task.proc).get("trace_policy"), name, None)
+
+    def read_request(self) -> None:
+        if self.wants_content and self._processor("process_inputs") is None:
+            content.read_input(self.record, self.task.input)
+
+    def read_processed(self, value: Any, processor: Any, processed: Any) -> None:
+        if processor is self._processor("process_inputs") and value is self.task.input:
+            content.read_input(self.record, processed)
+        if processor is self._processor("process_outputs"):
+            self._output = processed
+
+    def read_result(self, result: Any) -> None:
+        output = result if self._processor("process_outputs") is None else self._output
+        if self.wants_content and output is not None:
+            content.read_output(self.record, output)
+
+
+def _note_processed(call: Invocation, processed: Any) -> None:
+    value, processor = call.args
+    if processor is not None and (node := _Node.current()) is not None and node.wants_content:
+        node.read_processed(value, processor, processed)
+
+
+class _LimitNode(CallObserver):
+    """A call limit's node returns an update, or raises, only when the limit is reached."""
+
+    def __init__(self, graph: Run, reason: str) -> None:
+        self.context, self._graph, self._reason = None, graph, reason
+
+    def returned(self, result: Any) -> None:
+        if "jump_to" in obj(result):
+            run.note_limit(self._graph, self._reason)
+        elif "messages" in obj(result):  # The call is refused, and the agent goes on.
+            self._graph.step_limit_hit = True
+
+    def raised(self, error: BaseException) -> None:
+        if type(error).__name__.endswith("LimitExceededError"):
+            run.note_limit(self._graph, self._reason)
+
+
+def _note_task(call: Invocation) -> _LimitNode | None:
+    task, graph = call.first_argument, GraphRun.enclosing()
+    if graph is None or task.name == "__start__":
+        return None
+    graph.ran.add(task.id)
+    run.note_step(graph.record, task.name)
+    middleware: type = type(getattr(function_of(_work_of(task)), "__self__", None))
+    return next(
+        (_LimitNode(graph.record, _LIMITS[name]) for name in lineage(middleware) & _LIMITS.keys()), None
+    )
+
+
+def _note_retry(call: Invocation, is_retryable: bool) -> None:
+    policy, error = call.args
+    if (
+        is_retryable
+        and (node := _Node.current())
+        and (node.record.retry_count or 0) + 1 < policy.max_attempts
+    ):
+        node.operation.attempt_failed(error)
+
+
+HOOKS = [
+    in_engine(
+        Hook("runner:{,a}run_with_retry", _Node),
+        Listener("runner:{,a}run_with_retry", _note_task),
+        Listener("retry:_should_retry_on", result=_note_retry),
+    ),
+    Listener("langgraph._internal._runnable:_trace_payload", result=_note_processed, optional=True),
+]
