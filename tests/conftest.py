@@ -10,6 +10,7 @@ from hypothesis import settings
 import spanloom
 from spanloom import diagnostics
 from spanloom.integrations import sqlalchemy as sql_tracing
+from spanloom.privacy.foreign import errors as known_errors
 from spanloom.runtime import active
 from tests.support.telemetry import Telemetry
 
@@ -59,6 +60,7 @@ def contained_errors():
     diagnostics.listeners.remove(errors.append)
     spanloom.uninstrument()
     active.forget()
+    known_errors.forget()
     if errors:
         raise errors[0]
 

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import subprocess
@@ -8,17 +9,18 @@ from pathlib import Path
 import pytest
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import SpanLimits, SpanProcessor, TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter, SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import Link, SpanKind, Status, StatusCode
 
 import spanloom
 from spanloom.config.otel_providers import TAKES_ANY_VALUE
-from spanloom.export import translating
+from spanloom.export import covered
 from spanloom.export.otlp_json import decode_attributes
 from spanloom.export.otlp_reader import read_requests, spans_of
 from spanloom.export.translating import TranslatingSpanExporter
 from spanloom_conventions import read
+from spanloom_conventions.translation import translator
 from tests.conventions import samples
 from tests.support import openai_replies as replies
 from tests.support.http import Script
@@ -112,7 +114,7 @@ def test_hidden_content_is_in_no_key_event_status_or_leftover(telemetry, to, nam
 
 def test_a_span_that_cannot_be_cleaned_is_emptied(telemetry, monkeypatch, contained_errors):
     exporter = backend(telemetry.provider, "genai", capture_content="SPAN_ONLY")
-    monkeypatch.setattr(translating, "clean_span", None)
+    monkeypatch.setattr(covered, "clean_span", None)
     emit(telemetry.provider)
     assert (only(exporter).name, dict(only(exporter).attributes)) == ("<WITHHELD>", {})
     assert contained_errors.pop()
@@ -178,7 +180,8 @@ def test_the_setting_covers_later_and_nested_processors_once_and_is_undone(telem
     assert only(explicit).name == "ChatCompletion"
     assert only(explicit).attributes["user.id"] == only(later).attributes["user.id"]
     spanloom.uninstrument()
-    assert processor.span_exporter is later
+    emit(telemetry.provider)
+    assert later.get_finished_spans()[-1].name == "ChatCompletion"
 
 
 @pytest.mark.parametrize("ending", ["shutdown", "uninstrument"])
@@ -189,21 +192,22 @@ def test_queued_spans_leave_translated_and_clean(ending):
     emit(provider)
     assert not exporter.get_finished_spans()
     provider.shutdown() if ending == "shutdown" else spanloom.uninstrument()
+    provider.force_flush()
     assert only(exporter).name == "chat gpt-x"
     assert "gen_ai.input.messages" not in only(exporter).attributes
     provider.shutdown()
 
 
 def test_translation_runs_off_the_request_thread(monkeypatch):
-    threads, translate_span = [], translating.translate_span
+    threads, translate_span = [], translator.translate_span
 
     def watched(*arguments):
         threads.append(threading.current_thread())
         return translate_span(*arguments)
 
-    monkeypatch.setattr(translating, "translate_span", watched)
+    monkeypatch.setattr(translator, "translate_span", watched)
     provider = TracerProvider(shutdown_on_exit=False)
-    provider.add_span_processor(BatchSpanProcessor(InMemorySpanExporter()))
+    provider.add_span_processor(BatchSpanProcessor(ConsoleSpanExporter(out=io.StringIO())))
     spanloom.instrument(tracer_provider=provider, translate=True)
     emit(provider)
     provider.shutdown()

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spanloom.privacy.foreign.spans import clean_span
+from spanloom.privacy.foreign.spans import Source, clean_span
 from spanloom.privacy.store import flush, read_content
 from spanloom_conventions.model import messages, records
 from spanloom_conventions.write.writer import Writer
@@ -49,6 +49,9 @@ CONTENT = {
     "http.request.body": TEXT,
     "myapp.userQuestion": TEXT,
     "exception.message": TEXT,
+    "llm.anthropic.system": TEXT,
+    "gen_ai.customer.name": TEXT,
+    "gen_ai.notes_ref": TEXT,
 }
 METADATA = {
     "gen_ai.operation.name": "chat",
@@ -56,7 +59,7 @@ METADATA = {
     "gen_ai.prompt.name": "answer",
     "gen_ai.usage.prompt_tokens": 4,
     "gen_ai.response.finish_reasons": ("stop",),
-    "gen_ai.conversation.id": EMAIL,
+    "gen_ai.conversation.id": "thread-7",
     "gen_ai.agent.id": "agent-7",
     "gen_ai.input.messages_ref": "s3://bucket/one.json",
     "llm.invocation_parameters": '{"temperature": 0.5, "model": "gpt-4o"}',
@@ -67,8 +70,7 @@ METADATA = {
     "server.address": "10.0.0.7",
     "http.request.method": "POST",
     "http.request.body.size": 12,
-    "order.id": "A-17",
-    "metadata": '{"team": "finance"}',
+    "event_loop.cycle_id": "28a7f4bb-7bd7-4143-8437-ca76f6da5a0e",
 }
 
 
@@ -166,6 +168,22 @@ def test_sql_urls_headers_and_users(capture):
     }
 
 
+@pytest.mark.parametrize("key", ["metadata", "order.id", "final_result", "hidden_params", "acme.type"])
+def test_an_unknown_key_is_content_only_on_an_ai_librarys_span(key):
+    assert clean_span(gate(False), {key: "MARKER"}, source=Source("strands.telemetry")).attributes == {}
+    assert key not in clean_span(gate(False), {key: "MARKER", "gen_ai.system": "acme"}).attributes
+    assert clean_span(gate(), {key: "MARKER"}, source=Source("litellm")).attributes == {key: "MARKER"}
+    ordinary = Source("strands_shop", is_strict=False)
+    assert clean_span(gate(False), {key: "MARKER"}, source=ordinary).attributes == {key: "MARKER"}
+
+
+def test_a_statement_that_failed_is_content():
+    statement = "SELECT nothing FROM MARKER"
+    assert "MARKER" not in str(
+        clean_span(gate(False), {"db.statement": statement}, name=statement, failed=True)
+    )
+
+
 def test_a_statement_that_is_not_sql_is_content():
     assert "MARKER" not in str(
         clean_span(gate(False), {"db.system": "redis", "db.statement": "SET a MARKER"})
@@ -209,7 +227,9 @@ def test_hide_variables_cover_the_raw_payload(monkeypatch):
 
 
 def test_with_a_store_only_references_are_left(tmp_path):
-    clean = clean_span(gate(store=tmp_path), CONTENT | {"user.id": "dana"}, (), TEXT, trace_id=5)
+    clean = clean_span(
+        gate(store=tmp_path), CONTENT | {"user.id": "dana"}, (), TEXT, source=Source(trace_id=5)
+    )
     assert "MARKER" not in str(clean)
     assert flush()
     stored = read_content(clean.attributes["llm.input_messages_ref"], tmp_path)

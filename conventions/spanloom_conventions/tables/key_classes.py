@@ -9,7 +9,8 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from spanloom_conventions.model import records
-from spanloom_conventions.tables import dialects, legacy, neutral
+from spanloom_conventions.model.fields import Role
+from spanloom_conventions.tables import dialects, genai, legacy, neutral
 from spanloom_conventions.tables.rows import Derived, Flat, Key, Row, rows_for
 
 
@@ -25,6 +26,7 @@ class Holds(Enum):
     STACK_TRACE = auto()
     CONTENT = auto()
     LIKELY_CONTENT = auto()  # content unless it is a number
+    UNKNOWN = auto()  # On an AI library's span it is likely content, and on any other free text.
 
 
 class KeyClass(NamedTuple):
@@ -37,15 +39,21 @@ class KeyClass(NamedTuple):
 REDACTED_PREFIX = "spanloom.redacted."
 TENANT = "app.tenant"
 USER_ID_HASH = "app.user.id_hash"
+CONVERSATIONS = ("gen_ai.conversation.id", "session.id")
 
 _BY_HAND = {
-    Holds.JOIN_KEY: "tool_call.id graph.node.id graph.node.parent_id",
-    Holds.NAME: "exception.type db.system db.name db.operation net.peer.name net.host.name http.host",
+    Holds.JOIN_KEY: "tool_call.id graph.node.id graph.node.parent_id gen_ai.agent.id jsonrpc.request.id",
+    Holds.NAME: (
+        "exception.type exception.escaped db.system db.name db.operation http.host http.method http.scheme "
+        "http.request.method url.scheme gen_ai.tool.status gen_ai.event.start_time gen_ai.event.end_time "
+        "openinference.span.kind prompt.vendor"
+    ),
+    Holds.FREE_TEXT: "http.route url.path url.template user_agent.original gen_ai.agent.tools langfuse.tags",
     Holds.USER_ID: (
         "user.id user.name user.email user.full_name enduser.id llm.user gen_ai.user gen_ai.request.user "
         "traceloop.association.properties.user_id langfuse.user.id"
     ),
-    Holds.URL: "url.full url.query url.original url.fragment http.url http.target",
+    Holds.URL: "url.full url.query url.original url.fragment http.url http.target mcp.resource.uri",
     Holds.PARAMETERS: "llm.invocation_parameters embedding.invocation_parameters",
     Holds.STATEMENT: "db.statement db.query.text",
     Holds.STACK_TRACE: "exception.stacktrace error.stack code.stacktrace",
@@ -57,20 +65,31 @@ _OTHER_CONTENT = {
     "output": "output.value output.images output.documents llm.choices llm.function_call",
     "tool_definitions": "tool.parameters tool.json_schema",
 }
-_JOIN_FIELDS = frozenset((
-    "conversation_id", "response_id", "previous_response_id", "call_id", "provider_request_id",
-    "user_id_hash", "approver_hash", "operation_id", "checkpoint_id", "mcp_session_id", "tenant",
+_BY_ROLE = {Role.JOIN_KEY: Holds.JOIN_KEY, Role.LABEL: Holds.FREE_TEXT, Role.TOOL_NAME: Holds.FREE_TEXT}
+# What a framework's run was given is content, although its key holds labels on Spanloom's own spans.
+_RUN_METADATA = ("metadata", "traceloop.association.properties")
+_STANDARD_PREFIXES = (
+    "net.",
+    "network.",
+    "server.",
+    "client.",
+    "thread.",
+    "code.",
+    "rpc.system",
+    "rpc.method",
+)
+# The members of a GenAI event that say what its message is.
+_EVENT_MEMBERS = {"role": Holds.FREE_TEXT, "finish_reason": Holds.FREE_TEXT, "id": Holds.JOIN_KEY}
+# A span with one of these describes a model call, an agent or a tool.
+_AI_MARKS = frozenset((
+    genai.OPERATION, "gen_ai.provider.name", legacy.SYSTEM, legacy.REQUEST_TYPE, legacy.SPAN_KIND,
+    "openinference.span.kind", "mlflow.spanType", "langsmith.span.kind", "langfuse.observation.type",
 ))  # fmt: skip
-_FREE_FIELDS = frozenset(("metadata", "tags", "name", "tool_calls_requested", "label", "description"))
 _SQL_VALUES = ("db.query.parameter", "db.operation.parameter", "db.statement.parameters", "db.params")
 _AI_PREFIXES = (
     "gen_ai.", "llm.", "ai.", "traceloop.", "langfuse.", "langsmith.", "mlflow.", "embedding.", "retrieval.",
     "reranker.", "tool.", "crewai.", "db.query.result", "db.search.", neutral.OWN_PREFIX,
 )  # fmt: skip
-_LABEL_WORDS = frozenset(
-    """id ids name names type kind version model provider vendor system status state role reason reasons
-    format mode method tier level effort fingerprint base path ref convention hash source""".split()  # noqa: SIM905
-)
 _CONTENT_WORD = re.compile(
     "(prompt|completion|input|output|message|msg|content|text|query|queries|question|answer|body|payload|"
     "request|response|reply|argument|arg|kwarg|parameter|param|result|document|chunk|context|history|"
@@ -84,12 +103,12 @@ def _class_of_row(kind: type[records.Record], row: Row) -> KeyClass:
     if isinstance(row, Derived):
         return KeyClass(Holds.NAME)
     is_view = isinstance(row, Key) and row.codec.decode is None
-    if row.field in kind.content_fields or (row.field.endswith("documents") and not is_view):
+    if row.field in kind.content_fields or (row.field in kind.document_fields and not is_view):
         is_content = not (is_view and row.key.endswith("mime_type"))
         return KeyClass(Holds.CONTENT if is_content else Holds.NAME, row.field, row.key)
-    if row.field in _JOIN_FIELDS:
-        return KeyClass(Holds.JOIN_KEY)
-    return KeyClass(Holds.FREE_TEXT if row.field in _FREE_FIELDS else Holds.NAME)
+    if row.key in _RUN_METADATA:
+        return KeyClass(Holds.UNKNOWN, "error_message", row.key)
+    return KeyClass(_BY_ROLE.get(kind.declarations[row.field].role, Holds.NAME))
 
 
 @cache
@@ -123,6 +142,8 @@ def _known() -> tuple[dict[str, KeyClass], dict[str, KeyClass]]:
 
 @lru_cache(maxsize=4096)
 def classify(key: str, in_ai_event: bool = False) -> KeyClass:
+    if in_ai_event and key in _EVENT_MEMBERS:
+        return KeyClass(_EVENT_MEMBERS[key])
     whole, spread = _known()
     words = key.split(".")
     # What a translation could not map is kept under `spanloom.`, by its old name.
@@ -132,31 +153,41 @@ def classify(key: str, in_ai_event: bool = False) -> KeyClass:
             return whole[name]
         if name.startswith(_SQL_VALUES):
             return KeyClass(Holds.SQL_VALUE)
-        if name.endswith(neutral.REF_SUFFIX):
+        if name.endswith(neutral.REF_SUFFIX) and name.removesuffix(neutral.REF_SUFFIX) in whole:
             return KeyClass(Holds.NAME)
         if prefixes := [each for each in spread if name.startswith(each + ".")]:
             return spread[max(prefixes, key=len)]._replace(member=words[-1])
-    return _guess(key, in_ai_event)
+    return KeyClass(Holds.FREE_TEXT) if key.startswith(_STANDARD_PREFIXES) else _guess(key)
 
 
-def _guess(key: str, in_ai_event: bool) -> KeyClass:
+def _guess(key: str) -> KeyClass:
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", key[-200:])
     if len(words) > 1 and words[-1] in ("value", "json", "raw", "data", "str"):
         words.pop()
-    last = words[-1].lower() if words else ""
-    is_ai = in_ai_event or key.startswith(_AI_PREFIXES)
-    if _CONTENT_WORD.fullmatch(last) or (is_ai and (last not in _LABEL_WORDS or _is_inside_content(words))):
-        indexed = _INDEXED.match(key)
-        return KeyClass(Holds.LIKELY_CONTENT, "error_message", indexed[1] if indexed else key)
-    return KeyClass(Holds.FREE_TEXT)
+    root = indexed[1] if (indexed := _INDEXED.match(key)) else key
+    if key.startswith(_AI_PREFIXES) and not {"arguments", "args", "variables", "kwargs"}.isdisjoint(
+        words[:-1]
+    ):
+        return KeyClass(Holds.CONTENT, "error_message", root)
+    is_content = words and _CONTENT_WORD.fullmatch(words[-1].lower())
+    return KeyClass(Holds.LIKELY_CONTENT if is_content else Holds.UNKNOWN, "error_message", root)
 
 
-def _is_inside_content(words: list[str]) -> bool:
-    return not {"arguments", "args", "variables", "parameters", "kwargs", "result"}.isdisjoint(words[:-1])
+@lru_cache(maxsize=4096)
+def holds_ai_content(key: str) -> bool:
+    """Whether a key belongs to an AI convention and holds content, on whichever span it stands."""
+    found = classify(key)
+    if key.startswith(_AI_PREFIXES):
+        return found.holds in (Holds.CONTENT, Holds.LIKELY_CONTENT, Holds.PARAMETERS)
+    return found.holds is Holds.CONTENT and found.field != "error_message"
 
 
-def is_ai_event(name: str) -> bool:
-    return name.startswith(_AI_PREFIXES)
+def is_ai_key(key: str) -> bool:
+    return key.startswith(_AI_PREFIXES)
+
+
+def describes_ai(attributes: Mapping[str, Any]) -> bool:
+    return not _AI_MARKS.isdisjoint(attributes)
 
 
 def database_of(attributes: Mapping[str, Any]) -> tuple[str | None, bool]:

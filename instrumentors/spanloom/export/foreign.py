@@ -1,73 +1,96 @@
-"""Puts a wrapper round a tracer provider's exporters, for the spans of other instrumentations."""
+"""Patches the SDK so that other libraries' spans and log records pass the privacy policy.
+
+The patches are on the SDK's classes, so they cover every provider and processor, also those made later.
+The modules that do the work are loaded when the first such span or record appears.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from threading import RLock
 from typing import Any
-
-from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
 from spanloom.config.otel_providers import Providers
 from spanloom.config.settings import Settings
-from spanloom.diagnostics import guarded
-from spanloom.export import pipeline
+from spanloom.diagnostics import contain
+from spanloom.patching.calls import Args, Kwargs
+from spanloom.patching.patcher import Patcher
+from spanloom.privacy.foreign.scopes import is_own
+from spanloom.runtime import active
+
+_SPAN = "opentelemetry.sdk.trace:Span"
+# The package lost its underscore in 1.46.
+_LOG_MODULES = ("opentelemetry.sdk.logs._internal", "opentelemetry.sdk._logs._internal")
+_LOG_PROCESSORS = ("SynchronousMultiLogRecordProcessor", "ConcurrentMultiLogRecordProcessor")
+
+_setups: list[active.Setup] = []
+_patchers: list[Patcher] = []
 
 
 def attach(settings: Settings, providers: Providers) -> Callable[[], None] | None:
-    """Translate if the settings say so, and else only apply a policy that asks for it. Returns the undo."""
-    policy = settings.sections.get("privacy")
-    if not (settings.translate or (policy is not None and policy.foreign_spans)):
+    """Returns the undo. The active instrumentors share one set of patches."""
+    setup = active.latest()
+    if not (setup.covers_foreign_telemetry or settings.translate):
         return None
+    if not _setups:
+        _patchers.append(patcher := Patcher())
+        patcher.wrap(f"{_SPAN}.start", _start)
+        patcher.wrap(f"{_SPAN}._readable_span", _readable_span)
+        for module in _LOG_MODULES:
+            for processor in _LOG_PROCESSORS:
+                patcher.wrap(f"{module}:{processor}.on_emit", _on_emit, optional=True)
+    _setups.append(setup)
 
-    def make(downstream: SpanProcessor) -> pipeline.Stage:
-        return _Wrapping(downstream, pipeline.composite_of(providers), settings)
+    def detach() -> None:
+        _setups.remove(setup)
+        if not _setups:
+            _patchers.pop().undo()
 
-    return pipeline.insert(providers, pipeline.Place.TRANSLATION, make)
+    return detach
 
 
-class _Wrapping(pipeline.Stage):
-    """Wraps each new processor's exporter before a span reaches it. The exporting thread does the work."""
+def _is_foreign(holder: Any) -> bool:
+    scope = holder.instrumentation_scope
+    return scope is None or not is_own(scope.name)
 
-    def __init__(self, downstream: SpanProcessor, processors: Any, settings: Settings) -> None:
-        super().__init__(downstream)
-        self._processors = processors
-        self._settings = settings
-        self._seen: object = ()
-        self._wrapped: list[tuple[Any, str, Any]] = []
-        self._lock = RLock()
 
-    def on_end(self, span: ReadableSpan) -> None:
-        self._catch_up()
-        self.downstream.on_end(span)
+def _setup_of(span: Any) -> tuple[active.Setup, bool]:
+    """The setup whose settings apply to a span, and whether it writes to the span's provider."""
+    for setup in reversed(_setups):
+        if getattr(setup.tracer_provider, "_active_span_processor", None) is span._span_processor:
+            return setup, True
+    return _setups[-1], False
 
-    def shutdown(self) -> None:
-        """The wrappers stay, since the last batch is exported during shutdown."""
-        self._catch_up()
-        self.downstream.shutdown()
 
-    def release(self) -> None:
-        """Spans that ended under the policy leave under it."""
-        if self._wrapped:
-            guarded(self.downstream.force_flush)
-        for holder, name, wrapper in self._wrapped:
-            if vars(holder).get(name) is wrapper:
-                setattr(holder, name, wrapper.exporter)
-        self._wrapped.clear()
+def _start(wrapped: Any, span: Any, args: Args, kwargs: Kwargs) -> Any:
+    try:
+        if _is_foreign(span):
+            from spanloom.runtime.foreign_spans import follow
 
-    def _catch_up(self) -> None:
-        # The SDK replaces this tuple whenever a processor is added.
-        current = getattr(self._processors, "_span_processors", None)
-        if current is not self._seen:
-            with self._lock:
-                guarded(self._wrap_all)
-                self._seen = current
+            follow(span, kwargs.get("parent_context"), *_setup_of(span))
+    except Exception as error:
+        contain(error)
+    return wrapped(*args, **kwargs)
 
-    def _wrap_all(self) -> None:
-        from spanloom.export.translating import CoveringExporter
 
-        for holder, name in pipeline.exporter_places(self._processors):
-            exporter = vars(holder)[name]
-            if not isinstance(exporter, CoveringExporter):
-                wrapper = vars(holder)[name] = CoveringExporter(exporter, self._settings)
-                self._wrapped.append((holder, name, wrapper))
+def _readable_span(wrapped: Any, span: Any, args: Args, kwargs: Kwargs) -> Any:
+    ended = wrapped()
+    try:
+        if _is_foreign(span):
+            from spanloom.export.covered import covered_span
+
+            return covered_span(ended, span, *_setup_of(span))
+    except Exception as error:
+        contain(error)
+    return ended
+
+
+def _on_emit(wrapped: Any, processors: Any, args: Args, kwargs: Kwargs) -> Any:
+    try:
+        (entry,) = args or kwargs.values()
+        if _is_foreign(entry) and (setup := _setups[-1]).covers_foreign_telemetry:
+            from spanloom.export.covered import covered_log
+
+            entry.log_record = covered_log(entry, setup)
+    except Exception as error:
+        contain(error)
+    return wrapped(*args, **kwargs)

@@ -30,7 +30,6 @@ _MAX_DEPTH = 6
 class Place(IntEnum):
     """The order in which a span meets the stages."""
 
-    TRANSLATION = 1
     SAMPLING = 2
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from opentelemetry import trace
+
 from spanloom.config.otel_providers import Providers
 from spanloom.config.settings import Settings, resolve
 from spanloom.patching.patcher import Patcher
@@ -23,6 +25,13 @@ class Setup:
         self.users = 0
         self.patcher = Patcher()  # undone when the last user leaves
         self._runtimes: dict[str, Runtime] = {}
+        choice = getattr(settings.sections.get("privacy"), "foreign_spans", None)
+        self.covers_foreign_telemetry = choice is not False
+        self.is_strict = bool(settings.translate if choice is None else choice)
+
+    @property
+    def tracer_provider(self) -> trace.TracerProvider:
+        return self.providers.tracer_provider or trace.get_tracer_provider()
 
     def runtime(self, name: str = _API_SCOPE) -> Runtime:
         """Built on first use, so that a process which imports no traced library loads none of this.

@@ -7,6 +7,8 @@ from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN, set_span_in_context
 
 OPERATION_KEY = "spanloom.operation"
+# The attribute of another library's span that holds its `ForeignSpan`.
+FOLLOWED = "_spanloom_followed"
 # The key has a random suffix and no public name. Knowing it saves a copy of the context for each span.
 (SPAN_KEY,) = set_span_in_context(INVALID_SPAN, Context())
 SUPPRESSION_KEYS = ("suppress_instrumentation", otel_context._SUPPRESS_INSTRUMENTATION_KEY)

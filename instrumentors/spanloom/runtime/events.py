@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @cache
-def _logs_api() -> Any:
+def logs_api() -> Any:
     """The API lost its underscore in 1.46, and the old name now warns."""
     return import_module("opentelemetry.logs" if find_spec("opentelemetry.logs") else "opentelemetry._logs")
 
@@ -46,7 +46,7 @@ class Events:
 
     def _logger(self, scope: str) -> Any:
         if scope not in self._loggers:
-            self._loggers[scope] = _logs_api().get_logger(scope, __version__, self._provider)
+            self._loggers[scope] = logs_api().get_logger(scope, __version__, self._provider)
         return self._loggers[scope]
 
     def details(self, operation: Operation[Any], time: int) -> None:
@@ -57,7 +57,7 @@ class Events:
 
     def _emit(self, name: str, severity: str, operation: Operation[Any], context: Context, time: int) -> None:
         """The operation's record must have passed the gate."""
-        logs = _logs_api()
+        logs = logs_api()
         attributes = self._writer.write(operation.record) | self._writer.write(operation.scope.shared)
         self._logger(operation.runtime.name).emit(
             logs.LogRecord(

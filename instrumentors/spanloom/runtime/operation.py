@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum, auto
 from time import time_ns
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN, Span, SpanContext
@@ -16,12 +16,13 @@ from opentelemetry.trace import INVALID_SPAN, Span, SpanContext
 from spanloom.config.settings import Settings
 from spanloom.diagnostics import contain, guarded
 from spanloom.patching.context import current
-from spanloom.privacy.policy.policy import Policy
-from spanloom.runtime import failures, generator_blocks
-from spanloom.runtime.context import OPERATION_KEY, SPAN_KEY
+from spanloom.privacy.foreign import errors
+from spanloom.privacy.policy.policy import NOTHING, Policy
+from spanloom.runtime import failures, generator_blocks, recent_calls
+from spanloom.runtime.context import FOLLOWED, OPERATION_KEY, SPAN_KEY
 from spanloom.runtime.identity import Identity
 from spanloom.runtime.scope import Scope
-from spanloom_conventions.model.records import Attempt, Record
+from spanloom_conventions.model.records import Attempt, Record, Sql
 from spanloom_conventions.write.writer import StartAttributes
 
 R = TypeVar("R", bound=Record, covariant=True)
@@ -57,10 +58,11 @@ class Operation(Generic[R]):
         "__weakref__", "_attempt_started", "_fork_flag", "before_end", "billed_below", "call", "ended",
         "layer", "memo", "merged_call", "merged_fields", "observed", "on_admitted", "parent",
         "parent_context", "policy", "record", "recording", "requested_calls", "runtime", "scope", "span",
-        "start_attributes", "started", "wants_content",
+        "start_attributes", "start_keys", "started", "wants_content",
     )  # fmt: skip
 
     start_attributes: StartAttributes
+    start_keys: int | None  # how many attributes the span began with; None if it is adopted
 
     def __init__(
         self,
@@ -176,6 +178,8 @@ class Operation(Generic[R]):
 
     def note_error(self, error: BaseException) -> None:
         """Record an exception that the library catches, so that it never ends the operation."""
+        # Whoever repeats a database's error may add the bound values.
+        guarded(errors.remember, error, NOTHING if type(self.record) is Sql else self.policy, self.trace_id)
         if self.observed:
             guarded(failures.describe, self.record, error, self.wants_content)
 
@@ -185,6 +189,8 @@ class Operation(Generic[R]):
 
     def attempt_failed(self, error: BaseException | str, end_time: int | None = None) -> None:
         """Record that a try failed and another follows. A string is the error's type."""
+        if isinstance(error, BaseException):
+            guarded(errors.remember, error, self.policy, self.trace_id)
         if self.recording and not self.ended:
             guarded(self._emit_attempt, error, end_time or time_ns())
             self.record.retry_count = (self.record.retry_count or 0) + 1
@@ -218,6 +224,8 @@ class Operation(Generic[R]):
             if self.before_end is not None:
                 guarded(self.before_end)
             self.before_end = self.call = None
+            if self.layer is not None:
+                recent_calls.note(self.record, self.runtime.name, self.span, end_time)
             if (early or error) and failures.interrupted_telemetry():
                 _thread.start_new_thread(guarded, (self._close, end_time))
             else:
@@ -245,12 +253,13 @@ def current_operation(context: Context | None = None) -> Operation[Any] | None:
     """The innermost operation, unless the application has since moved to another trace."""
     values: dict[str, Any] = current_context() if context is None else context
     operation: Operation[Any] | None = values.get(OPERATION_KEY)
-    if operation is None:
-        return None
     span = values.get(SPAN_KEY, INVALID_SPAN)
-    if span is operation.span or span.get_span_context().trace_id == operation.trace_id:
+    if operation is not None and span is operation.span:
         return operation
-    return None
+    # A framework that traces itself makes only its own spans current.
+    if (foreign := getattr(span, FOLLOWED, None)) is not None and (adopted := foreign.adopted()) is not None:
+        return cast("Operation[Any]", adopted)
+    return operation if operation and span.get_span_context().trace_id == operation.trace_id else None
 
 
 class _ForkFlag:

@@ -9,7 +9,7 @@ from opentelemetry.trace import Status, StatusCode, Tracer
 
 from spanloom.config.otel_providers import TAKES_ANY_VALUE, Providers, span_limits
 from spanloom.config.settings import NO_CONTENT, Settings
-from spanloom.diagnostics import warn_once
+from spanloom.diagnostics import guarded, warn_once
 from spanloom.privacy.policy.gate import Gate
 from spanloom.runtime import merging
 from spanloom.runtime.enrichment import Enricher
@@ -70,6 +70,8 @@ class Pipeline:
 
     def _complete(self, operation: Operation[Any], end_time: int) -> None:
         record = operation.record
+        if operation.recording and self.gate.config.foreign_spans is not False:
+            self._clean_additions(operation)
         merging.complete(operation)
         self._settle_identity(operation)
         self._enricher.enrich(operation, end_time)
@@ -87,6 +89,17 @@ class Pipeline:
                 for name in record.content_fields.intersection(vars(record)):
                     delattr(record, name)
         self._write(operation)
+
+    def _clean_additions(self, operation: Operation[Any]) -> None:
+        """Anyone can write on the current span, and `record_exception` is a common way to leak."""
+        span: Any = operation.span
+        if operation.start_keys is None or not hasattr(span, "_new_events"):
+            return
+        if len(span._attributes) > operation.start_keys or span._events or span._status.description:
+            from spanloom.runtime import additions
+
+            own = operation.start_attributes.attributes | operation.scope.attributes(self.writer)
+            guarded(additions.clean, operation, self.gate, own)
 
     def _settle_identity(self, operation: Operation[Any]) -> None:
         """An operation may learn whose it is after its start, and a turn may learn it from its parts."""

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from opentelemetry import baggage, trace
 from opentelemetry.context import Context
-from opentelemetry.trace import Link, SpanKind
+from opentelemetry.trace import Link, Span, SpanKind
 
 from spanloom.diagnostics import contain
 from spanloom.privacy.policy.policy import LIMIT_KEY
@@ -66,11 +66,13 @@ class Runtime:
         start_time: int | None = None,
         name: str | None = None,
         kind: SpanKind | None = None,
+        adopted: Span | None = None,
     ) -> Operation[R] | None:
         """Start a span under `parent`, by default the current context, and without making it current.
 
         None means that tracing is suppressed, or failed. With a `layer`, the operation may share a span
-        with another. `explicit` says that the application itself stated the record's identity.
+        with another. `explicit` says that the application itself stated the record's identity. `adopted` is
+        a span that another library has started, to be used in place of a new one.
         """
         try:
             pipeline = self.pipeline
@@ -105,9 +107,9 @@ class Runtime:
             policy = pipeline.gate.policy_for(scope.identity.tenant, context)
             started = start_time or time_ns()
             kind = kind or (_CLIENT if start.is_client else _INTERNAL)
-            span = tracer.start_span(name or start.name, context, kind, attributes, links, started)
+            span = adopted or tracer.start_span(name or start.name, context, kind, attributes, links, started)
             operation = Operation(record, self, span, outer, context, scope, policy, started, layer)
-            operation.start_attributes = start
+            operation.start_attributes, operation.start_keys = start, None if adopted else len(attributes)
             if span.is_recording():
                 operation.recording = operation.observed = True
                 if policy.wants_content:

@@ -1,1 +1,1 @@
-"""Applies the policy to telemetry that other libraries wrote."""
+"""Applies the privacy policy to the spans and log records that other libraries write."""

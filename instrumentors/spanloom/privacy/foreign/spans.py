@@ -1,35 +1,46 @@
-"""Applies the policy to a span that another instrumentation made. Spanloom's own spans need none of this."""
+"""Decides how much of the policy applies to a span or log record that someone else wrote.
+
+What an AI library writes follows the whole policy. The message of an exception that left a traced operation
+is content anywhere. Everything else loses only its credentials, unless the policy is strict.
+"""
 
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from spanloom.diagnostics import contain
-from spanloom.privacy.policy.documents import DOCUMENT_FIELDS, DOCUMENT_METADATA, without_content
-from spanloom.privacy.policy.gate import WITHHELD, Gate
-from spanloom.privacy.policy.provenance import Provenance
-from spanloom.privacy.policy.record_filter import RecordFilter
-from spanloom.privacy.policy.treatments import Treatment
-from spanloom.privacy.sql.sanitiser import sanitise
-from spanloom_conventions.model import records
-from spanloom_conventions.model.values import dumps, parsed, plain
+from spanloom.privacy.foreign import scopes
+from spanloom.privacy.foreign.errors import KnownErrors
+from spanloom.privacy.foreign.keys import Attributes, KeyFilter, classify, frames_of
+from spanloom.privacy.policy.gate import Gate
+from spanloom.privacy.policy.policy import DROPPED, Policy, Treatment
+from spanloom.privacy.redact.rules import Counts
+from spanloom_conventions.model.records import Record
+from spanloom_conventions.model.values import dumps, plain
 from spanloom_conventions.tables import key_classes, neutral
-from spanloom_conventions.tables.key_classes import Holds, KeyClass
+from spanloom_conventions.tables.key_classes import Holds
 
-Attributes = dict[str, Any]
+_MESSAGE = neutral.EXCEPTION_KEYS["error_message"]
+_BODY = "log.body"
+_is_prose = re.compile(r"error|exception|message|msg|reason|detail|description|^log\.body$", re.I).search
+_QUERY_PARAMETER = re.compile(r"(?:^|(?<=[?&;#]))([\w.\[\]%-]{1,80})=[^&;#]+")
+# In a URL these names hold credentials too.
+_SECRET_PARAMETERS = frozenset(("key", "sig", "signature", "auth", "jwt", "jsessionid", "tempauth"))
 
-# The members of a flattened message that say what it is, and not what it says.
-_STRUCTURE = frozenset(("role", "type", "name", "function_call_name", "mime_type"))
-_CALL_IDS = frozenset(("id", "tool_call_id"))
-_NAMED_PARAMETERS = frozenset((
-    "model", "model_name", "reasoning_effort", "previous_response_id", "service_tier", "encoding_format",
-))  # fmt: skip
-_FRAME = re.compile(r'^[ |]{0,20}File "[^"\n]{1,500}", line \d+, in [\w<>.]+$', re.MULTILINE)
-_QUERY_VALUE = re.compile(r"=[^&]+")
-_MAX_KEY_LENGTH = 512
+
+class Source(NamedTuple):
+    """Where a span or log record comes from."""
+
+    scope: str = ""
+    is_strict: bool = True
+    trace_id: int = 0
+    errors: KnownErrors = KnownErrors()
+    limit: Policy | None = None  # of the `limit_capture` block that it was written in
+    # Of the traced operation that it was written in, if any.
+    policy: Policy | None = None
+    owner: Record = Record()
+    is_ai: bool = False  # known to be an AI library's, whatever its scope and keys
 
 
 class Cleaned(NamedTuple):
@@ -46,220 +57,147 @@ def clean_span(
     status_text: str | None = None,
     *,
     name: str = "",
-    trace_id: int = 0,
+    failed: bool = False,
+    source: Source = Source(),  # noqa: B008
 ) -> Cleaned:
     """What may leave of a span. Nothing given is changed, and a value that cannot be cleaned is left out.
 
-    `events` are `(name, attributes)` pairs or the SDK's events. A link's attributes can be cleaned as a
-    span's. A content store files content under `trace_id`.
+    `events` are `(name, attributes)` pairs or the SDK's events.
     """
     given = attributes or {}
-    span = _Span(gate, given, trace_id)
-    clean = span.attributes(given)
+    cleaner = _Cleaner(gate, given, source, failed)
+    clean = cleaner.attributes(given)
     pairs = (each if isinstance(each, (tuple, list)) else (each.name, each.attributes) for each in events)
-    clean_events = [
-        (gate.label(title, span.counts), span.attributes(body or {}, title)) for title, body in pairs
-    ]
+    clean_events = [(cleaner.name(title), cleaner.attributes(body or {}, title)) for title, body in pairs]
     if status_text:
-        key = neutral.EXCEPTION_KEYS["error_message"]
-        status = span.attributes({key: status_text})
-        status_text = status.pop(key, None)
+        status = cleaner.attributes({_MESSAGE: status_text})
+        status_text = status.pop(_MESSAGE, None)
         clean |= status
-    name = span.name(name)
-    for kind, count in span.counts.items():
-        earlier = clean.get(key := key_classes.REDACTED_PREFIX + kind.lower())
-        clean[key] = count + earlier if isinstance(earlier, int) else count
-    return Cleaned(clean, clean_events, status_text, name)
+    name = cleaner.name(name)
+    return Cleaned(cleaner.with_counts(clean), clean_events, status_text, name)
 
 
-class _Span:
-    def __init__(self, gate: Gate, attributes: Mapping[str, Any], trace_id: int) -> None:
+def clean_log(
+    gate: Gate, attributes: Mapping[str, Any] | None, body: Any, event_name: str | None, source: Source
+) -> tuple[Attributes, Any]:
+    """What may leave of a log record's attributes and body."""
+    given = dict(attributes or {})
+    if key_classes.is_ai_key(event_name or ""):
+        source = source._replace(is_ai=True)
+    cleaner = _Cleaner(gate, given, source, False)
+    clean = cleaner.attributes(given, event_name or "")
+    if body is not None and body != "":
+        text = cleaner.attributes({_BODY: body})
+        body = text.pop(_BODY, DROPPED)
+        clean |= text
+    return cleaner.with_counts(clean), body
+
+
+class _Cleaner:
+    def __init__(self, gate: Gate, given: Mapping[str, Any], source: Source, failed: bool) -> None:
         self._gate = gate
-        self._given = attributes
-        self._trace_id = trace_id
-        given = gate.tenant_view(attributes.get(key_classes.TENANT)).treatments
-        # A prompt may quote documents, and a foreign span does not say which.
-        self._treatments = given._replace(user_content=max(given.user_content, given.retrieved_content))
-        self._tool = key_classes.tool_of(attributes)
-        # What a foreign span calls its input can be anything, as with a step's.
-        self._admission = RecordFilter(gate, self._treatments, records.Step(), Provenance())
-        self.counts = self._admission.counts
+        self._given = given
+        self._source = source
+        self._failed = failed
+        self._is_ai = source.is_ai or scopes.is_ai_library(source.scope) or key_classes.describes_ai(given)
+        self._credentials = gate.redactor(Treatment.KEEP)
+        self._counts = Counts()
+        self._wrappers: dict[str, Policy] = {}  # the messages of exceptions raised from a known one
+        self._filter: KeyFilter | None = None
+
+    def _policy(self) -> Policy:
+        gate, known, tenant = self._gate, self._source.policy, self._given.get(key_classes.TENANT)
+        policy = gate.policy_for(tenant, {}).narrowed(known).narrowed(self._source.limit)
+        if known is None and not tenant:
+            for limit in gate.config.tenants.values():  # It could be any tenant's.
+                policy = policy.narrowed(limit)
+        return policy
+
+    @property
+    def _keys(self) -> KeyFilter:
+        """Most spans never need it."""
+        if self._filter is None:
+            self._filter = self._filter_for(self._policy())
+            self._filter.failed = self._failed
+        return self._filter
+
+    def _filter_for(self, policy: Policy) -> KeyFilter:
+        return KeyFilter(self._gate, policy, self._given, self._source.trace_id, self._source.owner)
 
     def name(self, name: str) -> str:
-        """Some database instrumentations name a span after its whole statement."""
-        for key, value in self._given.items():
-            is_quoted = isinstance(value, str) and " " in name and value.lstrip().startswith(name)
-            if is_quoted and key_classes.classify(key[:_MAX_KEY_LENGTH]).holds is Holds.STATEMENT:
-                name = sanitise(value, key_classes.database_of(self._given)[0]).summary or name.split()[0]
-        clean: str = self._gate.label(name, self.counts)
-        return clean
+        if self._source.errors.find(name, self._source.trace_id, False) is not None:
+            return DROPPED
+        if self._is_ai or self._source.is_strict:
+            return self._keys.name(name)
+        return self._credentials.text(name, self._counts)
 
     def attributes(self, given: Mapping[str, Any], event: str = "") -> Attributes:
+        in_ai_event = key_classes.is_ai_key(event)
+        is_ai = self._is_ai or in_ai_event
+        quoting = self._quoting_errors(given, is_ai)
         result: Attributes = {}
-        stored: defaultdict[str, Attributes] = defaultdict(dict)
+        covered: Attributes = {}
         for key, value in given.items():
-            found = key_classes.classify(key[:_MAX_KEY_LENGTH], key_classes.is_ai_event(event))
-            try:
-                metadata, content = self._split(key, value, found, given)
-            except Exception as error:
-                contain(error)
-                self.counts["WITHHELD"] += 1
-                continue
-            key = self._gate.locator(key, self.counts)
-            if content is not None and self._gate.store is not None:
-                stored[self._gate.locator(found.root, self.counts) or key][key] = content
-            elif content is not None:
-                metadata = content
-            if metadata is not None:
-                result[key] = metadata
-        if stored:
-            fields = {
-                root: parsed(keys[root]) if set(keys) == {root} else keys for root, keys in stored.items()
-            }
-            references = self._gate.put(fields, self._trace_id, self._owner(), self._treatments, self.counts)
-            result |= {root + neutral.REF_SUFFIX: reference for root, reference in references.items()}
-        return result
+            if key in quoting:
+                if (clean := self._error(key, value, quoting[key])) is not None:
+                    result[key] = clean
+            elif is_ai or key_classes.holds_ai_content(key[:512]):
+                covered[key] = value
+            elif not self._source.is_strict:
+                result[key] = self._without_credentials(key, value)
+            elif key == _BODY:
+                result[key] = self._gate.label(value, self._counts)
+            else:
+                covered[key] = value
+        return result | self._keys.attributes(covered, is_ai, in_ai_event) if covered else result
 
-    def _owner(self) -> records.Record:
-        users = (
-            self._gate.pseudonym(value)
-            for key, value in self._given.items()
-            if key_classes.classify(key[:_MAX_KEY_LENGTH]).holds is Holds.USER_ID
-        )
-        user = self._given.get(key_classes.USER_ID_HASH) or next(users, None)
-        return records.Record(tenant=self._given.get(key_classes.TENANT), user_id_hash=user)
+    def with_counts(self, attributes: Attributes) -> Attributes:
+        if self._filter is not None:
+            self._counts.add(self._filter.counts)
+        for kind, count in self._counts.items():
+            earlier = attributes.get(key := key_classes.REDACTED_PREFIX + kind.lower())
+            attributes[key] = count + earlier if isinstance(earlier, int) else count
+        return attributes
 
-    def _split(self, key: str, value: Any, found: KeyClass, given: Mapping[str, Any]) -> tuple[Any, Any]:
-        """The value as it may leave without content, and as it may leave with it. None is nothing."""
-        gate, holds = self._gate, found.holds
-        if holds is Holds.JOIN_KEY:
-            return value, None
-        if holds is Holds.USER_ID:
-            is_hashed = value == self._given.get(key_classes.USER_ID_HASH)
-            return value if is_hashed else gate.pseudonym(value), None
-        if holds is Holds.SQL_VALUE or value is None:
-            return None, None
-        if holds is Holds.CONTENT:
-            return self._content(key, value, found, given)
-        if holds is Holds.STATEMENT:
-            system, is_sql = key_classes.database_of(self._given)
-            if is_sql and isinstance(value, str):
-                return gate.locator(sanitise(value, system).text, self.counts), None
-            return None, self._anything(value)
-        if holds is Holds.STACK_TRACE:
-            frames = "\n".join(_FRAME.findall(str(value)))
-            whole = self._anything(value) if max(self._treatments) < Treatment.HASH else None
-            return gate.locator(frames, self.counts) or None, whole
-        if holds is Holds.URL:
-            return self._url(key, str(value)), None
-        if holds is Holds.PARAMETERS:
-            return self._parameters(value)
-        if holds is Holds.LIKELY_CONTENT and not isinstance(value, (int, float)):
-            return None, self._anything(value) if self._is_plain(key) else None
-        if holds is Holds.NAME:
-            return gate.locator(value, self.counts), None
-        return self._named(key, value), None
-
-    def _named(self, key: str, value: Any) -> Any:
-        """Redacted, wholly so if the key is the name of a secret, as a header's can be."""
+    def _without_credentials(self, key: str, value: Any) -> Any:
+        if isinstance(value, str) and "=" in value and classify(key).holds is Holds.URL:
+            value = _QUERY_PARAMETER.sub(self._parameter, value)
         data = value if isinstance(value, (str, int, float)) else plain(value)
-        clean = self._gate.redactor(Treatment.REDACT).member(key, data, self.counts)
+        clean = self._credentials.member(key, data, self._counts)
         return value if clean is data else clean
 
-    def _anything(self, value: Any) -> Any:
-        if self._gate.hiding.switches:
-            return None
-        return self._admission.field("error_message", value)
+    def _parameter(self, parameter: re.Match[str]) -> str:
+        name = parameter[1]
+        is_secret = name.lower() in _SECRET_PARAMETERS or self._credentials.names_a_secret(name)
+        return f"{name}=<SECRET>" if is_secret else parameter[0]
 
-    def _url(self, key: str, url: str) -> Any:
-        """A query can be a user's question, and is easily encoded past any detector."""
-        url = url.partition("#")[0]
-        path, mark, query = ("", "", url) if key.endswith("query") else url.partition("?")
-        if key.endswith("fragment"):
-            return None
-        path = re.sub(r"(?<=//)[^/]*@", "", path)
-        return self._gate.locator(path + mark + _QUERY_VALUE.sub("=REDACTED", query), self.counts)
+    def _quoting_errors(self, given: Mapping[str, Any], is_ai: bool) -> dict[str, Policy]:
+        """The keys whose values quote a traced operation's error, each with that operation's policy."""
+        errors, found = self._source.errors, {}
+        for key, value in given.items() if errors.has_any else ():
+            is_prose = bool(_is_prose(key))
+            if isinstance(value, (int, float, type(None))) or key == neutral.EXCEPTION_KEYS["error_type"]:
+                continue
+            if is_ai and not is_prose and classify(key).holds is Holds.CONTENT:
+                continue  # A conversation can quote a tool's error, and has rules of its own.
+            text = value if isinstance(value, str) else dumps(plain(value))
+            policy = errors.find(text, self._source.trace_id, is_prose)
+            if policy is None and is_prose:
+                policy = next((each for message, each in self._wrappers.items() if message in text), None)
+            if policy is not None:
+                found[key] = policy
+        # An exception that was raised from a known one may quote it in its own way.
+        trace = next((key for key in found if classify(key).holds is Holds.STACK_TRACE), None)
+        if trace is not None and isinstance(message := given.get(_MESSAGE), str) and message:
+            found[_MESSAGE] = self._wrappers[message] = found[trace]
+        return found
 
-    def _parameters(self, value: Any) -> tuple[Any, Any]:
-        data = plain(parsed(value))
-        if not isinstance(data, dict) or self._gate.hiding.parameters:
-            return None, None
-        settings = {
-            name: item
-            for name, item in data.items()
-            if isinstance(item, (int, float)) or name in _NAMED_PARAMETERS
-        }
-        clean = self._gate.locator(settings, self.counts)
-        metadata = value if clean == data else dumps(clean) if clean and clean != WITHHELD else None
-        is_readable = max(self._treatments) < Treatment.HASH
-        return metadata, self._anything(value) if is_readable and settings != data else None
-
-    def _content(self, key: str, value: Any, found: KeyClass, given: Mapping[str, Any]) -> tuple[Any, Any]:
-        field, member, admission = found.field, found.member, self._admission
-        if field in DOCUMENT_FIELDS:
-            return self._documents(value, found)
-        if member == "finish_reason":
-            return self._gate.label(value, self.counts), None
-        if self._gate.hiding.hides_in_raw(field, member) or min(self._treatments) is Treatment.DROP:
-            return None, None
-        if self._tool is not None and field == "input" and not member:
-            return None, _like(value, admission.arguments(value, self._tool))
-        if self._tool is not None and field == "output" and not member:
-            return None, _like(value, admission.result(value, self._tool, None))
-        if field.endswith("_messages") and member:
-            return None, self._message_member(key, value, member, given)
-        if not member and _has_our_shape(field, data := plain(parsed(value), 100_000)):
-            clean = admission.field(field, data)
-            return None, value if clean == data else _like(value, clean)
-        if field in ("query", "prompt_template", "description", "tool_definitions", "stop_sequences"):
-            return None, admission.treated(value, self._treatments.user_content)
-        return None, admission.field("error_message", value) if self._is_plain(key) else None
-
-    def _is_plain(self, key: str) -> bool:
-        return not self._gate.redactor(Treatment.KEEP).names_a_secret(key)
-
-    def _message_member(self, key: str, value: Any, member: str, given: Mapping[str, Any]) -> Any:
-        admission, treatment = self._admission, self._treatments.user_content
-        if treatment is Treatment.DROP:
-            return None
-        if member in _CALL_IDS:
-            return value
-        if member in _STRUCTURE:
-            return self._gate.label(value, self.counts)
-        if "arguments" in member:
-            return _like(value, admission.arguments(value, key_classes.called_tool(key, given)))
-        if key_classes.speaker_of(key, given) in ("tool", "function"):
-            return _like(value, admission.result(value, None, None))
-        return admission.treated(value, treatment)
-
-    def _documents(self, value: Any, found: KeyClass) -> tuple[Any, Any]:
-        if found.member in DOCUMENT_METADATA:
-            return self._gate.locator(value, self.counts), None
-        is_hidden = self._gate.hiding.hides_in_raw(found.field, found.member)
-        treatment = Treatment.DROP if is_hidden else self._treatments.retrieved_content
-        data = None if found.member else plain(parsed(value), 100_000)
-        if not isinstance(data, list) or not all(isinstance(each, dict) for each in data):
-            return None, self._admission.treated(value, treatment)
-        clean = self._gate.document_ids(self._admission.field(found.field, data), self.counts)
-        bare = without_content(clean)
-        whole = value if clean == data else _like(value, clean)
-        return (whole, None) if bare == clean else (_like(value, bare), whole)
-
-
-def _like(given: Any, clean: Any) -> Any:
-    """JSON text stays text."""
-    return dumps(clean) if isinstance(given, str) and not isinstance(clean, (str, type(None))) else clean
-
-
-def _has_our_shape(field: str, data: Any) -> bool:
-    def is_list_of(items: Any, *members: str) -> bool:
-        return isinstance(items, list) and all(
-            isinstance(item, dict) and all(isinstance(item.get(name), str) for name in members)
-            for item in items
-        )
-
-    if field.endswith("_messages"):
-        return is_list_of(data, "role") and all(is_list_of(item.get("parts"), "type") for item in data)
-    if field == "tool_definitions":
-        return is_list_of(data, "type", "name")
-    return field == "system_instructions" and is_list_of(data, "type")
+    def _error(self, key: str, value: Any, policy: Policy) -> Any:
+        if classify(key).holds is Holds.STACK_TRACE:
+            return self._credentials.text(frames_of(value), self._counts) or None
+        if self._gate.store is not None:
+            return None  # The operation's own span refers to the stored message.
+        keys = self._filter_for(self._gate.policy_for(None, {}).narrowed(policy))
+        clean = keys.anything(value)
+        self._counts.add(keys.counts)
+        return clean

@@ -1,0 +1,41 @@
+"""The model calls that ended last, to recognise a span that another library writes for the same request."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+from opentelemetry.trace import Span
+
+from spanloom_conventions.model.records import ModelCall, Record
+
+# Not the records themselves, which may hold content.
+_calls: deque[tuple[Any, ...]] = deque(maxlen=256)
+
+
+def note(record: Record, library: str, span: Span, end_time: int) -> None:
+    if isinstance(record, ModelCall):
+        facts = record.response_id, record.request_model, record.input_tokens
+        _calls.append((end_time, type(record), library, span.get_span_context().trace_id, *facts))
+
+
+def has_recorded(record: ModelCall, library: str, trace_id: int | None, started: int) -> bool:
+    """Whether another library has reported this call since `started`. With no `trace_id`, in any trace.
+
+    A gateway can replace the response's id and add a prefix to the model, and a failed call has no id.
+    """
+    own_model = record.request_model or ""
+    for end_time, kind, other, trace, response_id, model, tokens in list(_calls):
+        if (
+            end_time < started
+            or kind is not type(record)
+            or other == library
+            or trace_id not in (None, trace)
+        ):
+            continue
+        if response_id and response_id == record.response_id:
+            return True
+        is_same_model = model and own_model and (model.endswith(own_model) or own_model.endswith(model))
+        if is_same_model and (tokens is None or record.input_tokens in (None, tokens)):
+            return True
+    return False
