@@ -294,22 +294,3 @@ class _HeardCall(Invocation):
     def raised(self, error: BaseException) -> None:
         if (tell := self._site.hook.error) is not None:
             tell(self, error)
-
-
-class OperationObserver(CallObserver):
-    """Ends an operation that was started by hand with the call that it stands for."""
-
-    def __init__(
-        self, operation: Operation[Any], on_result: Callable[[Any, Any], None] | None = None
-    ) -> None:
-        self.context = operation.context()
-        self.operation = operation
-        self._on_result = on_result
-
-    def returned(self, result: Any) -> None:
-        if self._on_result is not None and self.operation.observed:
-            guarded(self._on_result, self.operation, result)
-        self.operation.end()
-
-    def raised(self, error: BaseException) -> None:
-        self.operation.end(error)
