@@ -101,6 +101,13 @@ def not_found(
     not_run(runtime, tool, arguments, parent)
 
 
+def unreadable(runtime: Runtime, name: object, call_id: object, arguments: Any) -> None:
+    """Record a call that was refused because its arguments could not be parsed."""
+    tool = record(name, call_id)
+    tool.error_type, tool.args_valid = ERROR_RESULT, False
+    not_run(runtime, tool, arguments)
+
+
 def not_run(runtime: Runtime, tool: Tool, arguments: Any, parent: Context | None = None) -> None:
     """Record a call that never reached a tool. The record says why."""
     if (operation := runtime.start(tool, parent)) is not None:

@@ -1,0 +1,105 @@
+"""Agno: agents, teams, workflows, tools and knowledge. It reports most failures as results."""
+
+from __future__ import annotations
+
+import sys
+from inspect import isasyncgen, isgenerator
+from typing import Any
+
+from spanloom import extend
+from spanloom.extend import Hook, Invocation, Listener, Run, Tool, as_text, retrieval, run, tool
+
+_LIBRARY = extend.Framework("agno")
+_ENDINGS = {"Paused": extend.PAUSED, "Cancelled": extend.CANCELLED}
+
+
+class _Run(run.RunCall[Run]):
+    def start(self) -> Run:
+        owner = self.instance
+        self._kind = next(kind for kind in ("Agent", "Team", "Workflow") if _LIBRARY.is_a(owner, kind))
+        record = (extend.Workflow if self._kind == "Workflow" else extend.Agent)(name=owner.name or self._kind)
+        given = {name: self.argument(name) for name in ("user_id", "session_id")}
+        sources = given, self.argument("run_response"), self.argument("dependencies"), owner
+        run.identify(self.runtime, record, *sources, metadata=self.argument("metadata") or owner.metadata)
+        return record
+
+    def read_request(self) -> None:
+        if self.wants_content:
+            run.read_question(self.record, self.argument("input"))
+
+    def read_item(self, item: Any) -> None:
+        # The stream of a team or workflow has its members' events too.
+        event, own = getattr(item, "event", ""), {"Agent": "Run", "Team": "TeamRun"}.get(self._kind, "Workflow")
+        if event.startswith(own) and getattr(item, f"{self._kind.lower()}_id", None) == self.instance.id:
+            if event.endswith("RunContent") and isinstance(item.content, str):
+                super().read_item(item.content)
+            elif (state := event.removeprefix(own)) in ("Content", "Completed", "Error", *_ENDINGS):
+                self._read_outcome(state, item)
+
+    def read_result(self, result: Any) -> None:
+        if (status := getattr(result, "status", None)) is not None:
+            self._read_outcome(getattr(status, "value", status).title(), result)
+
+    def _read_outcome(self, state: str, outcome: Any) -> None:
+        if state == "Error":
+            self.record.error_type = self.record.error_type or "run_error"
+        elif state in _ENDINGS:
+            self.record.ended_early = _ENDINGS[state]
+        elif self.wants_content:
+            run.read_answer(self.record, as_text(outcome.content))
+
+
+class _ToolCall(tool.ToolCall):
+    def start(self) -> Tool:
+        request, function = self.instance, self.instance.function
+        self._pieces: list[str] = []
+        return self.calling(function.name, request.arguments or {}, request.call_id, function.description)
+
+    def returned(self, result: Any) -> None:
+        if result is not None and (isgenerator(result.result) or isasyncgen(result.result)):
+            # The tool's body runs as Agno reads it, and so does a member that a team delegates to.
+            self.instance.result = result.result = extend.follow(self, result.result)
+        else:
+            super().returned(result)
+
+    def read_item(self, item: Any) -> None:
+        is_text = getattr(item, "event", "RunContent").endswith("RunContent")
+        if self.wants_content and is_text and isinstance(text := getattr(item, "content", item), str):
+            self._pieces.append(text)
+
+    def read_result(self, result: Any) -> None:
+        if result is not None and result.status == "failure":
+            tool.failed(self.operation)
+        super().read_result("".join(self._pieces) if result is None else result.error or result.result)
+
+
+def _note_caught(call: Invocation) -> None:
+    """Agno calls these functions while it handles an exception that it will not raise."""
+    current = _ToolCall.current() if call.method == "log_exception" else _Run.current()
+    if current is not None and (error := sys.exception()) is not None:
+        current.read_error(error)
+        current.operation.note_error(error)
+
+
+def _note_lookup(call: Invocation, found: Any) -> None:
+    name, call_id, arguments = map(call.argument, ("name", "call_id", "arguments"))
+    if found is None:
+        tool.not_found(call.runtime, name, call_id, arguments)
+    elif found.error:
+        tool.unreadable(call.runtime, name, call_id, arguments)
+
+
+HOOKS: list[extend.Installer] = [
+    Hook("agno.{agent.agent:Agent,team.team:Team,workflow.workflow:Workflow}.{,a}{,continue_}run", _Run),
+    Hook("agno.tools.function:FunctionCall.{,a}execute", _ToolCall),
+    Listener("agno.tools.function:log_exception", _note_caught),
+    Listener("agno.{agent,team}._run:flush_in_flight_messages_on_error{,_team}", _note_caught, optional=True),
+    Listener("agno.utils.tools:get_function_call", result=_note_lookup),
+    retrieval.hook(
+        "agno.knowledge.knowledge:Knowledge.{,a}search",
+        data_source=lambda call: call.instance.name,
+        top_k=lambda call: call.argument("max_results") or call.instance.max_results,
+        layer=extend.Layer.FRAMEWORK,
+    ),
+    extend.PoolJobs("agno"),  # Memories are written in the background.
+]

@@ -1,0 +1,71 @@
+"""smolagents: runs, and the tools that an agent calls by name or from the code that it writes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from spanloom import extend
+from spanloom.extend import Agent, Hook, Invocation, Listener, PoolJobs, Tool, as_text, plain, run, tool
+
+_LIBRARY = extend.Framework("smolagents")
+
+
+class _Run(run.RunCall[Agent]):
+    def start(self) -> Agent:
+        record = Agent(name=self.instance.name or type(self.instance).__name__)
+        run.identify(self.runtime, record, self.argument("additional_args"))
+        return record
+
+    def read_request(self) -> None:
+        if self.wants_content:
+            run.read_question(self.record, self.argument("task"))
+
+    def read_item(self, item: Any) -> None:
+        if _LIBRARY.is_a(item, "FinalAnswerStep"):
+            self.read_result(item.output)
+
+    def read_result(self, result: Any) -> None:
+        if self.wants_content and result is not None:
+            answer = result.output if _LIBRARY.is_a(result, "RunResult") else result
+            run.read_answer(self.record, as_text(plain(answer)))
+
+    def raised(self, error: BaseException) -> None:
+        # Its generator yields once more when it is closed, which Python reports as an error.
+        is_closed = type(error) is RuntimeError and "ignored GeneratorExit" in str(error)
+        super().raised(GeneratorExit() if is_closed else error)
+
+
+class _ToolCall(tool.ToolCall):
+    def start(self) -> Tool | None:
+        if self.method == "__call__":
+            chosen, name = self.instance, self.instance.name
+            arguments = dict(zip(chosen.inputs, self.args, strict=False)) | self.kwargs
+            arguments.pop("sanitize_inputs_outputs", None)
+        else:
+            name, arguments = self.argument("tool_name"), self.argument("arguments")
+            chosen = self.instance.tools.get(name) or self.instance.managed_agents.get(name)
+        if name == "final_answer":
+            return None  # This is how an agent gives its answer.
+        if chosen is None:
+            tool.not_found(self.runtime, name, None, arguments)
+            return None
+        return self.calling(name, arguments, None, chosen.description)
+
+    def raised(self, error: BaseException) -> None:
+        if _LIBRARY.is_a(error, "AgentToolCallError"):
+            self.record.args_valid = False
+        is_wrapped = _LIBRARY.is_a(error, "AgentToolExecutionError")
+        super().raised(error.__cause__ or error if is_wrapped else error)
+
+
+def _note_step_limit(_: Invocation) -> None:
+    if (current := _Run.current()) is not None:
+        run.note_limit(current.record, "max_steps")
+
+
+HOOKS: list[extend.Installer] = [
+    Hook("smolagents.agents:MultiStepAgent.run", _Run),
+    Hook("smolagents.{agents:ToolCallingAgent.execute_tool_call,tools:Tool.__call__}", _ToolCall),
+    Listener("smolagents.agents:MultiStepAgent._handle_max_steps_reached", _note_step_limit),
+    PoolJobs("smolagents"),  # The code that an agent writes runs in a thread.
+]
