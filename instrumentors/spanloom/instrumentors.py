@@ -67,6 +67,36 @@ class MCPInstrumentor(Integration):
     hooks = "spanloom.integrations.mcp:HOOKS"
 
 
+class CrewAIInstrumentor(Integration):
+    name = "crewai"
+    library = Library("crewai", "crewai", ">=1.15.44,<2")
+    hooks = "spanloom.integrations.agent_frameworks.crewai:HOOKS"
+
+
+class DSPyInstrumentor(Integration):
+    name = "dspy"
+    library = Library("dspy", "dspy", ">=3.5.1,<4")
+    hooks = "spanloom.integrations.agent_frameworks.dspy:HOOKS"
+
+
+class AgnoInstrumentor(Integration):
+    name = "agno"
+    library = Library("agno", "agno", ">=3.1.10,<4")
+    hooks = "spanloom.integrations.agent_frameworks.agno:HOOKS"
+
+
+class HaystackInstrumentor(Integration):
+    name = "haystack"
+    library = Library("haystack", "haystack-ai", ">=3.4.1,<4")
+    hooks = "spanloom.integrations.agent_frameworks.haystack:HOOKS"
+
+
+class SmolagentsInstrumentor(Integration):
+    name = "smolagents"
+    library = Library("smolagents", "smolagents", ">=1.26,<2")
+    hooks = "spanloom.integrations.agent_frameworks.smolagents:HOOKS"
+
+
 class ToolRegistryInstrumentor(Integration):
     """Traces the functions and registries that the `trace` setting lists."""
 

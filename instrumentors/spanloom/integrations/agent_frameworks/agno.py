@@ -17,7 +17,9 @@ class _Run(run.RunCall[Run]):
     def start(self) -> Run:
         owner = self.instance
         self._kind = next(kind for kind in ("Agent", "Team", "Workflow") if _LIBRARY.is_a(owner, kind))
-        record = (extend.Workflow if self._kind == "Workflow" else extend.Agent)(name=owner.name or self._kind)
+        record = (extend.Workflow if self._kind == "Workflow" else extend.Agent)(
+            name=owner.name or self._kind
+        )
         given = {name: self.argument(name) for name in ("user_id", "session_id")}
         sources = given, self.argument("run_response"), self.argument("dependencies"), owner
         run.identify(self.runtime, record, *sources, metadata=self.argument("metadata") or owner.metadata)
@@ -29,7 +31,10 @@ class _Run(run.RunCall[Run]):
 
     def read_item(self, item: Any) -> None:
         # The stream of a team or workflow has its members' events too.
-        event, own = getattr(item, "event", ""), {"Agent": "Run", "Team": "TeamRun"}.get(self._kind, "Workflow")
+        event, own = (
+            getattr(item, "event", ""),
+            {"Agent": "Run", "Team": "TeamRun"}.get(self._kind, "Workflow"),
+        )
         if event.startswith(own) and getattr(item, f"{self._kind.lower()}_id", None) == self.instance.id:
             if event.endswith("RunContent") and isinstance(item.content, str):
                 super().read_item(item.content)
@@ -93,7 +98,8 @@ HOOKS: list[extend.Installer] = [
     Hook("agno.{agent.agent:Agent,team.team:Team,workflow.workflow:Workflow}.{,a}{,continue_}run", _Run),
     Hook("agno.tools.function:FunctionCall.{,a}execute", _ToolCall),
     Listener("agno.tools.function:log_exception", _note_caught),
-    Listener("agno.{agent,team}._run:flush_in_flight_messages_on_error{,_team}", _note_caught, optional=True),
+    Listener("agno.agent._run:flush_in_flight_messages_on_error", _note_caught),
+    Listener("agno.team._run:flush_in_flight_messages_on_error_team", _note_caught),
     Listener("agno.utils.tools:get_function_call", result=_note_lookup),
     retrieval.hook(
         "agno.knowledge.knowledge:Knowledge.{,a}search",

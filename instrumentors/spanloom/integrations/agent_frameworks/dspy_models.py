@@ -20,19 +20,25 @@ class _ModelCall(model_call.InferenceCall):
     def start(self) -> Inference:
         model = self.argument("lm")
         prefix, _, name = model.model.partition("/")
-        record = Inference(provider=extend.provider_named(prefix) if name else None, request_model=name or prefix)
+        record = Inference(
+            provider=extend.provider_named(prefix) if name else None, request_model=name or prefix
+        )
         if url := model.kwargs.get("api_base") or model.kwargs.get("base_url"):
-            vars(record).update(extend.origin_of(url, record.provider))
+            vars(record).update(extend.origin_of(url, record.provider or "openai"))
         return record
 
     def read_exchange(self) -> None:
         record, request = self.record, self.argument("call").request
-        self.read_parameters({each.name: getattr(request.config, each.name) for each in fields(request.config)})
+        self.read_parameters(
+            {each.name: getattr(request.config, each.name) for each in fields(request.config)}
+        )
         system = [messages.text(request.system)] if type(request.system) is str else _parts(request.system)
         extend.prompt_versions.read_instructions(self.operation, joined_text(system))
         if self.wants_content:
             record.system_instructions = system or None
-            record.input_messages = [messages.message(each.role, _parts(each.parts)) for each in request.messages]
+            record.input_messages = [
+                messages.message(each.role, _parts(each.parts)) for each in request.messages
+            ]
             tools = [each for each in request.tools if each.type == "function"]
             definitions = [messages.tool_definition(t.name, t.description, t.parameters) for t in tools]
             record.tool_definitions = definitions or None
@@ -66,7 +72,7 @@ def _part(part: Any) -> messages.Part:
     if part.type == "tool_call":
         return messages.tool_call(part.id, part.name, part.input)
     if part.type == "tool_result":
-        return messages.tool_response(part.id, joined_text(_parts(part.content)))
+        return messages.tool_result(part.id, joined_text(_parts(part.content)))
     if isinstance(text := getattr(part, "text", None), str):
         return messages.reasoning(text) if part.type == "thinking" else messages.text(text)
     return messages.blob(part.type, getattr(part, "media_type", None), getattr(part, "data", None))

@@ -27,16 +27,20 @@ class _Run(run.RunCall[Run]):
     def start(self) -> Run:
         is_agent = _LIBRARY.is_a(self.instance, "Agent")
         metadata = None if is_agent else self.instance.metadata
-        name = string(getattr(self.instance, "__haystack_component_name__", None) or obj(metadata).get("name"))
+        name = string(obj(metadata).get("name"))
         record = (Agent if is_agent else Workflow)(name=name or type(self.instance).__name__)
-        self._given = {"messages": self.first_argument, **self.kwargs} if is_agent else obj(self.first_argument)
+        self._given = (
+            {"messages": self.first_argument, **self.kwargs} if is_agent else obj(self.first_argument)
+        )
         inputs = (each for each in self._given.values() if type(each) is dict)
         run.identify(self.runtime, record, self._given, *inputs, metadata=metadata)
         return record
 
     def read_request(self) -> None:
         if self.wants_content:
-            run.read_question(self.record, next(_texts(self._given, "question", "query", "messages", "text"), ""))
+            run.read_question(
+                self.record, next(_texts(self._given, "question", "query", "messages", "text"), "")
+            )
 
     def read_item(self, item: Any) -> None:
         self.read_result(item)
@@ -44,7 +48,9 @@ class _Run(run.RunCall[Run]):
     def read_result(self, result: Any) -> None:
         if obj(result).get("exit_reason") == "max_agent_steps":
             run.note_limit(self.record, "max_agent_steps")
-        if self.wants_content and (answer := next(_texts(result, "answers", "last_message", "replies"), None)):
+        if self.wants_content and (
+            answer := next(_texts(result, "answers", "last_message", "replies"), None)
+        ):
             run.read_answer(self.record, answer)
 
 

@@ -5,12 +5,25 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from spanloom.extend import Call, Hook, Layer, Listener, Patcher, Rerank, Retrieval, Runtime, rerank, retrieval
+from spanloom.extend import (
+    Call,
+    Hook,
+    Layer,
+    Listener,
+    Patcher,
+    Rerank,
+    Retrieval,
+    Runtime,
+    rerank,
+    retrieval,
+)
 
 
 def _setting(call: Call[Any], name: str) -> Any:
     """A component's own value applies unless the call gives one."""
-    return call.argument(name) or getattr(call.instance, name, None) or getattr(call.instance, f"_{name}", None)
+    return (
+        call.argument(name) or getattr(call.instance, name, None) or getattr(call.instance, f"_{name}", None)
+    )
 
 
 def _data_source(call: Call[Retrieval]) -> Any:
@@ -21,7 +34,9 @@ def _data_source(call: Call[Retrieval]) -> Any:
 
 def _read_ranking(call: Call[Rerank]) -> None:
     documents, query = call.argument("documents"), call.argument("query")
-    rerank.read_request(call.operation, documents, query, _setting(call, "top_k"), _setting(call, "score_threshold"))
+    rerank.read_request(
+        call.operation, documents, query, _setting(call, "top_k"), _setting(call, "score_threshold")
+    )
 
 
 _BY_SUFFIX = {
@@ -36,7 +51,9 @@ _BY_SUFFIX = {
     ),
     "Ranker": Hook(
         (),
-        start=lambda call: rerank.record(call.instance, _setting(call, "model") or _setting(call, "model_name")),
+        start=lambda call: rerank.record(
+            call.instance, _setting(call, "model") or _setting(call, "model_name")
+        ),
         request=_read_ranking,
         result=lambda call, result: rerank.read_result(call.operation, result.get("documents")),
         layer=Layer.FRAMEWORK,
@@ -57,4 +74,6 @@ def install(patcher: Patcher, runtime: Runtime) -> None:
 
     module = "haystack.core.component.component"
     patcher.on_import(module, trace_registered)
-    Listener(f"{module}:_Component._component", result=lambda _, component: trace(component))(patcher, runtime)
+    Listener(f"{module}:_Component._component", result=lambda _, component: trace(component))(
+        patcher, runtime
+    )

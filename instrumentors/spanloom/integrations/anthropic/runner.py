@@ -132,12 +132,14 @@ def _note_exception(call: Invocation) -> None:
             operation.record.args_valid = False
 
 
-def _note_unknown_tools(call: Invocation, response: Any) -> None:
+def _note_unknown_tools(call: Invocation) -> None:
+    """Read from the results, since a hook round the look-up would change where the SDK's warning points."""
     if (run := _runs.get(id(call.instance))) is None:
         return
-    errors = [each for each in objs(obj(response).get("content")) if each.get("is_error")]
-    answers = {each["tool_use_id"]: each.get("content") for each in errors}
-    for use in objs(run.last_reply().get("content")) if answers else ():
+    answers = {
+        each.get("tool_use_id"): each.get("content") for each in objs(obj(call.args[0]).get("content"))
+    }
+    for use in objs(run.last_reply().get("content")):
         if answers.get(use.get("id")) == f"Error: Tool '{use.get('name')}' not found":
             tool.not_found(call.runtime, use["name"], use["id"], use["input"], run.operation.context())
 
@@ -149,12 +151,11 @@ def _replace_native_spans(patcher: extend.Patcher, runtime: extend.Runtime) -> N
 
 
 _TOOLS = "anthropic.lib.tools._beta"
-_RUNNERS = _TOOLS + "_runner:Base{Sync,Async}ToolRunner"
 # All are optional: older releases have no runner, or one that does not trace itself.
 HOOKS: list[extend.Installer] = [
-    Hook(f"{_RUNNERS}.__run__", _Run, optional=True),
+    Hook(_TOOLS + "_runner:Base{Sync,Async}ToolRunner.__run__", _Run, optional=True),
     Hook(_TOOLS + "_functions:Beta{,Async}FunctionTool.call", _Function, optional=True),
-    Listener(f"{_RUNNERS}._generate_tool_call_response", result=_note_unknown_tools, optional=True),
+    Listener(f"{_TOOLS}_runner:BaseToolRunner._append_tool_results", _note_unknown_tools, optional=True),
     Listener(f"{_TOOLS}_runner:tool_error_content", _note_exception, optional=True),
     _replace_native_spans,
 ]
