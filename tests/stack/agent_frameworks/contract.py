@@ -103,7 +103,13 @@ class RunContract:
         assert not [key for span in telemetry.spans for key in span.attributes if key.startswith("gen_ai.")]
 
     def test_failed(self, telemetry, app):
-        assert_unchanged(telemetry, app.program(replies.refusal(400, MARKER)))
+        def program():
+            try:
+                return app.call(replies.refusal(400, MARKER))
+            except Exception as error:
+                return type(error), str(error)  # Its chain of causes may be a loop, or hold addresses.
+
+        assert_unchanged(telemetry, program)
         root = root_of(telemetry)
         assert (root.status.status_code.name, root.attributes["app.outcome"]) == ("ERROR", "error")
         assert root.attributes["error.type"].endswith(("Error", "Exception"))

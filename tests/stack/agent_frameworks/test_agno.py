@@ -1,3 +1,5 @@
+import warnings
+
 import pytest
 from agno.agent import Agent
 from agno.db.in_memory import InMemoryDb
@@ -69,6 +71,8 @@ class TestContracts(RunContract, ToolContract):
 
 def test_abandoned(telemetry, server):
     def program():
+        # Agno leaves the model's stream open, and whether its socket warns depends on the collector's order.
+        warnings.simplefilter("ignore", ResourceWarning)
         server.script(replies.chat(ANSWER))
         events = agent().run(QUESTION, stream=True)
         first = next(events).content

@@ -28,7 +28,7 @@ def adapter():
 
 
 def model(**options):
-    options = {"cache": False, "num_retries": 0} | options
+    options = {"cache": False, "num_retries": 0, "model_type": "chat"} | options
     return dspy.LM(f"openai/{replies.MODEL}", api_base=SERVER.url, api_key="unused", **options)
 
 
@@ -65,20 +65,24 @@ class TestContracts(RunContract, ToolContract):
         return Framework(App(request.param, [], answers).tool_driver())
 
 
-def test_a_model_call(telemetry, server):
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_a_model_call(telemetry, server, api):
     telemetry.instrument()
-    details = {"prompt_tokens_details": {"cached_tokens": 20}}
-    server.script(replies.chat(usage=replies.USAGE | details))
-    model(temperature=0.5, max_tokens=50)(MARKER)
-    attributes = telemetry.attributes(CHAT)
-    attributes.pop("app.config_hash")
-    assert attributes == PRICED | {
+    if api == "chat":
+        server.script(
+            replies.chat(usage=replies.USAGE | {"prompt_tokens_details": {"cached_tokens": 20}}, id="r1")
+        )
+    else:
+        usage = replies.response()["usage"] | {"input_tokens_details": {"cached_tokens": 20}}
+        server.script(replies.responses(usage=usage, id="r1"))
+    model(model_type=api, temperature=0.5, max_tokens=50)(MARKER)
+    assert telemetry.attributes(CHAT) == PRICED | {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": "openai",
         "gen_ai.request.model": replies.MODEL,
         "gen_ai.request.temperature": 0.5,
         "gen_ai.request.max_tokens": 50,
-        "gen_ai.response.id": "chatcmpl-1",
+        "gen_ai.response.id": "r1",
         "gen_ai.response.model": replies.SERVED_MODEL,
         "gen_ai.response.finish_reasons": ("stop",),
         "gen_ai.usage.input_tokens": 23,

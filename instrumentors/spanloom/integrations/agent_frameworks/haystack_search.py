@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -39,16 +40,17 @@ def _read_ranking(call: Call[Rerank]) -> None:
     )
 
 
+_SEARCH = retrieval.hook(
+    (),
+    data_source=_data_source,
+    query=("query", "queries"),
+    top_k=partial(_setting, name="top_k"),
+    filters=partial(_setting, name="filters"),
+    result=lambda call, result: retrieval.read_result(call.operation, result.get("documents")),
+    layer=Layer.FRAMEWORK,
+)
 _BY_SUFFIX = {
-    "Retriever": retrieval.hook(
-        (),
-        data_source=_data_source,
-        query=("query", "queries"),
-        top_k=partial(_setting, name="top_k"),
-        filters=partial(_setting, name="filters"),
-        result=lambda call, result: retrieval.read_result(call.operation, result.get("documents")),
-        layer=Layer.FRAMEWORK,
-    ),
+    "Retriever": replace(_SEARCH, call=Call),  # Unlike a store, one retriever may use others.
     "Ranker": Hook(
         (),
         start=lambda call: rerank.record(

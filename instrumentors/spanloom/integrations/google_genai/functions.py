@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from opentelemetry.context import Context, get_current
-
 from spanloom.extend import (
     Agent,
     Call,
-    CallObserver,
     Hook,
     Installer,
     Invocation,
     Listener,
+    Marker,
     Tool,
     messages,
     run,
@@ -21,8 +19,6 @@ from spanloom.extend import (
 )
 from spanloom.formats.gemini import contents
 from spanloom.formats.members import Json, obj, objs, string
-
-_REQUESTS_KEY = "spanloom.google_function_calls"
 
 
 class _Loop(Call[Agent]):
@@ -94,17 +90,17 @@ def _parts(response: Any) -> list[Json]:
     return objs(obj(_first_candidate(response).get("content")).get("parts"))
 
 
-class _Round(CallObserver):
+class _Round(Marker):
     """The calls that one reply asks for. Their ids are known only here, and not where they run."""
 
     def __init__(self, call: Invocation) -> None:
         parts = _parts(call.argument("response"))
-        self._requests = [request for part in parts if (request := obj(part.get("function_call")))]
+        self.requests = [request for part in parts if (request := obj(part.get("function_call")))]
         self._runtime = call.runtime
-        super().__init__(Context({**get_current(), _REQUESTS_KEY: self._requests}))
+        super().__init__()
 
     def raised(self, error: BaseException) -> None:
-        for request in self._requests:
+        for request in self.requests:
             if isinstance(error, KeyError) and error.args == (request.get("name"),):
                 tool.not_found(self._runtime, request["name"], request.get("id"), request.get("args"))
 
@@ -116,7 +112,7 @@ class _Function(tool.ToolCall):
             name, description = function.__name__, function.__doc__
         else:  # an MCP server's tool
             name, arguments, description = self.args[0].name, self.args[0].args or {}, None
-        pending: Any = get_current().get(_REQUESTS_KEY) or []
+        pending = current.requests if (current := _Round.current()) else []
         for request in pending:
             if request.get("name") == name and (request.get("args") or {}) == arguments:
                 pending.remove(request)
