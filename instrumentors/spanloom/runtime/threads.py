@@ -24,7 +24,8 @@ class PoolJobs:
         patcher.wrap("concurrent.futures.thread:ThreadPoolExecutor.submit", self._submit)
 
     def _submit(self, submit: Any, pool: Any, args: Args, kwargs: Kwargs) -> Any:
-        if args and guarded(self._is_the_librarys, args[0]) and (context := current_context()):
+        is_carried = guarded(self._is_the_librarys, args[0]) if args else False
+        if is_carried and (context := current_context()):
             args = (partial(_run_in, context, args[0]), *args[1:])
         return submit(*args, **kwargs)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from spanloom import extend
@@ -50,9 +51,8 @@ class _RequestedCall(tool.ToolCall):
     """A call that the model asked for natively. It may fail before it reaches a tool, or hit a cache."""
 
     def start(self) -> Tool:
-        from crewai.utilities.agent_utils import extract_tool_call_info
-
-        call_id, name, arguments = extract_tool_call_info(self.first_argument) or (None, None, None)
+        read_request = sys.modules["crewai.utilities.agent_utils"].extract_tool_call_info
+        call_id, name, arguments = read_request(self.first_argument) or (None, None, None)
         record = self.calling(name, arguments, call_id)
         record.declared = name in self.instance._available_functions
         return record

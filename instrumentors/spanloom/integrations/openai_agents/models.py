@@ -27,7 +27,8 @@ class _ModelCall(model_call.InferenceCall):
     _last_event: Any = None
 
     def start(self) -> Inference:
-        name, family = string(getattr(self.instance, "model", None)), _family(type(self.instance))
+        kind: type = type(self.instance)
+        name, family = string(getattr(self.instance, "model", None)), _family(kind)
         if family == "router" and name and "/" in name:
             prefix, _, name = name.partition("/")
             return Inference(provider=provider_named(prefix), request_model=name)
@@ -86,7 +87,7 @@ def _definitions(tools: Any, *attributes: str) -> list[Json]:
 
 
 @lru_cache(maxsize=64)
-def _family(kind: Any) -> str | None:
+def _family(kind: type) -> str | None:
     """A router, such as LiteLLM's model, has the provider in front of the model's name."""
     for base in kind.__mro__:
         if base.__module__.startswith("agents.models.openai_"):

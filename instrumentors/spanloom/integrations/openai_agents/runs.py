@@ -33,7 +33,7 @@ class _Run(Call[Agent]):
             self.argument("conversation_id"),
         )
         record = Agent(name=string(agent.name), conversation_id=next(filter(string, conversations), None))
-        context = self.argument("context_wrapper", "context") or getattr(state, "_context", None)
+        context: Any = self.argument("context_wrapper", "context") or getattr(state, "_context", None)
         if _SDK.is_a(context, "RunContextWrapper"):
             context = context.context
         metadata = config.get("trace_metadata") or resumed.get("metadata") or trace.get("metadata")

@@ -46,7 +46,8 @@ def _enter(call: Invocation) -> None:
 
 
 def _leave(trace: Any, error: BaseException | None) -> None:
-    if (operation := _workflows.pop(trace, None)) is not None:
+    if trace in _workflows:
+        operation = _workflows.pop(trace)
         # No token is kept: a generator's `with` block can end in another task, where a token is refused.
         if current_operation(get_current()) is operation:
             attach(operation.parent_context)
