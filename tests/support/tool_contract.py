@@ -127,6 +127,13 @@ class ToolContract:
         assert "error" in root_of(telemetry).attributes["app.keep_reasons"]
         assert_no_marker(telemetry)
 
+    def test_a_type_error_inside_is_not_the_models_fault(self, telemetry, framework):
+        telemetry.instrument()
+        with suppress(Exception):
+            framework.call(lambda city: city + 1)
+        assert tool_span(telemetry).attributes["app.tool.status"] == "error"
+        assert False not in [span.attributes.get("app.tool.args_valid") for span in telemetry.spans]
+
     def test_error_as_the_result(self, telemetry, framework):
         telemetry.instrument()
         framework.call(lambda city: f"Error: upstream 503 for {city}")

@@ -21,6 +21,7 @@ from spanloom_conventions.model.values import MAX_NODES, canonical, parsed, plai
 ERROR_RESULT = "tool_error"
 NOT_FOUND = "tool_not_found"
 _HASHED_NODES = 500
+_PASSES_CALLS_ON = {"asyncio", "concurrent", "llama_index_instrumentation", "pydantic", "spanloom", "wrapt"}
 
 
 def record(name: object, call_id: object = None, *, declared: bool = True) -> Tool:
@@ -88,8 +89,8 @@ def rejects_arguments(error: BaseException | None) -> bool:
     frames = [frame.f_globals for frame, _ in walk_tb(error.__traceback__)] if error else []
     is_refusal = isinstance(error, TypeError) or type(error).__name__ == "ValidationError"
     packages = {str(names.get("__name__")).partition(".")[0] for names in frames}
-    # The first frame is the framework's. Any other package's but these would be the tool's own.
-    return is_refusal and len(packages - {"pydantic", "spanloom", "wrapt"}) <= 1
+    # One package is the framework, so a second would be the tool's own.
+    return is_refusal and len(packages - _PASSES_CALLS_ON) <= 1
 
 
 def not_found(
