@@ -97,6 +97,66 @@ class SmolagentsInstrumentor(Integration):
     hooks = "spanloom.integrations.agent_frameworks.smolagents:HOOKS"
 
 
+class QdrantInstrumentor(Integration):
+    name = "qdrant"
+    library = Library("qdrant_client", "qdrant-client", ">=1.13,<2")
+    hooks = "spanloom.integrations.vector_stores.qdrant:HOOKS"
+
+
+class ChromaInstrumentor(Integration):
+    name = "chroma"
+    library = Library("chromadb", "chromadb", ">=1.0.12,<2")
+    hooks = "spanloom.integrations.vector_stores.chroma:HOOKS"
+
+
+class MilvusInstrumentor(Integration):
+    name = "milvus"
+    library = Library("pymilvus", "pymilvus", ">=2.5.6,<4")
+    hooks = "spanloom.integrations.vector_stores.milvus:HOOKS"
+
+
+class LanceDBInstrumentor(Integration):
+    name = "lancedb"
+    library = Library("lancedb", "lancedb", ">=0.22,<1")
+    hooks = "spanloom.integrations.vector_stores.lancedb:HOOKS"
+
+
+class PineconeInstrumentor(Integration):
+    name = "pinecone"
+    library = Library("pinecone", "pinecone", ">=7.3,<12")
+    hooks = "spanloom.integrations.vector_stores.pinecone:HOOKS"
+
+
+class WeaviateInstrumentor(Integration):
+    name = "weaviate"
+    library = Library("weaviate", "weaviate-client", ">=4.14,<5")
+    hooks = "spanloom.integrations.vector_stores.weaviate:HOOKS"
+
+
+class ElasticsearchInstrumentor(Integration):
+    name = "elasticsearch"
+    library = Library("elasticsearch", "elasticsearch", ">=8.12,<10")
+    hooks = "spanloom.integrations.vector_stores.search_engines:ELASTICSEARCH"
+
+
+class OpenSearchInstrumentor(Integration):
+    name = "opensearch"
+    library = Library("opensearchpy", "opensearch-py", ">=2.4.2,<4")
+    hooks = "spanloom.integrations.vector_stores.search_engines:OPENSEARCH"
+
+
+class FaissInstrumentor(Integration):
+    name = "faiss"
+    library = Library("faiss", "faiss-cpu", ">=1.9,<2")
+    hooks = "spanloom.integrations.vector_stores.faiss:HOOKS"
+
+
+class PgvectorInstrumentor(Integration):
+    name = "pgvector"
+    library = Library("sqlalchemy.dialects.postgresql", "sqlalchemy", ">=2.0.28,<2.2")
+    hooks = "spanloom.integrations.vector_stores.pgvector:HOOKS"
+
+
 class ToolRegistryInstrumentor(Integration):
     """Traces the functions and registries that the `trace` setting lists."""
 

@@ -73,10 +73,10 @@ def _identified(operation: Operation[Any], hit: Hit) -> Hit:
     if "id" in hit.document or not hit.text:
         return hit
     source = hit.document.get("source", "")
-    known_as = (
-        fates_of(operation).id_of(hit.text, source)
-        or f"{source}#{operation.runtime.pseudonym(hit.text)[:12]}"
-    )
+    known_as = fates_of(operation).id_of(hit.text, source)
+    if known_as is None:
+        # A URL's query may hold a signature, which differs from one search to the next.
+        known_as = f"{source.partition('?')[0]}#{operation.runtime.pseudonym(hit.text)[:12]}"
     return hit._replace(document=document(known_as) | hit.document)
 
 
@@ -90,6 +90,8 @@ def _read(item: Any, wants_content: bool) -> Hit:
     score: Any = _UNSTATED
     if hasattr(type(item), "_fields") and not any(map(_is_object, item[:1])):
         item = dict(zip(item._fields, item, strict=False))  # a named tuple, or a database's row
+    elif type(item).__name__ == "Row" and hasattr(item, "keys"):
+        item = dict(item)  # sqlite3's
     elif (type(item) in (tuple, list) or hasattr(type(item), "_fields")) and len(item) in (2, 3):
         item, score = _unpacked(item)
     if isinstance(item, str):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from numbers import Real
 from typing import Any
 
@@ -49,7 +49,7 @@ def _computed(kind: type, names: tuple[str, ...], unless_stored: tuple[str, ...]
         for name in names
         if (is_dynamic or hasattr(kind, name))
         and not callable(definition := getattr(kind, name, None))
-        and not (name in unless_stored and isinstance(definition, (property, cached_property)))
+        and not (name in unless_stored and type(definition).__name__.endswith("property"))
     )
 
 

@@ -34,6 +34,8 @@ def _stand_in(value: Any) -> Any:
         kind, "__dataclass_fields__", None
     ):
         members = {name: getattr(value, name, None) for name, field in declared.items() if field.repr}
+        if _is_vector(members):
+            return _STAND_IN
     elif kind in (list, tuple) and any(map(_has_printed_vector, value)):
         return [_PRINTED.sub(_STAND_IN, item) if type(item) is str else item for item in value]
     else:
