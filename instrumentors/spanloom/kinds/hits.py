@@ -30,7 +30,7 @@ def member(item: Any, names: tuple[str, ...]) -> Any:
 
 def fields_of(item: Any, names: tuple[str, ...], unless_stored: tuple[str, ...] = ()) -> Mapping[str, Any]:
     """An item's keys or attributes. Of the computed ones, only `names` are read, less `unless_stored`."""
-    kind: type = type(item)
+    kind: Any = type(item)
     if kind is dict or issubclass(kind, Mapping):
         return item  # type: ignore[no-any-return]
     stored: dict[str, Any] = getattr(item, "__dict__", {})

@@ -104,7 +104,7 @@ def _ids(documents: list[Document] | None) -> list[str]:
 
 
 def fates_of(operation: Operation[Any]) -> Fates:
-    return existing_fates(operation) or operation.memo.setdefault(__name__, Fates())  # type: ignore[no-any-return]
+    return existing_fates(operation) or operation.memo.setdefault(__name__, Fates())
 
 
 def existing_fates(operation: Operation[Any]) -> Fates | None:
