@@ -56,7 +56,9 @@ def shout(text: str) -> str:
 
 
 class Echo(LLM):
-    _llm_type = "echo"
+    @property
+    def _llm_type(self):
+        return "echo"
 
     def _call(self, prompt, *arguments, **options):
         return prompt

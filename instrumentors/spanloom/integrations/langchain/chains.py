@@ -30,7 +30,7 @@ from spanloom.extend import (
 from spanloom.integrations.langchain import content, prompts, retries
 from spanloom.integrations.langchain.calls import ConfiguredCall
 from spanloom.integrations.langchain.objects import fields_of, given_name, is_a, lineage
-from spanloom.integrations.langchain.replies import Reply
+from spanloom.integrations.langchain.replies import Reply, keep
 
 RUNNABLES = "langchain_core.runnables"
 # Used alone, these do too little to deserve a trace.
@@ -80,7 +80,7 @@ class Chain(ConfiguredCall[Record]):
         self._note_step_limit(item)
         if self.wants_content:
             self._chunks = self._chunks or []
-            self._chunks.append(item)
+            keep(self._chunks, item)
 
     def read_result(self, result: Any) -> None:
         self._note_step_limit(result)

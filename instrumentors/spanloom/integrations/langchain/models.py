@@ -26,7 +26,7 @@ from spanloom.formats.members import obj, string
 from spanloom.integrations.langchain import configs, content, objects, prompts
 from spanloom.integrations.langchain.calls import RetriableCall
 from spanloom.integrations.langchain.objects import fields_of, is_a
-from spanloom.integrations.langchain.replies import Reply, read_replies
+from spanloom.integrations.langchain.replies import Reply, keep, read_replies
 
 _CHAT = "langchain_core.language_models.chat_models:BaseChatModel"
 _COMPLETION = "langchain_core.language_models.llms:BaseLLM"
@@ -106,7 +106,7 @@ class _Generation(RetriableCall[Inference], model_call.InferenceCall):
 
     def read_chunk(self, chunk: Any) -> None:
         if chunk is not None:
-            self.pieces.append(chunk)
+            keep(self.pieces, chunk)
 
     def before_end(self) -> None:
         fields_of(self._manager).pop("on_llm_new_token", None)

@@ -10,7 +10,7 @@ from typing import Any
 from spanloom.extend import messages, model_call, parsed
 from spanloom.formats.members import Json, count, note_tool_calls, obj
 from spanloom.integrations.langchain import content
-from spanloom.integrations.langchain.objects import first_string
+from spanloom.integrations.langchain.objects import first_string, is_a
 
 # By how a key ends, since a service tier or a cache's lifetime may come first: `priority_cache_read`.
 _DETAILS = {
@@ -61,6 +61,13 @@ class Reply:
         parts += [part for message in self._messages for part in content.content_parts(message)]
         calls = [messages.tool_call(call["id"], call["name"], call["args"] or {}) for call in self.calls]
         return messages.message("assistant", [*_joined(parts), *calls], None, reason)
+
+
+def keep(chunks: list[Any], chunk: Any) -> None:
+    """In older releases, adding chunks up appends to the first one's list of blocks, so that is copied."""
+    if not chunks and is_a(chunk, "BaseMessage") and isinstance(chunk.content, list):
+        chunk = chunk.model_copy(update={"content": list(chunk.content)})
+    chunks.append(chunk)
 
 
 def _continues(call: Json, piece: Json) -> bool:
