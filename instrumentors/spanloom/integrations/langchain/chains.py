@@ -124,7 +124,8 @@ class _Transform(Chain):
 
     def yielded(self, item: Any) -> None:
         self.context = None  # LangChain runs every later read in a copy of the first read's context.
-        super().yielded(item)
+        if self.wants_content:
+            self.read_item(item)
 
 
 class _Upstream(CallObserver):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from spanloom.extend import Record, Runtime, run
@@ -55,9 +56,15 @@ class Stated(NamedTuple):
 
 
 def _add(known: dict[str, Any], more: Any) -> None:
-    for key, value in obj(more).items():
-        if key not in known and isinstance(key, str) and not key.startswith(_OWN_KEYS):
-            known[key] = value
+    members = obj(more)
+    for key in _applications_keys(tuple(members)):
+        known.setdefault(key, members[key])
+
+
+@lru_cache(maxsize=256)
+def _applications_keys(keys: tuple[Any, ...]) -> tuple[str, ...]:
+    """Cached, because every call in a graph has the same two dozen keys of LangGraph's."""
+    return tuple(key for key in keys if isinstance(key, str) and not key.startswith(_OWN_KEYS))
 
 
 def _changed(values: dict[str, Any], before: Mapping[str, Any]) -> dict[str, Any]:

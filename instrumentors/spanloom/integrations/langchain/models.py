@@ -144,9 +144,11 @@ class _Stream(_Generation):
         metadata = obj(self.argument("config")).get("metadata")
         self._read_prompt(given if isinstance(given, (list, tuple)) else [given], metadata)
 
-    def read_item(self, item: Any) -> None:
+    def yielded(self, item: Any) -> None:
+        if self.operation.is_filled_in:
+            return
         if self.may_reenter:
-            super().read_item(item)
+            super().yielded(item)
         else:
             self.pieces.append(item)
 
