@@ -11,6 +11,7 @@ from spanloom.formats.openai.endpoints import OPENAI_ENDPOINTS as OPENAI_ENDPOIN
 from spanloom.http.hosts import origin_of as origin_of
 from spanloom.http.model_request import ModelRequest as ModelRequest
 from spanloom.http.model_request import load_prices as load_prices
+from spanloom.http.model_request import note_unmetered as note_unmetered
 from spanloom.http.stainless import Stainless as Stainless
 from spanloom.integration import Installer as Installer
 from spanloom.integration import Integration as Integration

@@ -118,7 +118,8 @@ async def test_thinking_and_tools_of_both_kinds(telemetry, stream):
         {
             "type": "server_tool_call_response",
             "id": "s1",
-            "server_tool_call_response": search | {"output": [{"url": "http://a.test", "title": "A"}]},
+            "server_tool_call_response": search
+            | {"output": [{"type": "web_search_result", "url": "http://a.test", "title": "A"}]},
         },
         {"type": "tool_call", "id": "t1", "name": "weather", "arguments": {"city": "Oslo"}},
         {"type": "tool_call", "id": "t2", "name": "clock", "arguments": {}},
@@ -192,8 +193,8 @@ async def test_exception_frame_from_bedrock(telemetry):
 async def test_output_of_an_unfinished_stream_is_not_guessed(telemetry):
     telemetry.instrument()
     await ask(replies.client(Script(sse_reply(replies.events(replies.message())[:3]))), stream=True)
-    expected = METADATA | STREAMED | {"gen_ai.response.finish_reasons": ("error",)}
-    del expected["gen_ai.usage.output_tokens"]
+    expected = METADATA | STREAMED | {"app.cost_partial": True}
+    del expected["gen_ai.usage.output_tokens"], expected["gen_ai.response.finish_reasons"]
     assert telemetry.attributes() == expected
 
 

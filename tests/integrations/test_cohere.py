@@ -45,6 +45,7 @@ async def test_rerank(telemetry, is_async, version):
         "gen_ai.response.id": "rr-1",
         "app.reranker.model": replies.RERANK_MODEL,
         "app.rerank.top_n": 2,
+        "app.cost_partial": True,  # Search units have no listed price.
         "gen_ai.retrieval.documents": '[{"id":"2","score":0.9},{"id":"0","score":0.25}]',
         "spanloom.input_documents": '[{"id":"0"},{"id":"1"},{"id":"2"}]',
         "app.rerank.input_doc_ids": ("0", "1", "2"),

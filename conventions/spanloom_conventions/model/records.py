@@ -76,6 +76,7 @@ class Metered(Record):
     input_tokens: int | None = usage()
     output_tokens: int | None = usage()
     cost_usd: float | None = None
+    cost_partial: bool | None = None  # something that was billed is unknown, or has no price
     price_version: str | None = identifier()
 
 
@@ -97,6 +98,13 @@ class ModelCall(Metered):
     server_address: str | None = identifier()
     server_port: int | None = None
     billed_usd: float | None = usage(attribute=False)  # what a gateway says it charged
+    # What else decides the price. `formats.billing` says how units are named.
+    billed_units: dict[str, float] | None = usage(attribute=False)
+    further_calls: Sequence[ModelCall] | None = usage(attribute=False)  # to other models, by the server
+    price_terms: dict[str, str] | None = no_attribute()  # an unusual speed or region
+    server_path: str | None = no_attribute()
+    background: bool | None = no_attribute()  # the reply may be fetched later
+    fetched: bool | None = no_attribute()  # it is that later fetch
 
 
 class Dialogue(Metered):
@@ -148,6 +156,7 @@ class Inference(ModelCall, Dialogue, Templated):
     mean_chunk_seconds: float | None = no_attribute()
     tool_calls_requested: Sequence[str] | None = tool_name()  # tool names, in order
     tool_call_ids: Sequence[str | None] | None = no_attribute()  # their call ids
+    documents: list[Document] | None = document_list()  # what the provider searched, was given or cited
 
 
 class Embeddings(ModelCall):
@@ -199,7 +208,6 @@ class Run(Dialogue):
     outcome: str | None = label()
     llm_calls: int | None = None
     tool_calls: int | None = None
-    cost_partial: bool | None = None
     own_llm_calls: int | None = no_attribute()  # without those of agents beneath; for metrics
     own_tool_calls: int | None = no_attribute()
     ttft_ms: float | None = None

@@ -41,10 +41,8 @@ def table(version: str, nested: bool | None = None) -> Table:
     nested = version == "0.1" if nested is None else nested
     structured = NESTED if nested else JSON
     any_value = TEXT_OR_NESTED if nested else TEXT_OR_JSON
-    searched = [
-        Key("query", "gen_ai.retrieval.query.text"),
-        Key("documents", "gen_ai.retrieval.documents", structured),
-    ]
+    documents = Key("documents", "gen_ai.retrieval.documents", structured)
+    searched = [Key("query", "gen_ai.retrieval.query.text"), documents]
     response_id = Key("response_id", "gen_ai.response.id")
     return {
         records.Record: [
@@ -78,30 +76,33 @@ def table(version: str, nested: bool | None = None) -> Table:
             *keys(prompt_name="gen_ai.prompt.name", prompt_version="gen_ai.prompt.version"),
             Key("prompt_variables", "gen_ai.prompt.variables", structured),
         ],
-        records.Inference: keys(
-            temperature="gen_ai.request.temperature",
-            top_p="gen_ai.request.top_p",
-            top_k="gen_ai.request.top_k",
-            frequency_penalty="gen_ai.request.frequency_penalty",
-            presence_penalty="gen_ai.request.presence_penalty",
-            max_tokens="gen_ai.request.max_tokens",
-            seed="gen_ai.request.seed",
-            choice_count="gen_ai.request.choice.count",
-            stop_sequences="gen_ai.request.stop_sequences",
-            stream="gen_ai.request.stream",
-            reasoning_level="gen_ai.request.reasoning.level",
-            previous_response_id="gen_ai.request.previous_response.id",
-            output_type="gen_ai.output.type",
-            finish_reasons="gen_ai.response.finish_reasons",
-            time_to_first_chunk="gen_ai.response.time_to_first_chunk",
-            reasoning_tokens="gen_ai.usage.reasoning.output_tokens",
-            audio_input_tokens="gen_ai.usage.audio.input_tokens",
-            audio_output_tokens="gen_ai.usage.audio.output_tokens",
-            api_type="openai.api.type",
-            request_service_tier="openai.request.service_tier",
-            response_service_tier="openai.response.service_tier",
-            system_fingerprint="openai.response.system_fingerprint",
-        ),
+        records.Inference: [
+            documents,
+            *keys(
+                temperature="gen_ai.request.temperature",
+                top_p="gen_ai.request.top_p",
+                top_k="gen_ai.request.top_k",
+                frequency_penalty="gen_ai.request.frequency_penalty",
+                presence_penalty="gen_ai.request.presence_penalty",
+                max_tokens="gen_ai.request.max_tokens",
+                seed="gen_ai.request.seed",
+                choice_count="gen_ai.request.choice.count",
+                stop_sequences="gen_ai.request.stop_sequences",
+                stream="gen_ai.request.stream",
+                reasoning_level="gen_ai.request.reasoning.level",
+                previous_response_id="gen_ai.request.previous_response.id",
+                output_type="gen_ai.output.type",
+                finish_reasons="gen_ai.response.finish_reasons",
+                time_to_first_chunk="gen_ai.response.time_to_first_chunk",
+                reasoning_tokens="gen_ai.usage.reasoning.output_tokens",
+                audio_input_tokens="gen_ai.usage.audio.input_tokens",
+                audio_output_tokens="gen_ai.usage.audio.output_tokens",
+                api_type="openai.api.type",
+                request_service_tier="openai.request.service_tier",
+                response_service_tier="openai.response.service_tier",
+                system_fingerprint="openai.response.system_fingerprint",
+            ),
+        ],
         records.Embeddings: keys(
             dimensions="gen_ai.embeddings.dimension.count", encoding_formats="gen_ai.request.encoding_formats"
         ),

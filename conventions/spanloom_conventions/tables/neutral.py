@@ -85,7 +85,9 @@ TABLE: Table = {
         ),
         Spread("redactions", "spanloom.redacted"),
     ],
-    records.Metered: keys(cost_usd="app.cost_usd", price_version="app.price_version"),
+    records.Metered: keys(
+        cost_usd="app.cost_usd", cost_partial="app.cost_partial", price_version="app.price_version"
+    ),
     records.ModelCall: [*_SERVER, Key("provider_request_id", "app.provider_request_id")],
     records.Inference: keys(
         prompt_document_ids="app.prompt.doc_ids",
@@ -101,7 +103,6 @@ TABLE: Table = {
         outcome="app.outcome",
         llm_calls="app.llm_calls",
         tool_calls="app.tool_calls",
-        cost_partial="app.cost_partial",
         ttft_ms="app.ttft_ms",
         step_limit_hit="app.step_limit_hit",
         graph_path="app.graph.path",

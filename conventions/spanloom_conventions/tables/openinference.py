@@ -189,6 +189,7 @@ TABLE: Table = {
         ),
         Flat("output_messages", Span.LLM_OUTPUT_MESSAGES, lists.flatten_message, gathering.messages),
         Flat("tool_definitions", Span.LLM_TOOLS, lists.flatten_tool, gathering.tools),
+        Flat("documents", Span.RETRIEVAL_DOCUMENTS, lists.flatten_document, gathering.documents),
         *_input("input_messages", JSON_LIST),
         *_output("output_messages", JSON_LIST),
     ],

@@ -41,9 +41,9 @@ _REPEATS = (
     (Span.INPUT_VALUE, "input_messages"),
     (Span.INPUT_VALUE, "query"),
     (Span.INPUT_VALUE, "texts"),
-    (Span.OUTPUT_VALUE, "output_messages"),
     (Span.OUTPUT_VALUE, "texts"),
     (Span.OUTPUT_VALUE, "documents"),
+    (Span.OUTPUT_VALUE, "output_messages"),  # The last one wins, and a model call has documents too.
 )
 
 

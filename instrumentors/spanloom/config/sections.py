@@ -24,6 +24,7 @@ class Price(_Table, frozen=True):
     cache_read: _Rate | None = None
     cache_write: _Rate | None = None
     reasoning: _Rate | None = None
+    searches: _Rate | None = None  # for a thousand: of the web, of files, or a reranker's search units
 
 
 class Prices(_Table, frozen=True):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from itertools import groupby
 from typing import Any, ClassVar, Protocol
 
 import msgspec
 
+from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import Part
 from spanloom_conventions.model.records import Inference, Record
 from spanloom_conventions.model.values import loads
@@ -20,6 +22,7 @@ Members = Mapping[str, tuple[str, tuple[type, ...]]]
 Scalar = str | int | float | bool | None
 _FLOAT_BYTES = 4
 _INT64_END = 2**63
+_UNSTATED = "unknown"
 
 
 class Assembler(Protocol):
@@ -45,6 +48,7 @@ class Endpoint(msgspec.Struct, frozen=True):
     # Parses a whole reply, when a large part of it need not be.
     decode: Callable[[Any], Any] | None = None
     streams_lines: bool = False  # of JSON, and not server-sent events
+    is_fetch: bool = False  # It gets the reply to a request that was left to run in the background.
 
     def parse(self, document: str | bytes) -> Json | None:
         try:
@@ -52,6 +56,10 @@ class Endpoint(msgspec.Struct, frozen=True):
         except (ValueError, msgspec.DecodeError):
             return None
         return reply if type(reply) is dict else None
+
+
+# Stands for an API that is billed but not traced, such as batches. The turn's cost is then partial.
+UNMETERED = Endpoint(Record, lambda *_: None, lambda *_: None)
 
 
 def obj(value: Any) -> Json:
@@ -64,6 +72,16 @@ def obj(value: Any) -> Json:
         members: Json = value.__dict__
         return members
     return dict(value) if isinstance(value, Mapping) else _NOTHING
+
+
+def members_of(value: Any) -> Json:
+    """As `obj`, but also for a dataclass or another object, and with a model's undeclared members."""
+    if type(value) is dict or value is None or isinstance(value, Mapping):
+        return obj(value)
+    return {
+        **getattr(value, "__dict__", _NOTHING),
+        **(getattr(value, "__pydantic_extra__", None) or _NOTHING),
+    }
 
 
 def objs(value: Any) -> list[Json]:
@@ -123,6 +141,18 @@ def note_tool_calls(record: Inference, calls: list[tuple[Any, Any]]) -> None:
         record.tool_calls_requested = [string(name) or "" for _, name in calls]
 
 
+def finish_reason(record: Inference, stated: Any) -> str:
+    """Some servers state no reason. That is `error` only if the call failed or was cut short."""
+    if string(stated) or record.error_type or record.ended_early:
+        return messages.finish_reason(stated)
+    return _UNSTATED
+
+
+def note_finish_reasons(record: Inference, reasons: list[str]) -> None:
+    if len(reasons) > reasons.count(_UNSTATED):
+        record.finish_reasons = reasons
+
+
 def note_error(record: Record, kind: Any, message: Any) -> None:
     """An error inside a reply whose status was 200."""
     record.error_type = record.error_type or (str(kind) if type(kind) in (str, int) and kind else "_OTHER")
@@ -134,6 +164,19 @@ def dimensions(vector: bytes) -> int | None:
     if vector.startswith(b'"'):
         return count((len(vector.strip(b'"=')) - vector.count(b"\\")) * 3 // 4 // _FLOAT_BYTES)
     return vector.count(b",") + 1 if vector.startswith(b"[") and vector.strip(b"[] \r\n") else None
+
+
+def joined_pieces(pieces: list[Json]) -> list[Json]:
+    """A stream's pieces of content, with each run of text, or of thought, as one item."""
+    joined: list[Json] = []
+    for (is_text, _, _), group in groupby(pieces, _kind_of_piece):
+        run = list(group)
+        joined += [run[0] | {"text": "".join(piece["text"] for piece in run)}] if is_text else run
+    return joined
+
+
+def _kind_of_piece(piece: Json) -> tuple[bool, Any, bool]:
+    return type(piece.get("text")) is str, piece.get("type"), bool(piece.get("thought"))
 
 
 def joined_text(parts: list[Part]) -> str | list[Part]:

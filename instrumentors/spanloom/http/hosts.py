@@ -34,7 +34,20 @@ _PROVIDERS = {
     "z.ai": "zai",
     "minimax.io": "minimax",
     "ml.cloud.ibm.com": "ibm.watsonx.ai",
+    "huggingface.co": "huggingface",
+    "api.cloudflare.com": "cloudflare",
+    "databricks.com": "databricks",
+    "azuredatabricks.net": "databricks",
+    "snowflakecomputing.com": "snowflake",
+    "voyageai.com": "voyageai",
+    "writer.com": "writer",
+    "deepinfra.com": "deepinfra",
+    "sambanova.ai": "sambanova",
+    "novita.ai": "novita",
+    "api.nvidia.com": "nvidia",
 }
+# At these, the path of the URL says whose prices apply.
+_PRICED_BY_PATH = ("huggingface", "cloudflare", "databricks")
 _OLLAMA_PORT = 11434
 _DEFAULT_PORTS = {"https": 443, "http": 80}
 
@@ -62,8 +75,10 @@ def origin_of(base_url: str, default_provider: str) -> Mapping[str, Any]:
         host = None
     if not host:
         return {"provider": default_provider}
-    return {
-        "provider": provider_at(host, port) or default_provider,
+    provider = provider_at(host, port)
+    origin = {
+        "provider": provider or default_provider,
         "server_address": host,
         "server_port": port or _DEFAULT_PORTS.get(url.scheme),
     }
+    return origin | {"server_path": url.path} if provider in _PRICED_BY_PATH else origin

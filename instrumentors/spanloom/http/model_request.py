@@ -9,15 +9,17 @@ from typing import Any, Self
 from opentelemetry.context import Context
 
 from spanloom.diagnostics import guarded
-from spanloom.formats.members import Endpoint
+from spanloom.formats.members import UNMETERED, Endpoint
+from spanloom.http import background
 from spanloom.http.responses import observe_response
-from spanloom.http.streams import Documents, PlainBody, ReplyStream, stream_of
+from spanloom.http.streams import Documents, MediaBody, PlainBody, ReplyStream, read_reply, stream_of
 from spanloom.patching.calls import CallObserver
 from spanloom.patching.context import current
-from spanloom.runtime.cost import load_price_list
+from spanloom.runtime import fates, price_list, prompt_versions
 from spanloom.runtime.failures import type_name
-from spanloom.runtime.operation import Layer, Operation
+from spanloom.runtime.operation import Layer, Operation, current_operation
 from spanloom.runtime.runtime import Runtime
+from spanloom.runtime.totals import totals_of
 from spanloom_conventions.model.records import ModelCall
 
 FIRST_UNSUCCESSFUL = 300
@@ -29,7 +31,13 @@ _MAX_BILLED_USD = 1e9
 
 def load_prices(patcher: object, runtime: object) -> None:
     """An entry of a model client's `hooks`, so that its first request does not wait for the price list."""
-    load_price_list()
+    price_list.load()
+
+
+def note_unmetered(call: object = None) -> None:
+    """Mark the turn's cost as partial, for work that is billed but not traced. It fits a `Listener`."""
+    if (operation := current_operation()) is not None:
+        totals_of(operation).cost_partial = True
 
 
 class ModelRequest(CallObserver):
@@ -58,6 +66,9 @@ class ModelRequest(CallObserver):
         body: object = None,
     ) -> Self | None:
         """`origin` comes from `origin_of`. `body` is read here only for the user, tenant and conversation."""
+        if endpoint is UNMETERED:
+            note_unmetered()
+            return None
         record = endpoint.new_record(**origin)
         if isinstance(model, str) and model:
             record.request_model = model
@@ -65,6 +76,23 @@ class ModelRequest(CallObserver):
             runtime.identities.read_request(record, body)
         operation = runtime.start(record, layer=Layer.CLIENT)
         return None if operation is None else cls(operation, endpoint)
+
+    @classmethod
+    def fetched(cls, runtime: Runtime, endpoint: Endpoint, origin: Mapping[str, Any], response: Any) -> None:
+        """An httpx response with the state of a background request. Polls that bring no news get no span."""
+        if response.status_code >= FIRST_UNSUCCESSFUL:
+            return
+        record = endpoint.new_record(**origin, fetched=True)
+        if "event-stream" in response.headers.get("content-type", ""):
+            record.stream = True
+        elif hasattr(response, "_content"):
+            preview = endpoint.new_record()
+            endpoint.read_reply(preview, endpoint.parse(response._content) or {}, False)
+            if not background.is_news(preview):
+                return
+            record.request_model = preview.response_model
+        if (operation := runtime.start(record, layer=Layer.CLIENT)) is not None:
+            cls(operation, endpoint).returned(response)
 
     @staticmethod
     def current(*, even_if_over: bool = False) -> ModelRequest | None:
@@ -86,6 +114,8 @@ class ModelRequest(CallObserver):
         if self.operation.observed and not self._has_request and isinstance(body, dict):
             self._has_request = True
             guarded(self.endpoint.read_request, self.operation.record, body, self.operation.wants_content)
+            guarded(prompt_versions.read_request, self.operation, body)
+            guarded(fates.read_request, self.operation, body)
 
     def received(self, response: Any) -> None:
         """An httpx response, whose body the application may not have read yet."""
@@ -107,7 +137,7 @@ class ModelRequest(CallObserver):
             if headers:
                 _read_headers(operation.record, _encoded(headers))
             if (reply := self.endpoint.parse(document)) is not None:
-                self.endpoint.read_reply(operation.record, reply, operation.wants_content)
+                read_reply(operation, self.endpoint, reply)
 
     def received_event(self, document: bytes, headers: Mapping[str, str] | None = None) -> None:
         """One event of a stream as JSON text, from a client that takes the stream apart itself."""
@@ -162,9 +192,16 @@ class ModelRequest(CallObserver):
             guarded(self._read_whole, response)
 
     def _reader(self, response: Any) -> ReplyStream:
-        if getattr(self.operation.record, "stream", None):
-            return stream_of(response.headers.get("content-type", ""), self.operation, self.endpoint)
-        return PlainBody(self.operation, self.endpoint)
+        content_type = response.headers.get("content-type", "")
+        if self._is_stream(content_type):
+            return stream_of(content_type, self.operation, self.endpoint)
+        return (MediaBody if content_type.startswith("audio/") else PlainBody)(self.operation, self.endpoint)
+
+    def _is_stream(self, content_type: str) -> bool:
+        """A server that cannot stream, such as Whisper's, answers a request for a stream in one piece."""
+        if self.endpoint.decode is not None and "event-stream" not in content_type:
+            return False
+        return bool(getattr(self.operation.record, "stream", None))
 
     def _read_whole(self, response: Any) -> None:
         operation = self.operation
@@ -174,7 +211,7 @@ class ModelRequest(CallObserver):
             record.error_type = str(response.status_code)
             if operation.wants_content and hasattr(response, "_content"):
                 record.error_message = response._content.decode(errors="replace")
-        elif getattr(record, "stream", None):
+        elif self._is_stream(response.headers.get("content-type", "")):
             self._reader(response).feed(response._content, operation.started)
         else:
             self.received_document(response._content)

@@ -15,6 +15,7 @@ import msgspec
 
 from spanloom.diagnostics import guarded
 from spanloom.formats.members import Endpoint, Json
+from spanloom.http import background
 from spanloom.runtime.failures import ABANDONED
 from spanloom.runtime.operation import Operation
 from spanloom_conventions.model.records import Inference
@@ -27,6 +28,13 @@ _DATA_LINES = re.compile(rb"\ndata: ?([^\n]*)")
 _EVENT_ENDS = (b"\n\n", b"\r\n\r\n", b"\r\r")
 _KEEP_ALIVE_STARTS = (b":", b"event: ping")
 _KEEP_ALIVES = re.compile(rb"(?::[^\r\n]*[\r\n]+|event: ping[\r\n]+data:[^\r\n]*[\r\n]+)++")
+
+
+def read_reply(operation: Operation[Any], endpoint: Endpoint, reply: Json) -> None:
+    record = operation.record
+    endpoint.read_reply(record, reply, operation.wants_content)
+    if record.background or record.fetched:
+        background.count_once(record)
 
 
 class ChunkClock:
@@ -118,11 +126,17 @@ class ReplyStream:
         if isinstance(record, Inference) and record.stream:
             self._clock.write_to(record, self.operation.started)
         reply, whole = self.reply()
-        if reply is not None:
-            self.endpoint.read_reply(record, reply, self.operation.wants_content)
         # An SDK closes the response itself at the last event, or at one that reports an error.
-        if record.ended_early == ABANDONED and (whole or record.error_type):
+        if record.ended_early == ABANDONED and whole:
             record.ended_early = None
+        if reply is not None:
+            read_reply(self.operation, self.endpoint, reply)
+        if record.ended_early == ABANDONED and record.error_type:
+            record.ended_early = None
+        # Counts that came before a stream was cut are not the last word.
+        is_cut = record.ended_early or record.error_type or not getattr(record, "finish_reasons", None)
+        if not whole and is_cut and record.input_tokens is not None:
+            record.cost_partial = True
 
 
 class PlainBody(ReplyStream):
@@ -135,6 +149,16 @@ class PlainBody(ReplyStream):
     def reply(self) -> tuple[Json | None, bool]:
         reply = self.endpoint.parse(b"".join(self.pending))
         return reply, reply is not None
+
+
+class MediaBody(ReplyStream):
+    """Audio or another file, which is not kept."""
+
+    def digest(self, last: bool) -> None:
+        self.pending.clear()
+
+    def reply(self) -> tuple[Json | None, bool]:
+        return None, False
 
 
 class Documents(ReplyStream):

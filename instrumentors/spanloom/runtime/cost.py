@@ -1,65 +1,55 @@
-"""The cost of a model call: what a gateway billed, else the user's prices, else the `genai-prices` list."""
+"""The cost of a model call: what a gateway billed, else the user's prices, else the `genai-prices` list.
+
+A cost is partial when something that was billed is not in it, or is in it at another rate than its own.
+"""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from decimal import Decimal
-from functools import lru_cache, partial
+from collections.abc import Mapping
+from functools import lru_cache
 from time import time_ns
 from typing import Any
 
 import msgspec
 
 from spanloom.config.sections import Price, Prices
+from spanloom.runtime import price_list
+from spanloom.runtime.price_list import Listing
 from spanloom_conventions.model.records import ModelCall
 
 GATEWAY = "gateway"
 # Listed prices change by date and by time of day, on the quarter hour.
 _RATE_LIFETIME_NANOSECONDS = 900 * 10**9
-_LISTED_PROVIDERS = {
-    "azure.ai.openai": "azure",
-    "azure.ai.inference": "azure",
-    "aws.bedrock": "aws",
-    "gcp.gemini": "google",
-    "gcp.vertex_ai": "google",
-    "gcp.gen_ai": "google",
-    "x_ai": "x-ai",
-    "moonshot_ai": "moonshotai",
-}
-_LISTED_RATES = {
-    "input": "input_mtok",
-    "output": "output_mtok",
-    "cache_read": "cache_read_mtok",
-    "cache_write": "cache_write_mtok",
-    "reasoning": "output_reasoning_mtok",
-}
-_LISTED_USAGE = {
+_STANDARD_TIERS = (None, "default", "standard", "auto", "on_demand", "unspecified")
+# A record's counts, and their names in the list.
+_COUNTS = {
     "input_tokens": "input_tokens",
     "output_tokens": "output_tokens",
     "cache_read_tokens": "cache_read_tokens",
     "cache_write_tokens": "cache_write_tokens",
     "reasoning_tokens": "output_reasoning_tokens",
-    "audio_input_tokens": "input_audio_tokens",
-    "audio_output_tokens": "output_audio_tokens",
 }
-
-
-# Takes a `genai_prices.Usage`, and gives the list's calculation for one model.
-_Query = Callable[[Any], Any]
+_AUDIO_COUNTS = {"audio_input_tokens": "input_audio_tokens", "audio_output_tokens": "output_audio_tokens"}
+# These tokens never cost the plain rate. Any others do, unless the list has a rate for them.
+_DEARER_TOKENS = (
+    "cache_write_1h_tokens",
+    "cache_write_12h_tokens",
+    "output_image_tokens",
+    "output_audio_tokens",
+)
+_BREAKDOWNS = ("_tokens", "_audio_seconds")  # endings of the units that are part of another
+_SEARCHES = ("web_searches", "storage_searches", "rerank_searches")
+_NO_UNITS: Mapping[str, float] = {}
 
 
 class _Tariff(msgspec.Struct, frozen=True):
     price: Price
     version: str
-    # For a listed model: how to ask the list itself, and the input size up to which `price` is exact.
-    query: _Query | None = None
-    flat_up_to: int = sys.maxsize
-
-
-def load_price_list() -> None:
-    """Called as a model client is imported, so that the first request does not wait for it."""
-    _listed("openai", None, "gpt-4o", None)
+    listing: Listing | None
+    is_own: bool
+    is_exact: bool  # It is for the call's service tier, speed and region.
+    flat_up_to: int  # the size of input up to which `price` holds
 
 
 class Pricer:
@@ -72,104 +62,108 @@ class Pricer:
         """Set the record's cost and price version. An unknown model gets neither."""
         fields = record.__dict__
         get = fields.get
+        if get("error_type") and get("input_tokens") is None and get("billed_usd") is None:
+            return  # A request that was refused is not billed for what it asked.
         if (billed := get("billed_usd")) is not None:
-            record.cost_usd, record.price_version = billed, GATEWAY
+            record.cost_usd, record.price_version = float(billed), GATEWAY
             return
-        read, written = get("input_tokens"), get("output_tokens")
-        if read is None and written is None:
+        units = get("billed_units") or _NO_UNITS
+        if get("input_tokens") is None and get("output_tokens") is None and not units:
             return
         tariff = self._tariff(
             get("provider"),
             get("server_address"),
+            get("server_path"),
             get("response_model"),
             get("request_model"),
             get("response_service_tier"),
+            tuple(terms.items()) if (terms := get("price_terms")) else (),
             time_ns() // _RATE_LIFETIME_NANOSECONDS,
         )
         if tariff is None:
             return
-        read, price = read or 0, tariff.price
-        if tariff.query is not None and (
-            read > tariff.flat_up_to or get("audio_input_tokens") or get("audio_output_tokens")
-        ):
-            if (micro_usd := _ask_list(tariff.query, fields)) is None:
-                return
+        if get("audio_input_tokens") or get("audio_output_tokens"):
+            units = {theirs: n for ours, theirs in _AUDIO_COUNTS.items() if (n := get(ours))} | dict(units)
+        if units or (get("input_tokens") or 0) > tariff.flat_up_to:
+            usd, is_whole = _itemised_cost(tariff, fields, units)
         else:
-            micro_usd = read * price.input + (written or 0) * price.output
-            # Each breakdown is already inside a total, so only the difference in rate is added.
-            if (tokens := get("cache_read_tokens")) and price.cache_read is not None:
-                micro_usd += tokens * (price.cache_read - price.input)
-            if (tokens := get("cache_write_tokens")) and price.cache_write is not None:
-                micro_usd += tokens * (price.cache_write - price.input)
-            if (tokens := get("reasoning_tokens")) and price.reasoning is not None:
-                micro_usd += tokens * (price.reasoning - price.output)
-        # To twelve places. `round` with a number of places goes by way of text, and is slow.
-        fields["cost_usd"] = round(micro_usd * 1e6) / 1e12 if micro_usd > 0 else 0.0
-        fields["price_version"] = tariff.version
+            usd, is_whole = _flat_cost(tariff.price, fields)
+        for call in get("further_calls") or ():
+            call.provider, call.server_address = record.provider, record.server_address
+            self.price(call)
+            usd, is_whole = (
+                usd + (call.cost_usd or 0),
+                is_whole and not (call.cost_usd is None or call.cost_partial),
+            )
+        if not (is_whole and tariff.is_exact):
+            record.cost_partial = True
+        if usd > 0 or is_whole:
+            # To twelve places. `round` with a number of places goes by way of text, and is slow.
+            record.cost_usd, record.price_version = round(max(usd, 0) * 1e12) / 1e12, tariff.version
 
     def _find_tariff(
         self,
         provider: str | None,
         host: str | None,
+        path: str | None,
         served: str | None,
         requested: str | None,
         service_tier: str | None,
+        other_terms: tuple[tuple[str, str], ...],
         _period: int,
     ) -> _Tariff | None:
-        # A served name is often the requested one with a date. Any other is another model.
-        is_alias = served is None or (requested is not None and served.startswith(requested + "-2"))
-        for name in (served, requested if is_alias else None):
-            if name is not None and name.lower() in self._models:
-                return _Tariff(self._models[name.lower()], self._prices.version)
-        model = served or requested
-        return None if model is None else _listed(provider, host, model, service_tier)
-
-
-def _listed(provider: str | None, host: str | None, model: str, service_tier: str | None) -> _Tariff | None:
-    import genai_prices
-    from genai_prices.data_snapshot import DataSnapshot, get_snapshot
-
-    # A snapshot remembers every name that it is asked about, without bound. This one goes with the tariff.
-    snapshot = DataSnapshot(get_snapshot().providers, from_auto_update=False)
-    context: Any = {"service_tier": service_tier} if service_tier else None
-    places: list[tuple[str | None, str | None]] = [(None, f"https://{host}/")] if host else []
-    places.append((_LISTED_PROVIDERS.get(provider, provider) if provider else None, None))
-    for provider_id, url in places:
-        query = partial(
-            snapshot.calc,
-            model_ref=model,
-            provider_id=provider_id,
-            provider_api_url=url,
-            genai_request_timestamp=None,
-            price_context=context,
-        )
-        try:
-            listed = query(genai_prices.Usage()).model_price
-        except LookupError:
-            continue
-        rates, flat_up_to = {}, sys.maxsize
-        for ours, theirs in _LISTED_RATES.items():
-            rate = getattr(listed, theirs, None)
-            if isinstance(rate, Decimal):
-                rates[ours] = float(rate)
-            elif rate is not None:
-                rates[ours] = float(rate.base)
-                flat_up_to = min(flat_up_to, *(tier.start for tier in rate.tiers))
-        if getattr(listed, "requests_kcount", None):
-            flat_up_to = -1
-        elif not rates:
+        if (model := served or requested) is None:
             return None
-        price = Price(**{"input": 0.0, **rates})
-        return _Tariff(price, f"genai-prices {genai_prices.__version__}", query, flat_up_to)
-    return None
+        terms = dict(other_terms) | ({"service_tier": service_tier} if service_tier else {})
+        unusual = {name: term for name, term in terms.items() if term not in _STANDARD_TIERS}
+        listing = price_list.find(provider, host and f"https://{host}{path or '/'}", model, terms)
+        # A served name is often the requested one with a date. Any other is another model.
+        is_alias = requested is not None and model.startswith(requested + "-2")
+        for name in (model, requested if is_alias else None):
+            if name is not None and (own := self._models.get(name.lower())) is not None:
+                return _Tariff(own, self._prices.version, listing, True, not unusual, sys.maxsize)
+        if listing is None:
+            return None
+        is_exact = unusual.items() <= listing.terms
+        return _Tariff(listing.price, listing.version, listing, False, is_exact, listing.flat_up_to)
 
 
-def _ask_list(query: _Query, fields: dict[str, Any]) -> float | None:
-    """In millionths of a dollar."""
-    import genai_prices
+def _flat_cost(price: Price, fields: dict[str, Any]) -> tuple[float, bool]:
+    """The cost of the tokens, and whether their counts agree with each other."""
+    get = fields.get
+    read, written = get("input_tokens") or 0, get("output_tokens") or 0
+    micro_usd = read * price.input + written * price.output
+    # Each breakdown is already inside a total, so only the difference in rate is added.
+    if (cached := get("cache_read_tokens") or 0) and price.cache_read is not None:
+        micro_usd += cached * (price.cache_read - price.input)
+    if (stored := get("cache_write_tokens") or 0) and price.cache_write is not None:
+        micro_usd += stored * (price.cache_write - price.input)
+    if (reasoning := get("reasoning_tokens") or 0) and price.reasoning is not None:
+        micro_usd += reasoning * (price.reasoning - price.output)
+    return micro_usd / 1e6, cached + stored <= read and reasoning <= written
 
-    try:
-        usage = genai_prices.Usage(**{theirs: fields.get(ours) for ours, theirs in _LISTED_USAGE.items()})
-        return float(query(usage).total_price * 10**6)
-    except ValueError:
-        return None  # The counts contradict each other, or do not say how much cached input was audio.
+
+def _itemised_cost(tariff: _Tariff, fields: dict[str, Any], units: Mapping[str, float]) -> tuple[float, bool]:
+    """For a call with fees, media or a long prompt: its cost, and whether everything had a rate."""
+    listing, price = tariff.listing, tariff.price
+    if listing is not None and not listing.rates and not tariff.is_own:
+        return 0, True  # The model is free.
+    listed = {name: n for name, n in units.items() if listing is not None and listing.has_rate(name)}
+    unpriced = {
+        name for name, n in units.items()
+        if n and name not in listed and (name in _DEARER_TOKENS or not name.endswith(_BREAKDOWNS))
+    }  # fmt: skip
+    if listing is not None and not tariff.is_own:
+        counts = {theirs: fields.get(ours) for ours, theirs in _COUNTS.items()}
+        if (usd := listing.cost(counts | listed)) is not None:
+            return usd, not unpriced
+    usd, is_whole = _flat_cost(price, fields)
+    if price.searches is not None:
+        usd += sum(units.get(name, 0) for name in _SEARCHES) * price.searches / 1000
+        unpriced.difference_update(_SEARCHES)
+        listed = {name: n for name, n in listed.items() if name not in _SEARCHES}
+    fees = {name: n for name, n in listed.items() if not name.endswith("_tokens")}
+    if listing is not None and fees:
+        usd += listing.cost(fees) or 0
+    # Tokens that the list prices apart, such as audio, went in at the plain rate.
+    return usd, is_whole and tariff.is_own and not unpriced and len(fees) == len(listed)

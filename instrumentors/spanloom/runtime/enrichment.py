@@ -7,10 +7,10 @@ from typing import Any
 
 from spanloom.config.sections import Sampling
 from spanloom.config.settings import Settings
-from spanloom.runtime import call_ids, failures
+from spanloom.runtime import call_ids, failures, fates
 from spanloom.runtime.cost import Pricer
 from spanloom.runtime.operation import Operation
-from spanloom.runtime.totals import existing_totals, incidents, outcome, totals_of
+from spanloom.runtime.totals import existing_totals, incidents, is_unpriced, outcome, totals_of
 from spanloom_conventions.model import records
 from spanloom_conventions.model.fields import Tier
 
@@ -41,6 +41,7 @@ class Enricher:
         }
 
     def enrich(self, operation: Operation[Any], end_time: int) -> None:
+        fates.finish(operation)
         if (specific := self._by_type.get(type(operation.record))) is not None:
             specific(operation)
         if operation.parent is None:
@@ -50,6 +51,8 @@ class Enricher:
 
     def _model_call(self, operation: Operation[records.ModelCall]) -> None:
         self._pricer.price(operation.record)
+        if operation.record.cost_usd is None and is_unpriced(operation):
+            operation.record.cost_partial = True
 
     def _inference(self, operation: Operation[records.Inference]) -> None:
         record = operation.record

@@ -25,6 +25,7 @@ _SUMMED = ("input_tokens", "output_tokens", "cost_usd", *_LEFT_OUT_IF_ZERO)
 class Totals:
     __slots__ = (
         "_lock",
+        "awaited",
         "calls",
         "cost_partial",
         "counts",
@@ -45,6 +46,7 @@ class Totals:
         self.calls: dict[tuple[str | None, str], object] = {}  # by tool and arguments: the first such call
         self.identities: set[Identity] = set()  # of the operations that named their own
         self.cost_partial = False
+        self.awaited: set[str] = set()  # the ids of background responses that have not been fetched
         self.paused = False  # the last agent or workflow directly beneath the root is waiting for a person
         self.first_token: int | None = None  # nanoseconds since the epoch
         self.first_token_stated = False
@@ -85,9 +87,15 @@ class Totals:
         for name in _SUMMED:
             if (amount := get(name)) or (amount is not None and name not in _LEFT_OUT_IF_ZERO):
                 counts[name] = counts.get(name, 0) + amount
-        self._note_use(f"model {get('request_model')} {get('prompt_version')}")
-        if get("cost_usd") is None and _was_billed(record):
+        if get("background") and get("input_tokens") is None and get("cost_partial") and record.response_id:
+            self.awaited.add(record.response_id)
+        elif get("cost_partial"):
             self.cost_partial = True
+        if get("fetched"):  # The call was counted when it was made.
+            if get("input_tokens") is not None:
+                self.awaited.discard(record.response_id or "")
+            return
+        self._note_use(f"model {get('request_model')} {get('prompt_version')}")
         if isinstance(record, Inference):
             counts["llm_calls"] = counts.get("llm_calls", 0) + 1
             wait = get("time_to_first_chunk")
@@ -109,7 +117,7 @@ class Totals:
             record.config_hash = hashlib.sha256(ascii(used).encode()).hexdigest()[:12]
         if record.cost_usd is not None:
             record.cost_usd = round(record.cost_usd * 1e12) / 1e12
-        if self.cost_partial:
+        if self.cost_partial or self.awaited:
             record.cost_partial = True
         if self.first_token is not None:
             record.ttft_ms = (self.first_token - started) / 1e6
@@ -127,9 +135,15 @@ def totals_of(operation: Operation[Any]) -> Totals:
     return totals
 
 
-def _was_billed(record: ModelCall) -> bool:
+def is_unpriced(operation: Operation[ModelCall]) -> bool:
+    """Whether a call without a cost was billed all the same."""
+    record = operation.record
+    if is_duplicate(operation):
+        return False
     if record.input_tokens or record.output_tokens:
         return True
+    if record.fetched:
+        return False
     if record.error_type:
         return record.response_id is not None
     return record.server_address is not None or (

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from spanloom.formats import evidence
 from spanloom.formats.members import Json, joined_text, obj, objs, string
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import Message, Part
 
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
-# What is read of a server tool's result. The rest is encrypted, or can be a whole file in base64.
-_RESULT_MEMBERS = ("url", "title", "text", "stdout", "stderr", "return_code", "error_code")
 
 
 def history(items: Any) -> list[Message] | None:
@@ -29,7 +28,30 @@ def _message(given: Any) -> Message:
 def parts(content: Any) -> list[Part]:
     if isinstance(content, str):
         return [messages.text(content)] if content else []
-    return [part for block in objs(content) if (part := _part(block)) is not None]
+    items = objs(content)
+    found = [part for block in items for part in _parts(block)]
+    return found + evidence.citation_parts([each for block in items for each in objs(block.get("citations"))])
+
+
+def sources(items: list[Json]) -> list[Json]:
+    """The pages that the server's tools found, and what the answer cites."""
+    found = []
+    for block in items:
+        if block.get("type") in ("web_search_tool_result", "web_fetch_tool_result"):
+            found += objs(block.get("content")) or [obj(block.get("content"))]
+        elif citations := block.get("citations"):
+            found += objs(citations)
+    return found
+
+
+def _parts(block: Json) -> list[Part]:
+    if block.get("type") != "document":
+        return [part] if (part := _part(block)) else []
+    source = obj(block.get("source"))
+    heading = "".join(f"{line}\n" for name in ("title", "context") if (line := string(block.get(name))))
+    if source.get("type") in ("text", "content"):
+        return parts(heading) + parts(source.get("data") or source.get("content"))
+    return [*parts(heading), _media("document", source)]
 
 
 def _part(block: Json) -> Part | None:
@@ -42,18 +64,20 @@ def _part(block: Json) -> Part | None:
         return messages.tool_call(string(block.get("id")), string(block.get("name")), block.get("input"))
     if kind == "tool_result":
         return messages.tool_result(string(block.get("tool_use_id")), tool_output(block.get("content")))
-    if kind in ("image", "document"):
+    if kind == "image":
         return _media(kind, obj(block.get("source")))
     if kind in _SERVER_CALLS:
         name = string(block.get("name")) or kind
         return messages.server_tool_call(string(block.get("id")), name, {"arguments": block.get("input")})
     if kind.endswith("_tool_result"):
-        details = {"output": _server_output(block.get("content"))}
+        details = {"output": evidence.readable(block.get("content"))}
         name = kind.removesuffix("_tool_result")
         return messages.server_tool_result(string(block.get("tool_use_id")), name, details)
     if kind == "compaction" and (summary := string(block.get("content"))):
         return messages.text(summary)
-    return messages.other("anthropic", kind)
+    if kind == "search_result":
+        return messages.server_tool_result(None, kind, {"output": _search_result(block)})
+    return evidence.unknown_part("anthropic", kind, block)
 
 
 def _media(modality: str, source: Json) -> Part:
@@ -62,31 +86,19 @@ def _media(modality: str, source: Json) -> Part:
         return messages.media(modality, url, mime_type)
     if file_id := string(source.get("file_id")):
         return messages.file(modality, file_id)
-    data = string(source.get("data"))
-    if data and source.get("type") == "text":
-        return messages.blob(modality, mime_type, data.encode(errors="replace"))
-    return messages.blob(modality, mime_type, data)
-
-
-def _server_output(content: Any) -> Any:
-    if isinstance(content, str):
-        return content
-    results = objs(content) or [obj(content)]
-    return [
-        {name: result[name] for name in _RESULT_MEMBERS if name in result} for result in results if result
-    ]
+    return messages.blob(modality, mime_type, string(source.get("data")))
 
 
 def tool_output(content: Any) -> Any:
     """Text as one string; anything else as parts, which leave media out."""
     if isinstance(content, str):
         return content
-    found = [_search_result(block) or _part(block) for block in objs(content)]
-    return joined_text([part for part in found if part is not None])
+    found: list[Part] = []
+    for block in objs(content):
+        found += parts(_search_result(block)) if block.get("type") == "search_result" else _parts(block)
+    return joined_text(found)
 
 
-def _search_result(block: Json) -> Part | None:
-    if block.get("type") != "search_result":
-        return None
+def _search_result(block: Json) -> str:
     lines = (block.get("title"), block.get("source"), *(b.get("text") for b in objs(block.get("content"))))
-    return messages.text("".join(f"{line}\n" for line in lines if string(line)))
+    return "".join(f"{line}\n" for line in lines if string(line))

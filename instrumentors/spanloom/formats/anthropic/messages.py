@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from spanloom.formats import members as wire
+from spanloom.formats import evidence, members
 from spanloom.formats.anthropic import blocks
-from spanloom.formats.members import NUMBER, Endpoint, Json, Members, count, obj, objs, string, total
+from spanloom.formats.anthropic.usage import read_usage
+from spanloom.formats.billing import note_units
+from spanloom.formats.members import NUMBER, Endpoint, Json, Members, obj, objs, string
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import ToolDefinition
 from spanloom_conventions.model.records import Inference
@@ -21,18 +23,19 @@ _PARAMETERS: Members = {
     "service_tier": ("request_service_tier", (str,)),
 }
 _REPLY: Members = {"id": ("response_id", (str,)), "model": ("response_model", (str,))}
-_COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 # By the type of a delta: its member that holds the piece, and the block's member that the pieces make.
 _DELTAS = {
     "text_delta": ("text", "text"),
     "thinking_delta": ("thinking", "thinking"),
     "input_json_delta": ("partial_json", "input"),
     "compaction_delta": ("content", "content"),
+    "citations_delta": ("citation", "citations"),
 }
+_Pieces = dict[str, list[Any]]  # of one block, by member
 
 
 def _read_request(record: Inference, body: Json, content: bool) -> None:
-    wire.copy_members(record, body, _PARAMETERS)
+    members.copy_members(record, body, _PARAMETERS)
     if body.get("stream") is True:
         record.stream = True
     if "output_config" in body or "output_format" in body:
@@ -41,7 +44,7 @@ def _read_request(record: Inference, body: Json, content: bool) -> None:
         if obj(config.get("format") or body.get("output_format")).get("type") == "json_schema":
             record.output_type = "json"
     if content:
-        record.stop_sequences = wire.strings(body.get("stop_sequences"))
+        record.stop_sequences = members.strings(body.get("stop_sequences"))
         record.system_instructions = blocks.parts(body.get("system")) or None
         record.input_messages = blocks.history(body.get("messages"))
         record.tool_definitions = [_definition(tool) for tool in objs(body.get("tools"))] or None
@@ -55,35 +58,23 @@ def _definition(tool: Json) -> ToolDefinition:
 
 
 def _read_reply(record: Inference, reply: Json, content: bool) -> None:
-    wire.copy_members(record, reply, _REPLY)
-    _read_usage(record, obj(reply.get("usage")))
+    members.copy_members(record, reply, _REPLY)
+    read_usage(record, reply.get("usage"))
+    if reply.get("container"):
+        note_units(record, containers=1)  # billed by the hour
     if error := obj(reply.get("error")):
-        wire.note_error(record, error.get("type"), error.get("message"))
+        members.note_error(record, error.get("type"), error.get("message"))
     if "content" not in reply:
         return
     items = objs(reply["content"])
-    wire.note_tool_calls(record, [(b.get("id"), b.get("name")) for b in items if b.get("type") == "tool_use"])
-    reason = messages.finish_reason(reply.get("stop_reason"))
-    record.finish_reasons = [reason]
+    members.note_tool_calls(
+        record, [(b.get("id"), b.get("name")) for b in items if b.get("type") == "tool_use"]
+    )
+    evidence.note_sources(record, blocks.sources(items), content)
+    reason = members.finish_reason(record, reply.get("stop_reason"))
+    members.note_finish_reasons(record, [reason])
     if content:
         record.output_messages = [messages.message("assistant", blocks.parts(items), None, reason)]
-
-
-def _read_usage(record: Inference, usage: Json) -> None:
-    if tier := string(usage.get("service_tier")):
-        record.response_service_tier = tier
-    if iterations := usage.get("iterations"):
-        # Compaction and fallback are billed, and are not in the outer figures. An advisor is another model.
-        passes = [item for item in objs(iterations) if item.get("type") != "advisor_message"] or [usage]
-        usage = usage | {name: total(*[item.get(name) for item in passes]) for name in _COUNTS}
-    fresh, output, read, written = map(usage.get, _COUNTS)
-    if read := read and total(read):
-        record.cache_read_tokens = read
-    if written := written and total(written):
-        record.cache_write_tokens = written
-    record.input_tokens, record.output_tokens = total(fresh, read or None, written or None), total(output)
-    if details := usage.get("output_tokens_details"):
-        record.reasoning_tokens = count(obj(details).get("thinking_tokens"))
 
 
 class _Assembler:
@@ -94,14 +85,14 @@ class _Assembler:
         self._content = content
         self._message: Json = {}
         self._usage: Json = {}
-        self._blocks: list[tuple[Json, dict[str, list[str]]]] = []
-        self._pieces_at: dict[str, dict[str, list[str]]] = {}
+        self._blocks: list[tuple[Json, _Pieces]] = []
+        self._pieces_at: dict[str, _Pieces] = {}
 
     def add(self, events: list[Any]) -> None:
         for event in events:
             kind = event.get("type")
             if kind == "content_block_delta":
-                if self._content and type(delta := event.get("delta")) is dict:
+                if type(delta := event.get("delta")) is dict and (self._content or "citation" in delta):
                     self._add_delta(str(event.get("index")), delta)
             elif kind == "content_block_start":
                 pieces = self._pieces_at[str(event.get("index"))] = {}
@@ -119,14 +110,9 @@ class _Assembler:
                 self._message["error"] = obj(event.get("error")) or {"type": None}
 
     def _add_delta(self, index: str, delta: Json) -> None:
-        members, pieces = _DELTAS.get(str(delta.get("type"))), self._pieces_at.get(index)
-        if (
-            members is not None
-            and pieces is not None
-            and type(piece := delta.get(members[0])) is str
-            and piece
-        ):
-            pieces.setdefault(members[1], []).append(piece)
+        source, target = _DELTAS.get(str(delta.get("type")), ("", ""))
+        if (piece := delta.get(source)) and (pieces := self._pieces_at.get(index)) is not None:
+            pieces.setdefault(target, []).append(piece)
 
     def reply(self) -> Json:
         reply = self._message | {"usage": self._usage}
@@ -135,10 +121,14 @@ class _Assembler:
         return reply
 
 
-def _whole(block: Json, pieces: dict[str, list[str]]) -> Json:
-    whole = block | {name: (string(block.get(name)) or "") + "".join(texts) for name, texts in pieces.items()}
-    if "input" in pieces:
-        whole["input"] = parsed(whole["input"])
+def _whole(block: Json, pieces: _Pieces) -> Json:
+    whole = dict(block)
+    for name, found in pieces.items():
+        if name == "citations":
+            whole[name] = objs(block.get(name)) + found
+        else:
+            text = "".join(piece for piece in (block.get(name), *found) if type(piece) is str)
+            whole[name] = parsed(text) if name == "input" else text
     return whole
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from spanloom.formats import members as wire
+from spanloom.formats import evidence, members
 from spanloom.formats.cohere.search import read_usage
 from spanloom.formats.members import NUMBER, Endpoint, Json, Members, obj, objs, string, total
 from spanloom_conventions.model import messages
-from spanloom_conventions.model.messages import Message, Part, ToolDefinition
+from spanloom_conventions.model.messages import Document, Message, Part, ToolDefinition
 from spanloom_conventions.model.records import Inference
 
 _PARAMETERS: Members = {
@@ -23,27 +23,62 @@ _PARAMETERS: Members = {
 }
 _OUTPUT_TYPES = {"text": "text", "json_object": "json"}
 _REASONS = {"error_toxic": "content_filter", "error_limit": "length", "timeout": "error"}
+_V1_TYPES = {
+    "str": "string",
+    "int": "integer",
+    "float": "number",
+    "bool": "boolean",
+    "list": "array",
+    "dict": "object",
+}
 _V1_ROLES = {"USER": "user", "CHATBOT": "assistant", "SYSTEM": "system", "TOOL": "tool"}
 
 
 def _read_request(record: Inference, body: Json, content: bool) -> None:
-    wire.copy_members(record, body, _PARAMETERS)
+    members.copy_members(record, body, _PARAMETERS)
     if response_format := body.get("response_format"):
         record.output_type = _OUTPUT_TYPES.get(str(obj(response_format).get("type")))
     if body.get("stream") is True:
         record.stream = True
+    if isinstance(given := body.get("documents"), list):
+        prefix = "doc:" if "messages" in body else "doc_"  # of the ids that Cohere gives to those without
+        record.documents = [
+            _document(f"{prefix}{at}", each, content) for at, each in enumerate(given)
+        ] or None
     if content:
-        record.stop_sequences = wire.strings(body.get("stop_sequences"))
+        record.stop_sequences = members.strings(body.get("stop_sequences"))
         record.system_instructions = _content(body.get("preamble")) or None
         record.tool_definitions = [_definition(tool) for tool in objs(body.get("tools"))] or None
         items = body["messages"] if "messages" in body else _history_from_v1(body)
         record.input_messages = messages.history(items, _message)
 
 
+def _document(default_id: str, given: Any, content: bool) -> Document:
+    known_as = string(obj(given).get("id")) or default_id
+    if not content:
+        return messages.document(known_as)
+    data = obj(given).get("data", given)
+    fields = {"text": data} if isinstance(data, str) else obj(data)
+    body = next((name for name in ("text", "snippet", "content") if string(fields.get(name))), "")
+    rest = {name: value for name, value in fields.items() if name not in ("id", body)}
+    return messages.document(known_as, content=string(fields.get(body)), metadata=rest)
+
+
 def _definition(tool: Json) -> ToolDefinition:
     tool = obj(tool.get("function")) or tool
-    schema = tool.get("parameters") or tool.get("parameter_definitions")
+    schema = tool.get("parameters") or _schema_from_v1(obj(tool.get("parameter_definitions")))
     return messages.tool_definition(string(tool.get("name")) or "", string(tool.get("description")), schema)
+
+
+def _schema_from_v1(parameters: Json) -> Json | None:
+    """Version 1 lists parameters with Python's names for their types."""
+    properties = {}
+    for name, given in parameters.items():
+        kind = _V1_TYPES.get(str(obj(given).get("type")).partition("[")[0].lower())
+        described = {"type": kind, "description": string(obj(given).get("description"))}
+        properties[name] = {member: value for member, value in described.items() if value}
+    required = [name for name, given in parameters.items() if obj(given).get("required")]
+    return {"type": "object", "properties": properties, "required": required} if properties else None
 
 
 def _message(given: Any, default_role: str = "user", reason: str | None = None) -> Message:
@@ -57,7 +92,7 @@ def _message(given: Any, default_role: str = "user", reason: str | None = None) 
         parts.insert(0, messages.reasoning(plan))
     for call_id, call in _tool_calls(item):
         parts.append(messages.tool_call(string(call_id), string(call.get("name")), call.get("arguments")))
-    return messages.message(role, parts, None, reason)
+    return messages.message(role, parts + evidence.citation_parts(item.get("citations")), None, reason)
 
 
 def _tool_calls(item: Json) -> list[tuple[Any, Json]]:
@@ -66,7 +101,7 @@ def _tool_calls(item: Json) -> list[tuple[Any, Json]]:
 
 def _tool_output(content: Any) -> Any:
     documents = [block["document"] for block in objs(content) if "document" in block]
-    return documents or wire.joined_text(_content(content))
+    return documents or members.joined_text(_content(content))
 
 
 def _content(content: Any) -> list[Part]:
@@ -81,7 +116,7 @@ def _content(content: Any) -> list[Part]:
         elif url := string(obj(block.get("image_url")).get("url")):
             parts.append(messages.media("image", url))
         elif block.get("type") not in ("text", "thinking"):
-            parts.append(messages.other("cohere", block.get("type")))
+            parts.append(evidence.unknown_part("cohere", block.get("type"), block))
     return parts
 
 
@@ -93,15 +128,15 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
     record.cache_read_tokens = cached if cached and cached <= (record.input_tokens or 0) else None
     stated = string(reply.get("finish_reason"))
     if stated in ("ERROR", "TIMEOUT"):
-        wire.note_error(record, stated, reply.get("error"))
+        members.note_error(record, stated, reply.get("error"))
     item = obj(reply.get("message"))
     if not (item or stated):
         return
     if item.get("tool_calls"):
-        wire.note_tool_calls(record, [(call_id, call.get("name")) for call_id, call in _tool_calls(item)])
-    reason = messages.finish_reason(stated)
+        members.note_tool_calls(record, [(call_id, call.get("name")) for call_id, call in _tool_calls(item)])
+    reason = members.finish_reason(record, stated)
     reason = "tool_call" if record.tool_call_ids and reason == "stop" else _REASONS.get(reason, reason)
-    record.finish_reasons = [reason]
+    members.note_finish_reasons(record, [reason])
     if content:
         record.output_messages = [_message(item, "assistant", reason)]
 
@@ -130,7 +165,9 @@ def _read_reply_v1(record: Inference, reply: Json, content: bool) -> None:
         "usage": reply.get("meta"),
     }
     if reply.get("text") or reply.get("tool_calls"):
-        shaped["message"] = _message_from_v1("assistant", reply.get("text"), reply.get("tool_calls"))
+        message = _message_from_v1("assistant", reply.get("text"), reply.get("tool_calls"))
+        shaped["message"] = message | {"citations": reply.get("citations")}
+    evidence.note_sources(record, [each | {"url": None} for each in objs(reply.get("documents"))], content)
     _read_reply(record, shaped, content)
 
 
@@ -167,6 +204,7 @@ class _AssemblerV2:
         self._content = content
         self._reply: Json = {}
         self._calls: dict[str, Json] = {}
+        self._citations: list[Json] = []
         self._pieces: dict[tuple[str, str], list[str]] = {}  # by member and index
 
     def add(self, events: list[Any]) -> None:
@@ -183,6 +221,8 @@ class _AssemblerV2:
     def _add_delta(self, index: str, delta: Json) -> None:
         if call := obj(delta.get("tool_calls")):
             self._calls.setdefault(index, call)
+        if citation := obj(delta.get("citations")):
+            self._citations.append(citation)
         found = delta | obj(delta.get("content")) | obj(call.get("function"))
         for member in ("text", "thinking", "tool_plan", "arguments"):
             if piece := string(found.get(member)):
@@ -193,6 +233,7 @@ class _AssemblerV2:
             return {}
         whole = {key: "".join(pieces) for key, pieces in self._pieces.items()}
         message = {
+            "citations": self._citations,
             "tool_plan": "".join(text for (member, _), text in whole.items() if member == "tool_plan"),
             "content": [
                 {member: text} for (member, _), text in whole.items() if member in ("text", "thinking")

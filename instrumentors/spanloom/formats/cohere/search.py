@@ -6,17 +6,36 @@ from typing import Any
 
 import msgspec
 
-from spanloom.formats.members import Endpoint, Json, count, dimensions, obj, objs, string, strings, total
+from spanloom.formats.billing import note_units
+from spanloom.formats.members import (
+    Endpoint,
+    Json,
+    count,
+    dimensions,
+    members_of,
+    obj,
+    objs,
+    string,
+    strings,
+    total,
+)
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import Document
 from spanloom_conventions.model.records import Embeddings, ModelCall, Rerank
 
+_TOKENS = ("input_tokens", "output_tokens")
+_UNITS = {"search_units": "rerank_searches", "image_tokens": "input_image_tokens"}
 _BITS_TO_A_NUMBER = {"binary": 8, "ubinary": 8}
 
 
 def read_usage(record: ModelCall, usage: Any) -> None:
     """What is billed leaves out the tokens of Cohere's own prompt template."""
-    counts = obj(obj(usage).get("billed_units") or obj(usage).get("tokens"))
+    given = members_of(usage)
+    counts = members_of(given.get("billed_units") or given.get("tokens"))
+    note_units(
+        record,
+        **{_UNITS.get(name, "unexplained"): n for name, n in counts.items() if n and name not in _TOKENS},
+    )
     record.input_tokens = total(counts.get("input_tokens"), counts.get("image_tokens"))
     record.output_tokens = total(counts.get("output_tokens"))
 

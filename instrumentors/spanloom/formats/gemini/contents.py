@@ -7,9 +7,14 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any
 
+from spanloom.formats import evidence
 from spanloom.formats.members import Json, obj, objs, string
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import Message, Part, ToolDefinition
+
+_SCHEMA_NAMES = {"ref": "$ref", "defs": "$defs"}
+_SCHEMA_COUNTS = re.compile("(?:min|max)(?:Items|Length|Properties)")
+_JSON_TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
 
 
 @lru_cache(maxsize=512)
@@ -57,8 +62,18 @@ def _part(part: Json) -> Part | None:
     if ran := obj(part.get("codeExecutionResult")):
         details = {"outcome": ran.get("outcome"), "output": ran.get("output")}
         return messages.server_tool_result(string(ran.get("id")), "code_execution", details)
+    if call := members(part.get("toolCall")):
+        details = {"arguments": call["args"]} if "args" in call else {}
+        return messages.server_tool_call(
+            string(call.get("id")), word(call.get("toolType")) or "tool", details
+        )
+    if ran := members(part.get("toolResponse")):
+        details = {"output": evidence.readable(ran["response"])} if "response" in ran else {}
+        return messages.server_tool_result(
+            string(ran.get("id")), word(ran.get("toolType")) or "tool", details
+        )
     kind = next((name for name in part if not name.startswith("thought")), None)
-    return None if kind is None else messages.other("google", kind)
+    return None if kind is None else evidence.unknown_part("google", kind, part)
 
 
 def media(mime_type: str | None, uri: str | None, data: Any, modality: str | None = None) -> Part:
@@ -77,6 +92,26 @@ def tool_definitions(tools: Any) -> list[ToolDefinition] | None:
                 continue
             for function in map(members, objs(settings)):
                 name, description = string(function.get("name")) or "", string(function.get("description"))
-                schema = function.get("parametersJsonSchema") or function.get("parameters")
+                schema = function.get("parametersJsonSchema") or _json_schema(function.get("parameters"))
                 definitions.append(messages.tool_definition(name, description, schema))
     return definitions or None
+
+
+def _json_schema(given: Any) -> Json | None:
+    """Gemini's own schemas have upper-case types, `nullable`, and counts as strings."""
+    schema: Json = {}
+    for name, value in members(given).items():
+        if name in ("properties", "defs"):
+            value = {key: _json_schema(each) or {} for key, each in obj(value).items()}
+        elif name == "anyOf":
+            value = [_json_schema(each) or {} for each in objs(value)]
+        elif name in ("items", "additionalProperties") and not isinstance(value, bool):
+            value = _json_schema(value) or {}
+        elif name == "ref" and isinstance(value, str):
+            value = value.replace("#/defs/", "#/$defs/")
+        elif _SCHEMA_COUNTS.fullmatch(name) and isinstance(value, str) and value.isdecimal():
+            value = int(value)
+        schema[_SCHEMA_NAMES.get(name, name)] = value
+    if not isinstance(schema.get("type"), list) and (kind := word(schema.pop("type", None))) in _JSON_TYPES:
+        schema = {"type": [kind, "null"] if schema.pop("nullable", False) else kind, **schema}
+    return schema or None

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from spanloom.formats.gemini.usage import note_modalities
 from spanloom.formats.members import Endpoint, Json, count, dimensions, obj, objs, string, total
 from spanloom_conventions.model.records import Embeddings
 
@@ -36,6 +37,7 @@ def _decode(body: str) -> Json:
     vectors = [vector for vector in found if vector is not None]
     tokens = total(obj(reply.usage_metadata).get("promptTokenCount"))
     return {
+        "usage": obj(reply.usage_metadata),
         "tokens": tokens or total(*[obj(vector.statistics).get("token_count") for vector in vectors]),
         "dimensions": dimensions(bytes(vectors[0].values)) if vectors else None,
     }
@@ -55,7 +57,10 @@ def _text(content: Any) -> str:
 
 
 def _read_reply(record: Embeddings, reply: Json, content: bool) -> None:
-    record.input_tokens = reply["tokens"]
+    record.input_tokens, usage = reply["tokens"], reply["usage"]
+    note_modalities(
+        record, "input_{}_tokens", usage.get("promptTokensDetails") or usage.get("promptTokenDetails")
+    )
     record.dimensions = reply["dimensions"] or record.dimensions
 
 

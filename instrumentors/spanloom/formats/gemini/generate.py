@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-from spanloom.formats import members as wire
+from spanloom.formats import evidence
+from spanloom.formats.billing import note_units
 from spanloom.formats.gemini import contents
 from spanloom.formats.gemini.contents import members, word
 from spanloom.formats.gemini.generate_stream import Assembler
-from spanloom.formats.members import NUMBER, Endpoint, Json, Members, count, obj, objs, string, total
+from spanloom.formats.gemini.usage import read_usage
+from spanloom.formats.members import (
+    NUMBER,
+    Endpoint,
+    Json,
+    Members,
+    copy_members,
+    finish_reason,
+    note_finish_reasons,
+    note_tool_calls,
+    obj,
+    objs,
+    string,
+    strings,
+    total,
+)
 from spanloom_conventions.model import messages
+from spanloom_conventions.model.messages import Part
 from spanloom_conventions.model.records import Inference
 
 _PARAMETERS: Members = {
@@ -24,11 +39,12 @@ _PARAMETERS: Members = {
 }
 _REPLY: Members = {"responseId": ("response_id", (str,)), "modelVersion": ("response_model", (str,))}
 _OUTPUT_TYPES = {"application/json": "json", "text/plain": "text"}
-_REASONS = {"other": "error", "finish_reason_unspecified": "error", "image_safety": "content_filter"}
+_FILTERED = ("image_safety", "image_prohibited_content", "image_recitation", "model_armor")
+_QUERIES = ("webSearchQueries", "imageSearchQueries", "retrievalQueries")
 
 
 def read_generation_config(record: Inference, config: Json, content: bool) -> None:
-    wire.copy_members(record, config, _PARAMETERS)
+    copy_members(record, config, _PARAMETERS)
     if "topK" in config:
         record.top_k = total(config["topK"])  # The SDK sends it as a float.
     if "thinkingConfig" in config or "thinkingLevel" in config:
@@ -38,7 +54,7 @@ def read_generation_config(record: Inference, config: Json, content: bool) -> No
     if type(choices := config.get("candidateCount")) is int and choices != 1:
         record.choice_count = choices
     if content:
-        record.stop_sequences = wire.strings(config.get("stopSequences"))
+        record.stop_sequences = strings(config.get("stopSequences"))
 
 
 def _read_request(record: Inference, body: Json, content: bool) -> None:
@@ -53,8 +69,8 @@ def _read_request(record: Inference, body: Json, content: bool) -> None:
 
 
 def _read_reply(record: Inference, reply: Json, content: bool) -> None:
-    wire.copy_members(record, reply, _REPLY)
-    _read_usage(record, obj(reply.get("usageMetadata")))
+    copy_members(record, reply, _REPLY)
+    read_usage(record, reply.get("usageMetadata"))
     reasons, outputs, calls = [], [], []
     for candidate in objs(reply.get("candidates")):
         items = objs(obj(candidate.get("content")).get("parts"))
@@ -64,41 +80,51 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
             if "functionCall" in item and (call := obj(item["functionCall"]))
         ]
         calls += asked
-        reason = messages.finish_reason(candidate.get("finishReason"))
-        reason = "tool_call" if asked and reason == "stop" else _REASONS.get(reason, reason)
+        reason = finish_reason(record, candidate.get("finishReason"))
+        reason = (
+            "tool_call" if asked and reason == "stop" else "content_filter" if reason in _FILTERED else reason
+        )
         reasons.append(reason)
+        if "groundingMetadata" in candidate or "urlContextMetadata" in candidate:
+            _read_grounding(record, candidate, content)
         if content:
-            outputs.append(messages.message("assistant", contents.parts({"parts": items}), None, reason))
+            parts = contents.parts({"parts": items}) + _evidence(candidate, reason)
+            outputs.append(messages.message("assistant", parts, None, reason))
     if not reasons and obj(reply.get("promptFeedback")).get("blockReason"):
         reasons = ["content_filter"]
-    record.finish_reasons, record.output_messages = reasons or None, outputs or None
-    wire.note_tool_calls(record, calls)
+    record.output_messages = outputs or None
+    note_finish_reasons(record, reasons)
+    note_tool_calls(record, calls)
 
 
-def _read_usage(record: Inference, usage: Json) -> None:
-    # Tool results and thoughts are billed, and are counted apart from the prompt and the answer.
-    record.input_tokens = total(usage.get("promptTokenCount"), usage.get("toolUsePromptTokenCount"))
-    record.output_tokens = total(usage.get("candidatesTokenCount"), usage.get("thoughtsTokenCount"))
-    for member, value in usage.items():
-        if member in _DETAILS:
-            field, read = _DETAILS[member]
-            setattr(record, field, read(value))
+def _read_grounding(record: Inference, candidate: Json, content: bool) -> None:
+    grounding = obj(candidate.get("groundingMetadata"))
+    chunks = objs(grounding.get("groundingChunks"))
+    # Whether a search is billed depends on a free allowance, of which the reply says nothing.
+    if any(map(grounding.get, _QUERIES)) or any("web" in chunk or "maps" in chunk for chunk in chunks):
+        note_units(record, grounded_prompts=1)
+    found = [obj(source) for chunk in chunks for source in chunk.values()]
+    sources = [
+        {"id": source.get("sourceUri") or f"{source.get('fileSearchStore', '')}#{position}", **source}
+        for position, source in enumerate(found)
+    ]
+    pages = objs(obj(candidate.get("urlContextMetadata")).get("urlMetadata"))
+    evidence.note_sources(record, sources + [{"url": page.get("retrievedUrl")} for page in pages], content)
 
 
-def _audio_tokens(details: Any) -> int | None:
-    for detail in objs(details):
-        if detail.get("modality") == "AUDIO":
-            return count(detail.get("tokenCount"))
-    return None
-
-
-_DETAILS: dict[str, tuple[str, Callable[[Any], Any]]] = {
-    "cachedContentTokenCount": ("cache_read_tokens", count),
-    "thoughtsTokenCount": ("reasoning_tokens", count),
-    "promptTokensDetails": ("audio_input_tokens", _audio_tokens),
-    "candidatesTokensDetails": ("audio_output_tokens", _audio_tokens),
-    "serviceTier": ("response_service_tier", word),
-}
+def _evidence(candidate: Json, reason: str) -> list[Part]:
+    """What a candidate says beside its content: its searches, its citations, and why it failed."""
+    parts = []
+    grounding = obj(candidate.get("groundingMetadata"))
+    if queries := [query for name in _QUERIES for query in strings(grounding.get(name)) or ()]:
+        parts.append(messages.server_tool_call(None, "grounding", {"queries": queries}))
+    cited = {
+        name: grounding[name] for name in ("groundingChunks", "groundingSupports") if grounding.get(name)
+    }
+    parts += evidence.citation_parts(cited | obj(candidate.get("citationMetadata")))
+    if reason not in ("stop", "tool_call") and (explanation := string(candidate.get("finishMessage"))):
+        parts.append(evidence.unknown_part("google", "finishMessage", explanation))
+    return parts
 
 
 GENERATE = Endpoint(partial(Inference, operation="generate_content"), _read_request, _read_reply)

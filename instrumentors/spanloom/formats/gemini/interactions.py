@@ -5,10 +5,11 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, ClassVar
 
-from spanloom.formats import members as wire
+from spanloom.formats import evidence, members
 from spanloom.formats.gemini import contents
 from spanloom.formats.gemini.generate import read_generation_config
-from spanloom.formats.members import Endpoint, Json, Members, count, obj, objs, string, total
+from spanloom.formats.gemini.usage import read_interaction_usage
+from spanloom.formats.members import Endpoint, Json, Members, obj, objs, string
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import Message, Part, ToolDefinition
 from spanloom_conventions.model.records import Inference
@@ -28,11 +29,17 @@ _ROLES = dict.fromkeys(("user_input", "text", *_MEDIA), "user") | {
     "system_input": "system",
     "function_result": "tool",
 }
-_REASONS = {"completed": "stop", "requires_action": "tool_call", "incomplete": "length"}
+_REASONS = {
+    "completed": "stop",
+    "requires_action": "tool_call",
+    "incomplete": "length",
+    "failed": "error",
+    "cancelled": "cancelled",
+}
 
 
 def _read_request(record: Inference, body: Json, content: bool) -> None:
-    wire.copy_members(record, body, _PARAMETERS)
+    members.copy_members(record, body, _PARAMETERS)
     read_generation_config(record, contents.members(body.get("generation_config")), content)
     if body.get("stream") is True:
         record.stream = True
@@ -65,7 +72,12 @@ def _history(given: Any) -> list[Message]:
 
 
 def _content(content: Any) -> list[Part]:
-    return [part for item in _items(content) for part in _parts(item)]
+    items = _items(content)
+    return [part for item in items for part in _parts(item)] + evidence.citation_parts(_citations(items))
+
+
+def _citations(items: list[Json]) -> list[Json]:
+    return [citation for item in items for citation in objs(item.get("annotations"))]
 
 
 def _parts(step: Json) -> list[Part]:
@@ -89,36 +101,38 @@ def _parts(step: Json) -> list[Part]:
         details = {"arguments": step.get("arguments")}
         return [messages.server_tool_call(string(step.get("id")), kind.removesuffix("_call"), details)]
     if kind.endswith("_result"):
-        details = {"output": _result(step.get("result"))}
+        details = {"output": evidence.readable(_result(step.get("result")))}
         return [
             messages.server_tool_result(string(step.get("call_id")), kind.removesuffix("_result"), details)
         ]
-    return _content(step["content"]) if "content" in step else [messages.other("google", kind)]
+    return _content(step["content"]) if "content" in step else [evidence.unknown_part("google", kind, step)]
 
 
 def _result(result: Any) -> Any:
     is_content = any(item.get("type") in ("text", *_MEDIA) for item in objs(result))
-    return wire.joined_text(_content(result)) if is_content else result
+    return members.joined_text(_content(result)) if is_content else result
 
 
 def _read_reply(record: Inference, reply: Json, content: bool) -> None:
-    wire.copy_members(record, reply, _REPLY)
-    usage = obj(reply.get("usage"))
-    record.input_tokens = total(usage.get("total_input_tokens"), usage.get("total_tool_use_tokens"))
-    record.output_tokens = total(usage.get("total_output_tokens"), usage.get("total_thought_tokens"))
-    record.cache_read_tokens = count(usage.get("total_cached_tokens"))
-    record.reasoning_tokens = count(usage.get("total_thought_tokens"))
+    members.copy_members(record, reply, _REPLY)
     status = string(reply.get("status"))
     if status == "failed":
         error = next(iter(objs(reply.get("errors"))), {})
-        wire.note_error(record, error.get("code"), error.get("message"))
+        members.note_error(record, error.get("code"), error.get("message"))
     steps = [step for step in objs(reply.get("steps")) if str(step.get("type")) not in _ROLES]
+    if status in ("queued", "in_progress"):
+        record.background = True
+    else:
+        read_interaction_usage(record, reply.get("usage"))
     if not steps and status in (None, "queued", "in_progress"):
         return
+    evidence.note_sources(
+        record, [each for step in steps for each in _citations(objs(step.get("content")))], content
+    )
     calls = [(step.get("id"), step.get("name")) for step in steps if step.get("type") == "function_call"]
-    wire.note_tool_calls(record, calls)
-    reason = _REASONS.get(status or "", "error")
-    record.finish_reasons = [reason]
+    members.note_tool_calls(record, calls)
+    reason = members.finish_reason(record, _REASONS.get(status or ""))
+    members.note_finish_reasons(record, [reason])
     if content and steps:
         record.output_messages = [messages.message("assistant", _content(steps), None, reason)]
 
@@ -136,8 +150,11 @@ class _Assembler:
         for event in events:
             kind = event.get("event_type")
             if kind == "step.delta":
-                if self._content and (step := self._steps.get(str(event.get("index")))):
-                    step[1].append(obj(event.get("delta")))
+                delta = obj(event.get("delta"))
+                if (self._content or "annotations" in delta) and (
+                    step := self._steps.get(str(event.get("index")))
+                ):
+                    step[1].append(delta)
             elif kind == "step.start":
                 self._steps[str(event.get("index"))] = obj(event.get("step")), []
             elif kind == "error":
@@ -168,10 +185,11 @@ def _whole(step: Json, deltas: list[Json]) -> Json:
 
 
 def _joined(items: list[Json]) -> list[Json]:
-    text = "".join(string(item.get("text")) or "" for item in items if item.get("type") == "text")
-    return [{"type": "text", "text": text}, *(item for item in items if item.get("type") in _MEDIA)]
+    """Citations come in deltas of their own, between the pieces of a text."""
+    pieces = [item | {"annotations": None} for item in items if item.get("type") in ("text", *_MEDIA)]
+    return [*members.joined_pieces(pieces), {"type": "text", "annotations": _citations(items)}]
 
 
-INTERACTIONS = Endpoint(
-    partial(Inference, operation="generate_content"), _read_request, _read_reply, _Assembler
-)
+_new_record = partial(Inference, operation="generate_content")
+INTERACTIONS = Endpoint(_new_record, _read_request, _read_reply, _Assembler)
+INTERACTIONS_FETCH = Endpoint(_new_record, _read_request, _read_reply, _Assembler, is_fetch=True)

@@ -5,12 +5,25 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from spanloom.formats.members import Endpoint, Json, note_tool_calls, obj, objs, string, strings
+from spanloom.formats import evidence
+from spanloom.formats.billing import note_units
+from spanloom.formats.members import (
+    Endpoint,
+    Json,
+    finish_reason,
+    note_finish_reasons,
+    note_tool_calls,
+    obj,
+    objs,
+    string,
+    strings,
+)
 from spanloom.formats.openai import common as shared
-from spanloom.formats.openai.chat_stream import ChatAssembler
+from spanloom.formats.openai.chat_stream import SOURCE_LISTS, ChatAssembler
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import Message, Part
 from spanloom_conventions.model.records import Inference
+from spanloom_conventions.model.values import parsed
 
 
 def _read_request(record: Inference, body: Json, content: bool) -> None:
@@ -19,6 +32,8 @@ def _read_request(record: Inference, body: Json, content: bool) -> None:
         record.choice_count = choices
     if "response_format" in body:
         record.output_type = shared.output_type(body["response_format"])
+    if "web_search_options" in body:
+        note_units(record, search_requests=1)  # The fee depends on options that the price list lacks.
     if not content:
         return
     if "stop" in body:
@@ -44,17 +59,34 @@ def _message(given: Any, default_role: str = "user", reason: str | None = None) 
 
 def _parts(item: Json) -> list[Part]:
     parts = shared.content_parts(item.get("content"))
-    if thought := string(item.get("reasoning_content")) or string(item.get("reasoning")):
+    if thought := string(item.get("reasoning_content")) or string(item.get("reasoning")) or _details(item):
         parts.insert(0, messages.reasoning(thought))
     if refusal := string(item.get("refusal")):
         parts.append(messages.text(refusal))
     if audio := obj(item.get("audio")):
-        parts.append(messages.blob("audio", None, audio.get("data")))
+        if audio.get("data") or audio.get("id"):
+            parts.append(messages.blob("audio", None, string(audio.get("data"))))
         parts.extend(shared.content_parts(audio.get("transcript")))
+    if images := item.get("images"):
+        parts.extend(shared.content_parts(images))
+    for tool in objs(item.get("executed_tools")):
+        name = string(tool.get("type")) or "unknown"
+        parts.append(messages.server_tool_call(None, name, {"arguments": parsed(tool.get("arguments"))}))
+        parts.append(messages.server_tool_result(None, name, {"output": tool.get("output")}))
     for call_id, call in _tool_calls(item):
         arguments = call.get("arguments", call.get("input"))
-        parts.append(messages.tool_call(string(call_id), string(call.get("name")), arguments))
-    return parts
+        parts.append(messages.tool_call(string(call_id), string(call.get("name")), arguments or None))
+    return parts + evidence.citation_parts(_citations(item))
+
+
+def _details(item: Json) -> str:
+    details = objs(item.get("reasoning_details"))
+    return "".join(string(each.get("text")) or string(each.get("summary")) or "" for each in details)
+
+
+def _citations(item: Json) -> list[Json]:
+    """OpenAI's annotations, and the citations of Azure's search over the customer's data."""
+    return objs(item.get("annotations")) + objs(obj(item.get("context")).get("citations"))
 
 
 def _tool_calls(item: Json) -> list[tuple[Any, Json]]:
@@ -62,27 +94,42 @@ def _tool_calls(item: Json) -> list[tuple[Any, Json]]:
         (call.get("id"), obj(call.get("function") or call.get("custom")))
         for call in objs(item.get("tool_calls"))
     ]
-    if legacy := obj(item.get("function_call")):
-        calls.append((None, legacy))
-    return calls
+    calls.append((None, obj(item.get("function_call"))))
+    # Some servers send empty members where OpenAI sends null.
+    return [(call_id, call) for call_id, call in calls if call_id or any(call.values())]
 
 
 def _read_reply(record: Inference, reply: Json, content: bool) -> None:
     shared.read_envelope(record, reply)
     reasons, outputs, calls = [], [], []
     for choice in objs(reply.get("choices")):
-        reason = messages.finish_reason(choice.get("finish_reason"))
+        if error := choice.get("error"):
+            shared.read_error(record, error)
+        reason = finish_reason(record, choice.get("finish_reason"))
         reasons.append(reason)
         item = obj(choice.get("message")) or {"content": choice.get("text")}
         if item.get("tool_calls") or item.get("function_call"):
             calls += [(call_id, call.get("name")) for call_id, call in _tool_calls(item)]
+        if item.get("annotations") or item.get("context") or item.get("executed_tools"):
+            _read_sources(record, item, content)
         if content:
             outputs.append(_message(item, "assistant", reason))
-    if reasons:
-        record.finish_reasons = reasons
+    for name in SOURCE_LISTS:
+        if type(listed := reply.get(name)) is list:
+            sources = [{"url": each} if isinstance(each, str) else obj(each) for each in listed]
+            evidence.note_sources(record, sources, content)
+    note_finish_reasons(record, reasons)
     if outputs:
         record.output_messages = outputs
     note_tool_calls(record, calls)
+
+
+def _read_sources(record: Inference, item: Json, content: bool) -> None:
+    tools = objs(item.get("executed_tools"))
+    note_units(record, server_tools=len(tools))
+    found = [each for tool in tools for each in objs(obj(tool.get("search_results")).get("results"))]
+    cited = [obj(each.get("url_citation")) or each for each in _citations(item)]
+    evidence.note_sources(record, found + cited, content)
 
 
 CHAT = Endpoint(partial(Inference, api_type="chat_completions"), _read_request, _read_reply, ChatAssembler)

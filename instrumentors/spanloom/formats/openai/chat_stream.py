@@ -6,10 +6,14 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from spanloom.formats.members import Json, Scalar, string
+from spanloom.formats.members import Json, Scalar, joined_pieces, obj, objs, string
+from spanloom.formats.openai.common import blocks
+from spanloom_conventions.model.values import dumps
 
-_ENVELOPE = ("id", "model", "service_tier", "system_fingerprint")
-_TEXTS = ("content", "refusal", "reasoning_content", "reasoning")
+# Where Perplexity and Z.ai list the pages that they searched.
+SOURCE_LISTS = ("search_results", "citations", "web_search")
+_ENVELOPE = ("model", "service_tier", "system_fingerprint", *SOURCE_LISTS)
+_TEXTS = ("refusal", "reasoning_content", "reasoning")
 
 
 class _Function(msgspec.Struct, gc=False):
@@ -32,6 +36,15 @@ class _Delta(msgspec.Struct, gc=False):
     reasoning: Any = None
     tool_calls: list[_CallPiece | list[Any] | Scalar] | Json | Scalar = None
     function_call: _Function | list[Any] | Scalar = None
+    reasoning_details: Any = None
+    annotations: Any = None
+    audio: Any = None
+    images: Any = None
+    executed_tools: Any = None
+    context: Any = None
+
+
+_ONLY_CONTENT = _Delta()
 
 
 class _ChoicePiece(msgspec.Struct, gc=False):
@@ -39,6 +52,8 @@ class _ChoicePiece(msgspec.Struct, gc=False):
     delta: _Delta | list[Any] | Scalar = None
     text: Any = None
     finish_reason: Any = None
+    usage: Any = None
+    error: Any = None
 
 
 class _Chunk(msgspec.Struct, gc=False):
@@ -49,56 +64,97 @@ class _Chunk(msgspec.Struct, gc=False):
     model: Any = None
     service_tier: Any = None
     system_fingerprint: Any = None
+    x_groq: Any = None
+    search_results: Any = None
+    citations: Any = None
+    web_search: Any = None
 
 
 class _ToolCall:
-    def __init__(self) -> None:
+    def __init__(self, index: int | None) -> None:
+        self.index = index
         self.id: str | None = None
         self.name: str | None = None
         self.arguments: list[str] = []
+
+    def is_continued_by(self, index: int | None, call_id: str | None, name: str | None) -> bool:
+        """Some servers give every call the same index, or none. Then its id or its name tells it apart."""
+        if index != self.index:
+            return False
+        if call_id and self.id:
+            return call_id == self.id
+        return not (name and self.name) or (name == self.name and index is not None)
 
 
 class _Choice:
     def __init__(self, content: bool) -> None:
         self.finish_reason: str | None = None
-        self.texts: dict[str, list[str]] = {name: [] for name in _TEXTS}
+        self.pieces: list[Any] = []  # of `content`: strings, or lists of blocks
         self._content = content
         self._calls: list[_ToolCall] = []
-        self._by_index: dict[int | None, _ToolCall] = {}
+        self._further: list[_Delta] = []
 
     def add_further(self, delta: _Delta) -> None:
         """All of a delta but its `content`."""
         if type(delta.tool_calls) is list:
             for piece in delta.tool_calls:
                 if type(piece) is _CallPiece:
-                    self._add_call(piece.index, piece.id, piece.function or piece.custom)
+                    function = (
+                        piece.function if piece.custom is None else _named(piece.function, piece.custom)
+                    )
+                    self._add_call(piece.index, piece.id, function)
         if delta.function_call:
-            self._add_call(None, None, delta.function_call)
-        if self._content and (delta.refusal or delta.reasoning_content or delta.reasoning):
-            for name in _TEXTS[1:]:
-                if type(text := getattr(delta, name)) is str:
-                    self.texts[name].append(text)
+            self._add_call(-1, None, delta.function_call)
+        if self._content or delta.annotations or delta.executed_tools or delta.context:
+            self._further.append(delta)
 
     def _add_call(self, index: Any, call_id: Any, function: Any) -> None:
-        index, call_id = index if type(index) is int else None, call_id and string(call_id)
-        call = self._by_index.get(index)
-        # Some servers give every call the same index, or none, so a new id also starts a new call.
-        if call is None or (call_id and call.id and call_id != call.id):
-            call = self._by_index[index] = _ToolCall()
-            self._calls.append(call)
-        call.id = call.id or call_id or None
-        if type(function) is _Function:
-            call.name = call.name or string(function.name)
-            if self._content and type(piece := function.arguments or function.input) is str:
-                call.arguments.append(piece)
+        function = function if type(function) is _Function else _Function()
+        index, call_id, name = index if type(index) is int else None, string(call_id), string(function.name)
+        for call in reversed(self._calls):
+            if call.is_continued_by(index, call_id, name):
+                break
+        else:
+            self._calls.append(call := _ToolCall(index))
+        call.id, call.name = call.id or call_id, call.name or name
+        if self._content and (piece := function.arguments or function.input):
+            call.arguments.append(piece if type(piece) is str else dumps(piece))
 
     def whole(self) -> Json:
-        message: Json = {name: "".join(pieces) for name, pieces in self.texts.items()}
+        message = _further_members(self._further) if self._further else {}
+        try:
+            message["content"] = "".join(self.pieces)
+        except TypeError:
+            message["content"] = joined_pieces([block for piece in self.pieces for block in blocks(piece)])
         message["tool_calls"] = [
-            {"id": call.id, "function": {"name": call.name, "arguments": "".join(call.arguments) or None}}
+            {"id": call.id, "function": {"name": call.name, "arguments": "".join(call.arguments)}}
             for call in self._calls
         ]
         return {"message": message, "finish_reason": self.finish_reason}
+
+
+def _named(function: Any, custom: Any) -> Any:
+    """Whichever of a piece's two bodies is not empty."""
+    return function if type(function) is _Function and (function.name or function.arguments) else custom
+
+
+def _further_members(deltas: list[_Delta]) -> Json:
+    def text(pieces: Any) -> str:
+        return "".join(piece for piece in pieces if type(piece) is str)
+
+    def items(name: str) -> list[Json]:
+        return [item for delta in deltas if (listed := getattr(delta, name)) for item in objs(listed)]
+
+    message: Json = {name: text(getattr(delta, name) for delta in deltas) for name in _TEXTS}
+    message |= {name: items(name) for name in ("reasoning_details", "annotations", "images")}
+    audio = [obj(delta.audio) for delta in deltas if delta.audio]
+    message["audio"] = {name: text(piece.get(name) for piece in audio) for name in ("data", "transcript")}
+    message["context"] = next((delta.context for delta in deltas if delta.context), None)
+    # Groq sends each tool twice, the second time with its output.
+    message["executed_tools"] = list(
+        {str(tool.get("index")): tool for tool in items("executed_tools")}.values()
+    )
+    return message
 
 
 class ChatAssembler:
@@ -112,16 +168,18 @@ class ChatAssembler:
 
     def add(self, events: list[_Chunk]) -> None:
         for event in events:
-            if event.usage:
-                self._envelope["usage"] = event.usage
+            if event.usage or (event.x_groq and obj(event.x_groq).get("usage")):
+                self._envelope["usage"] = event.usage or event.x_groq["usage"]
             if event.error:
                 self._envelope["error"] = event.error
             if type(event.choices) is list:
                 for piece in event.choices:
                     if type(piece) is _ChoicePiece:
                         self._add_choice(piece)
-        # Azure's first chunk has an empty id and model.
-        for event in (*events[:2], *events[-1:]):
+        # Azure's first chunk has an empty id and model. Groq's last can have another id.
+        if not self._envelope.get("id"):
+            self._envelope["id"] = next((event.id for event in events if event.id), None)
+        for event in (*events[:2], *events[-2:]):
             self._envelope.update({name: value for name in _ENVELOPE if (value := getattr(event, name))})
 
     def _add_choice(self, piece: _ChoicePiece) -> None:
@@ -129,19 +187,17 @@ class ChatAssembler:
         choice = self._choices.get(index) or self._choices.setdefault(index, _Choice(self._content))
         if piece.finish_reason:
             choice.finish_reason = piece.finish_reason
+        if piece.usage:  # Moonshot's place for it
+            self._envelope["usage"] = piece.usage
+        if piece.error:
+            self._envelope["error"] = piece.error
         text = piece.text
         if type(delta := piece.delta) is _Delta:
-            text = delta.content
-            if (
-                delta.tool_calls
-                or delta.reasoning_content
-                or delta.reasoning
-                or delta.refusal
-                or delta.function_call
-            ):
+            text, delta.content = delta.content or text, None
+            if delta != _ONLY_CONTENT:
                 choice.add_further(delta)
-        if self._content and type(text) is str:
-            choice.texts["content"].append(text)
+        if self._content and text:
+            choice.pieces.append(text)
 
     def reply(self) -> Json:
         return self._envelope | {"choices": [choice.whole() for _, choice in sorted(self._choices.items())]}

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
+from spanloom.formats.evidence import unknown_part
 from spanloom.formats.members import (
     NUMBER,
     Json,
     Members,
     copy_members,
-    count,
     joined_text,
     note_error,
     obj,
     objs,
     string,
 )
+from spanloom.formats.openai.usage import read_usage
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import Part, ToolDefinition
 from spanloom_conventions.model.records import Inference
@@ -41,25 +42,7 @@ _REPLY: Members = {
     "service_tier": ("response_service_tier", (str,)),
     "system_fingerprint": ("system_fingerprint", (str,)),
 }
-_USAGE: Members = {
-    "prompt_tokens": ("input_tokens", (int,)),
-    "input_tokens": ("input_tokens", (int,)),
-    "completion_tokens": ("output_tokens", (int,)),
-    "output_tokens": ("output_tokens", (int,)),
-    "cost": ("billed_usd", NUMBER),  # OpenRouter's and LiteLLM's
-}
-_INPUT_BREAKDOWNS = (
-    ("cached_tokens", "cache_read_tokens"),
-    ("cache_write_tokens", "cache_write_tokens"),
-    ("audio_tokens", "audio_input_tokens"),
-)
-_OUTPUT_BREAKDOWNS = (("reasoning_tokens", "reasoning_tokens"), ("audio_tokens", "audio_output_tokens"))
-_BREAKDOWNS = {
-    "prompt_tokens_details": _INPUT_BREAKDOWNS,
-    "input_tokens_details": _INPUT_BREAKDOWNS,
-    "completion_tokens_details": _OUTPUT_BREAKDOWNS,
-    "output_tokens_details": _OUTPUT_BREAKDOWNS,
-}
+_MEDIA_URLS = {"video_url": "video", "audio_url": "audio", "document_url": "document"}
 _OUTPUT_TYPES = {"text": "text", "json_object": "json", "json_schema": "json"}
 
 
@@ -75,33 +58,43 @@ def output_type(response_format: Any) -> str | None:
 
 def read_envelope(record: Any, reply: Json) -> None:
     copy_members(record, reply, _REPLY)
-    if usage := reply.get("usage"):
-        _read_usage(record, obj(usage))
+    if usage := reply.get("usage") or obj(reply.get("x_groq")).get("usage"):
+        read_usage(record, usage)
     if error := reply.get("error"):
-        details = obj(error)
-        note_error(record, details.get("code") or details.get("type"), details.get("message") or error)
+        read_error(record, error)
 
 
-def _read_usage(record: Any, usage: Json) -> None:
-    copy_members(record, usage, _USAGE)
-    for group, details in usage.items():
-        if type(details) is dict and group in _BREAKDOWNS:
-            for member, field in _BREAKDOWNS[group]:
-                if amount := details.get(member):
-                    setattr(record, field, count(amount))
+def read_error(record: Inference, error: Any) -> None:
+    details = obj(error)
+    note_error(record, details.get("code") or details.get("type"), details.get("message") or error)
 
 
 def content_parts(content: Any) -> list[Part]:
     if isinstance(content, str):
         return [messages.text(content)] if content else []
-    return [_part(part) for part in objs(content)]
+    return [part for block in blocks(content) if (part := _part(block)).get("content") != ""]
+
+
+def blocks(content: Any) -> list[Json]:
+    """Content as a list of objects. The text of a thought is in `text`, wherever the server put it."""
+    found = []
+    for item in content if isinstance(content, (list, tuple)) else [content] if content else ():
+        block = {"type": "text", "text": item} if isinstance(item, str) else obj(item)
+        if block.get("type") in ("thinking", "reasoning"):
+            thought = block.get("thinking") or block.get("summary") or block.get("text")
+            text = string(thought) or "".join(string(each.get("text")) or "" for each in objs(thought))
+            block = {"type": "thinking", "text": text}
+        found.append(block)
+    return found
 
 
 def _part(part: Json) -> Part:
-    kind = part.get("type")
+    kind = string(part.get("type")) or "unknown"
     if isinstance(text := part.get("text", part.get("refusal")), str):
-        return messages.text(text)
-    if kind in ("image_url", "input_image"):
+        return messages.reasoning(text) if kind == "thinking" else messages.text(text)
+    if kind in _MEDIA_URLS and (url := string(part.get(kind)) or string(obj(part.get(kind)).get("url"))):
+        return messages.media(_MEDIA_URLS[kind], url)
+    if kind in ("image_url", "input_image", "computer_screenshot"):
         image = part.get("image_url")
         if url := string(image) or string(obj(image).get("url")):
             return messages.media("image", url)
@@ -117,7 +110,7 @@ def _part(part: Json) -> Part:
         if url := string(file.get("file_url")) or (data if data.startswith("data:") else None):
             return messages.media("document", url)
         return messages.blob("document", None, data)
-    return messages.other("openai", kind)
+    return unknown_part("openai", kind, part)
 
 
 def tool_output(content: Any) -> Any:

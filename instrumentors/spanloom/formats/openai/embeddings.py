@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from spanloom.formats.members import Endpoint, Json, count, dimensions, obj, string, strings
+from spanloom.formats.openai.usage import read_bill
 from spanloom_conventions.model.records import Embeddings
 
 
@@ -45,8 +46,7 @@ def _read_reply(record: Embeddings, reply: Json, content: bool) -> None:
     record.response_model = string(reply.get("model"))
     record.input_tokens = count(usage.get("prompt_tokens")) or count(usage.get("total_tokens"))
     record.dimensions = count(reply.get("dimensions")) or record.dimensions
-    if type(cost := usage.get("cost")) in (int, float):
-        record.billed_usd = cost
+    read_bill(record, usage)
 
 
 EMBEDDINGS = Endpoint(Embeddings, _read_request, _read_reply, decode=_decode)

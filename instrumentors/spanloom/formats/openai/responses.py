@@ -5,17 +5,38 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, ClassVar, TypedDict
 
-from spanloom.formats.members import Endpoint, Json, note_tool_calls, obj, objs, string
+from spanloom.formats import evidence
+from spanloom.formats.billing import note_units
+from spanloom.formats.members import (
+    Endpoint,
+    Json,
+    count,
+    finish_reason,
+    note_finish_reasons,
+    note_tool_calls,
+    obj,
+    objs,
+    string,
+)
 from spanloom.formats.openai import common as shared
+from spanloom.formats.openai import items as output
 from spanloom_conventions.model import messages
-from spanloom_conventions.model.messages import Message, Part
 from spanloom_conventions.model.records import Inference
+from spanloom_conventions.model.values import plain
 
-_CLIENT_CALLS = ("function_call", "custom_tool_call")
-_CLIENT_RESULTS = ("function_call_output", "custom_tool_call_output")
-# What is read of a built-in tool's call. The rest can be an image or a credential.
-_SERVER_CALL_MEMBERS = ("action", "queries", "code", "name", "server_label", "status")
-_FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_UNFINISHED = ("queued", "in_progress")
+# By the type of an event: the member of its item that the pieces make.
+_DELTAS = {
+    "response.output_text.delta": "content",
+    "response.refusal.delta": "content",
+    "response.reasoning_text.delta": "content",
+    "response.reasoning_summary_text.delta": "summary",
+    "response.function_call_arguments.delta": "arguments",
+    "response.mcp_call_arguments.delta": "arguments",
+    "response.custom_tool_call_input.delta": "input",
+    "response.code_interpreter_call_code.delta": "code",
+}
 
 
 def _read_request(record: Inference, body: Json, content: bool) -> None:
@@ -29,79 +50,47 @@ def _read_request(record: Inference, body: Json, content: bool) -> None:
     if prompt := body.get("prompt"):
         record.prompt_name = string(obj(prompt).get("id"))
         record.prompt_version = string(obj(prompt).get("version"))
+        if content and (variables := obj(obj(prompt).get("variables"))):
+            record.prompt_variables = plain(variables)
     if not content:
         return
     record.system_instructions = shared.content_parts(body.get("instructions")) or None
     record.tool_definitions = shared.tool_definitions(body.get("tools"))
-    given = body.get("input")
-    record.input_messages = _history([{"content": given}] if isinstance(given, str) else given)
-
-
-def _history(items: Any) -> list[Message] | None:
-    history: list[Message] = []
-    for message in messages.history(items, _message) or ():
-        # The model's reasoning, text and calls are separate items of one reply.
-        if message["role"] == "assistant" and history and history[-1]["role"] == "assistant":
-            history[-1]["parts"].extend(message["parts"])
-        else:
-            history.append(message)
-    return history or None
-
-
-def _message(given: Any) -> Message:
-    item = obj(given)
-    kind = string(item.get("type")) or "message"
-    role = string(item.get("role")) or ("user" if kind == "message" else "assistant")
-    return messages.message("tool" if kind.endswith("_output") else role, _parts(item))
-
-
-def _parts(item: Json) -> list[Part]:
-    kind = string(item.get("type")) or "message"
-    call_id = string(item.get("call_id"))
-    if kind == "message":
-        return shared.content_parts(item.get("content"))
-    if kind == "reasoning":
-        texts = (string(part.get("text")) for part in objs(item.get("summary")) + objs(item.get("content")))
-        return [messages.reasoning(text) for text in texts if text]
-    if kind in _CLIENT_CALLS:
-        return [
-            messages.tool_call(call_id, string(item.get("name")), item.get("arguments", item.get("input")))
-        ]
-    if kind in _CLIENT_RESULTS:
-        return [messages.tool_result(call_id, shared.tool_output(item.get("output")))]
-    if kind == "image_generation_call":
-        return [messages.blob("image", None, item.get("result"))]
-    if kind.endswith("_call"):
-        name, call_id = kind.removesuffix("_call"), call_id or string(item.get("id"))
-        details = {member: item[member] for member in _SERVER_CALL_MEMBERS if item.get(member)}
-        parts = [messages.server_tool_call(call_id, name, details)]
-        if result := item.get("output") or item.get("results"):
-            parts.append(messages.server_tool_result(call_id, name, {"output": result}))
-        return parts
-    return [messages.other("openai", kind)]
+    record.input_messages = output.history(body.get("input"))
 
 
 def _read_reply(record: Inference, reply: Json, content: bool) -> None:
-    shared.read_envelope(record, reply)
-    items = objs(reply.get("output"))
-    calls = [(item.get("call_id"), item.get("name")) for item in items if item.get("type") in _CLIENT_CALLS]
+    items, status = objs(reply.get("output")), reply.get("status")
+    # Counts in an unfinished reply are placeholders.
+    shared.read_envelope(record, reply | {"usage": None} if status in _UNFINISHED else reply)
+    if reply.get("background") is True:
+        record.background = True
+    calls = [(item.get("call_id"), output.name_of(item)) for item in items if output.is_client_call(item)]
     note_tool_calls(record, calls)
-    status = reply.get("status")
-    if status == "queued" or not (items or status):
+    _read_server_tools(record, items, obj(reply.get("tool_usage")), content)
+    if status == "queued" or (not items and (not status or (record.background and status in _UNFINISHED))):
         return
-    if status == "completed":
-        reason = "tool_call" if calls else "stop"
-    else:
-        reason = messages.finish_reason(obj(reply.get("incomplete_details")).get("reason"))
-    record.finish_reasons = [reason]
+    stated = obj(reply.get("incomplete_details")).get("reason") or (status == "cancelled" and status)
+    reason = finish_reason(record, ("tool_call" if calls else "stop") if status == "completed" else stated)
+    note_finish_reasons(record, [reason])
     if content and items:
-        parts = [part for item in items for part in _parts(item)]
+        parts = [part for item in items for part in output.parts(item)]
         record.output_messages = [messages.message("assistant", parts, None, reason)]
+
+
+def _read_server_tools(record: Inference, items: list[Json], usage: Json, content: bool) -> None:
+    """Their fees, and the documents that they found."""
+    evidence.note_sources(record, [source for item in items for source in output.sources(item)], content)
+    fees = [unit for item in items if (unit := output.fee_of(item))]
+    note_units(record, **{unit: fees.count(unit) for unit in fees})
+    if usage:
+        note_units(record, web_searches=count(obj(usage.get("web_search")).get("num_requests")))
 
 
 class _Event(TypedDict, total=False):
     type: Any
     delta: Any
+    output_index: Any
     item: Any
     response: Any
     error: Any
@@ -118,36 +107,43 @@ class _Assembler:
         self.complete = False
         self._content = content
         self._response: Json = {}
-        self._items: list[Json] = []
-        self._fragments: list[str] = []
+        self._items: dict[int, Json] = {}
+        self._pieces: dict[int, dict[str, list[str]]] = {}  # of each unfinished item, by member
+        self._latest = -1
 
     def add(self, events: list[Any]) -> None:
         for event in events:
-            kind = event.get("type")
-            if kind in ("response.output_text.delta", "response.function_call_arguments.delta"):
-                if self._content and type(delta := event.get("delta")) is str:
-                    self._fragments.append(delta)
-            elif kind == "response.output_item.added":
-                self._items.append(obj(event.get("item")))
-                self._fragments = []
-            elif kind == "response.output_item.done":
-                self._items[-1:] = [obj(event.get("item"))]
-                self._fragments = []
+            kind, index = event.get("type"), event.get("output_index")
+            if type(index) is not int:
+                index = self._latest + (kind == "response.output_item.added")
+            if "delta" in event:
+                if self._content and (member := _DELTAS.get(str(kind))) and type(event["delta"]) is str:
+                    self._pieces.setdefault(index, {}).setdefault(member, []).append(event["delta"])
+            elif kind in ("response.output_item.added", "response.output_item.done"):
+                self._items[index], self._latest = obj(event.get("item")), index
+                self._pieces.pop(index, None)
             elif kind == "error":
                 self._response = self._response | {"error": event.get("error") or event}
             elif "response" in event:
                 self._response = obj(event["response"])
-                self.complete = kind in _FINAL_EVENTS
+                self.complete = kind in FINAL_EVENTS
 
     def reply(self) -> Json:
         if self._response.get("output") and self.complete:
             return self._response
-        if self._fragments:
-            text = "".join(self._fragments)
-            self._items[-1:] = [
-                {**(self._items[-1] if self._items else {}), "content": text, "arguments": text}
-            ]
-        return self._response | {"output": self._items}
+        items = dict(self._items)
+        for index, members in self._pieces.items():
+            items[index] = items.get(index, {}) | {name: "".join(texts) for name, texts in members.items()}
+        return self._response | {"output": [item for _, item in sorted(items.items())]}
 
 
-RESPONSES = Endpoint(partial(Inference, api_type="responses"), _read_request, _read_reply, _Assembler)
+def _read_compaction(record: Inference, reply: Json, content: bool) -> None:
+    """The reply repeats the user's messages, and adds an encrypted summary."""
+    made = [item for item in objs(reply.get("output")) if item.get("role") in (None, "assistant")]
+    _read_reply(record, reply | {"output": made, "status": "completed"}, content)
+
+
+_new_record = partial(Inference, api_type="responses")
+RESPONSES = Endpoint(_new_record, _read_request, _read_reply, _Assembler)
+RESPONSES_FETCH = Endpoint(_new_record, _read_request, _read_reply, _Assembler, is_fetch=True)
+COMPACT = Endpoint(_new_record, _read_request, _read_compaction)

@@ -21,6 +21,7 @@ from spanloom.extend import (
     guarded,
 )
 from spanloom.formats.anthropic.messages import MESSAGES
+from spanloom.formats.members import UNMETERED
 from spanloom.integrations.anthropic import runner
 
 _CLIENTS = "anthropic._base_client:{Sync,Async}APIClient"
@@ -46,7 +47,8 @@ class _Anthropic(Stainless):
         return not hasattr(client, "_copy_and_prepare")
 
 
-_SDK = _Anthropic("anthropic", dict.fromkeys(("/v1/messages", "/v1/messages?beta=true"), MESSAGES))
+_BILLED_BUT_NOT_TRACED = ("/v1/messages/batches", "/v1/complete", "/v1/sessions/*/events")
+_SDK = _Anthropic("anthropic", {"/v1/messages": MESSAGES, **dict.fromkeys(_BILLED_BUT_NOT_TRACED, UNMETERED)})
 
 
 def _note_body(call: Invocation) -> None:

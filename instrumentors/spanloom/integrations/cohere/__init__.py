@@ -26,7 +26,7 @@ from spanloom.extend import (
 )
 from spanloom.formats.cohere.chat import CHAT_V1, CHAT_V2
 from spanloom.formats.cohere.search import EMBED, RERANK, RERANK_FOR_FRAMEWORK
-from spanloom.formats.members import obj
+from spanloom.formats.members import UNMETERED, obj
 
 _HTTP = "cohere.core.http_client"
 _ENDPOINTS = {
@@ -36,6 +36,7 @@ _ENDPOINTS = {
     "v2/embed": EMBED,
     "v1/rerank": RERANK,
     "v2/rerank": RERANK,
+    **dict.fromkeys(("v1/generate", "v1/classify", "v1/summarize"), UNMETERED),
 }
 
 

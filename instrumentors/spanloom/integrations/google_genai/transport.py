@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from spanloom.extend import (
@@ -15,12 +16,13 @@ from spanloom.extend import (
     Stainless,
     guarded,
     load_prices,
+    note_unmetered,
     origin_of,
 )
 from spanloom.formats.gemini.embeddings import EMBED
 from spanloom.formats.gemini.generate import GENERATE, GENERATE_STREAM
-from spanloom.formats.gemini.interactions import INTERACTIONS
-from spanloom.formats.members import obj, objs
+from spanloom.formats.gemini.interactions import INTERACTIONS, INTERACTIONS_FETCH
+from spanloom.formats.members import UNMETERED, obj, objs
 
 _GEMINI, _VERTEX = "gcp.gemini", "gcp.vertex_ai"
 _API_CLIENT = "google.genai._api_client:BaseApiClient"
@@ -31,7 +33,13 @@ _VERBS = {
     "streamGenerateContent": GENERATE_STREAM,
     "embedContent": EMBED,
     "batchEmbedContents": EMBED,
+    # Images, videos, batches, and caches, which are billed by the hour.
+    **dict.fromkeys(
+        ("predict", "predictLongRunning", "batchGenerateContent", "asyncBatchEmbedContent"), UNMETERED
+    ),
+    **dict.fromkeys(("batchPredictionJobs", "cachedContents"), UNMETERED),
 }
+_FETCHES = ("getInteractionById", "cancelInteractionById")
 
 
 def _begin_request(call: Invocation) -> ModelRequest | None:
@@ -41,7 +49,7 @@ def _begin_request(call: Invocation) -> ModelRequest | None:
     # On Vertex AI, the same verb makes images.
     if verb == "predict" and any("content" in item for item in objs(body.get("instances"))[:1]):
         endpoint = EMBED
-    if endpoint is None:
+    if endpoint is None or given["http_method"].lower() != "post":
         return None
     base_url = obj(given.get("http_options")).get("base_url") or client._http_options.base_url
     origin = origin_of(base_url or "", _VERTEX if client.vertexai else _GEMINI)
@@ -76,14 +84,22 @@ def _begin_interaction(call: Invocation) -> ModelRequest | None:
         return None
     sent = call.kwargs["request"]
     body = INTERACTIONS.parse(sent.content) or {}
-    provider = _VERTEX if "/projects/" in sent.url.path else _GEMINI
-    origin = origin_of(str(sent.url).partition("?")[0], provider)
-    request = ModelRequest.start(
-        call.runtime, INTERACTIONS, origin, body.get("model") or body.get("agent"), body
-    )
+    model = body.get("model") or body.get("agent")
+    request = ModelRequest.start(call.runtime, INTERACTIONS, _origin(sent.url), model, body)
     if request is not None:
         request.sending(body)
     return request
+
+
+def _note_fetch(call: Invocation, response: Any) -> None:
+    if getattr(call.kwargs.get("hook_ctx"), "operation_id", None) in _FETCHES:
+        ModelRequest.fetched(call.runtime, INTERACTIONS_FETCH, _origin(call.kwargs["request"].url), response)
+
+
+def _origin(url: Any) -> Mapping[str, Any]:
+    return origin_of(
+        f"{url.scheme}://{url.netloc.decode()}", _VERTEX if "/projects/" in url.path else _GEMINI
+    )
 
 
 def _note_interaction_retry(call: Invocation) -> None:
@@ -104,7 +120,13 @@ class _OlderInteractions(Stainless):
         patcher.on_import(f"{self.package}._base_client", lambda _: install(patcher, runtime))
 
     def endpoint_at(self, path: str) -> Endpoint | None:
-        return INTERACTIONS if path.endswith("/interactions") else None
+        return (
+            INTERACTIONS
+            if path.endswith("/interactions")
+            else INTERACTIONS_FETCH
+            if "/interactions/" in path
+            else None
+        )
 
     def provider_of(self, client: Any) -> str:
         return _VERTEX if getattr(client, "_is_vertex", False) else _GEMINI
@@ -116,10 +138,12 @@ HOOKS: list[Installer] = [
     Listener(
         f"{_GENERATED}.basesdk:{{BaseSDK.do_request,BaseSDK.do_request_async,AsyncBaseSDK.do_request_async}}",
         _begin_interaction,
+        result=_note_fetch,
         optional=True,
     ),
     Listener(f"{_GENERATED}.utils.retries:_get_sleep_interval", _note_interaction_retry, optional=True),
     Listener(f"{_GENERATED}._hooks.sdkhooks:SDKHooks.before_request", _note_interaction_try, optional=True),
     _OlderInteractions("google.genai._interactions", {}),
+    Listener("google.genai.live:AsyncSession.receive", note_unmetered, optional=True),
     load_prices,
 ]

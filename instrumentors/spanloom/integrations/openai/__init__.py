@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from spanloom.extend import OPENAI_ENDPOINTS, Stainless
+from spanloom.extend import OPENAI_ENDPOINTS, Installer, Listener, Stainless, note_unmetered
+from spanloom.integrations.openai import websocket
 
 
 class _OpenAI(Stainless):
@@ -13,4 +14,10 @@ class _OpenAI(Stainless):
         return "azure.ai.openai" if is_azure else "openai"
 
 
-HOOKS = [_OpenAI("openai", OPENAI_ENDPOINTS)]
+_REALTIME = "openai.resources.{,beta.}realtime.realtime:{,Async}RealtimeConnection"
+
+HOOKS: list[Installer] = [
+    _OpenAI("openai", OPENAI_ENDPOINTS),
+    *websocket.HOOKS,
+    Listener(f"{_REALTIME}.send", note_unmetered, optional=True),
+]

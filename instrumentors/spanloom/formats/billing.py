@@ -1,0 +1,27 @@
+"""What a reply says was billed, beyond a record's token counts. `runtime.cost` prices it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from spanloom.formats.members import NUMBER
+from spanloom_conventions.model.records import ModelCall
+
+_LARGEST_AMOUNT = 1e15
+
+
+def amount(value: Any) -> float | None:
+    """A sum of money or a quantity, if the value can be one."""
+    return float(value) if type(value) in NUMBER and 0 <= value < _LARGEST_AMOUNT else None
+
+
+def note_units(record: ModelCall, **units: Any) -> None:
+    """Units have the names that `genai-prices` gives them. One that has no price makes the cost partial."""
+    if found := {name: quantity for name, quantity in units.items() if amount(quantity)}:
+        record.billed_units = (record.billed_units or {}) | found
+
+
+def check_total(record: ModelCall, stated: Any) -> None:
+    """Counts that do not add up to the provider's own total hide something that was billed."""
+    if type(stated) is int and stated > 0:
+        note_units(record, unexplained=abs(stated - (record.input_tokens or 0) - (record.output_tokens or 0)))

@@ -1,0 +1,110 @@
+"""Text in items of any shape, and the sources that a provider's own search or citations name."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from spanloom.formats.members import NUMBER, Json, string
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.messages import Document, Part
+from spanloom_conventions.model.records import Inference
+from spanloom_conventions.model.values import plain
+
+# Members that are no text for a reader: credentials, encrypted state and encoded media.
+_OPAQUE = re.compile(
+    r"signature|encrypted|fingerprint|authorization|credential|secret|password|headers|b64|base64|logprobs"
+    r"|(?:token|api_?key|cache_control)$|^env$",
+    re.IGNORECASE,
+)
+_BASE64 = re.compile(r"[A-Za-z0-9+/_-]{256,}=*")
+_ARGUMENTS = ("arguments", "args", "input")
+_BOOKKEEPING = ("type", "id", "role", "status")
+_IDS = ("file_id", "url", "uri", "document_uri", "documentName", "filepath", "link", "source", "id")
+_TEXTS = ("text", "content", "snippet", "cited_text")
+
+
+@lru_cache(maxsize=1024)
+def _is_opaque(name: str) -> bool:
+    return _OPAQUE.search(name) is not None
+
+
+def readable(value: Any) -> Any:
+    """A copy as plain data, without the members that are empty or opaque."""
+    return _readable(plain(value))
+
+
+def _readable(value: Any) -> Any:
+    if type(value) is list:
+        return [_readable(item) for item in value]
+    if type(value) is dict:
+        return {
+            name: item if name in _ARGUMENTS else _readable(item)
+            for name, item in value.items()
+            if item is not None
+            and not _is_opaque(name)
+            and not (name in ("data", "file_data") and type(item) is str and value.get("type") != "text")
+        }
+    return f"<{len(value) * 3 // 4} bytes>" if type(value) is str and _BASE64.fullmatch(value) else value
+
+
+def unknown_part(provider: str, kind: object, item: Any) -> Part:
+    """A part of a type that we do not know keeps its text."""
+    part = messages.other(provider, kind)
+    if text := "\n".join(_texts(readable(item))):
+        part["content"] = text
+    return part
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if type(value) is dict:
+        value = [
+            item for name, item in value.items() if name not in _BOOKKEEPING and not name.endswith("_id")
+        ]
+    if type(value) is list:
+        for item in value:
+            yield from _texts(item)
+    elif string(value):
+        yield value
+
+
+def citation_parts(citations: Any) -> list[Part]:
+    """Citations quote their sources, so they are a result, under the privacy rules for retrieved content."""
+    return (
+        [messages.server_tool_result(None, "citations", {"output": readable(citations)})] if citations else []
+    )
+
+
+def note_sources(record: Inference, sources: Iterable[Json], content: bool) -> None:
+    """Add what the provider found or cited to the call's documents. Each is listed once."""
+    known = {(each.get("id"), each.get("score")): each for each in record.documents or ()}
+    ids = {known_as for known_as, _ in known}
+    for source in sources:
+        document = _document(source, content)
+        # Chunks of one file differ in their scores. A citation has none, and only names a source again.
+        if "id" in document and ("score" in document or document["id"] not in ids):
+            known.setdefault((document["id"], document.get("score")), document)
+            ids.add(document["id"])
+    if known:
+        record.documents = list(known.values())
+
+
+def _document(source: Json, content: bool) -> Document:
+    score = source["score"] if type(source.get("score")) in NUMBER else None
+    name = _first(source, ("filename", "file_name"))
+    if not content:
+        return messages.document(_first(source, _IDS), score, source=name)
+    title = string(source.get("title"))
+    return messages.document(
+        _first(source, _IDS),
+        score,
+        source=name,
+        content=_first(source, _TEXTS),
+        metadata=title and {"title": title},
+    )
+
+
+def _first(source: Json, names: tuple[str, ...]) -> str | None:
+    return next((text for name in names if (text := string(source.get(name)))), None)

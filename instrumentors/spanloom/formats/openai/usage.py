@@ -1,0 +1,109 @@
+"""`usage` in OpenAI's formats, with the members that compatible servers add or move."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from spanloom.formats.billing import amount, check_total, note_units
+from spanloom.formats.members import Json, count, members_of, total
+from spanloom_conventions.model.records import Inference, ModelCall
+
+# A breakdown is looked for in the details, and then beside the totals.
+_CACHE_READS = ("cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens")
+_CACHE_WRITES = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens")
+_BREAKDOWNS = frozenset((*_CACHE_READS, *_CACHE_WRITES, "reasoning_tokens", "citation_tokens"))
+_BILLS = frozenset(("cost", "cost_in_usd_ticks", "estimated_cost"))
+_FEES = frozenset((
+    "num_search_queries", "num_sources_used", "num_server_side_tools_used", "server_tool_use",
+    "server_tool_use_details", "prompt_audio_seconds",
+))  # fmt: skip
+_TICKS_TO_A_DOLLAR = 1e10
+
+
+def read_usage(record: Inference, given: Any) -> None:
+    """`given` is a dict or an object, of Chat Completions or of Responses."""
+    usage = members_of(given)
+    get = usage.get
+    fresh = total(get("prompt_tokens") if "prompt_tokens" in usage else get("input_tokens"))
+    made = total(get("completion_tokens") if "completion_tokens" in usage else get("output_tokens"))
+    record.input_tokens, record.output_tokens = fresh, made
+    read = members_of(
+        get("prompt_tokens_details") or get("input_tokens_details") or get("input_token_details")
+    )
+    wrote = members_of(get("completion_tokens_details") or get("output_tokens_details"))
+    if any(read.values()) or any(wrote.values()) or not _BREAKDOWNS.isdisjoint(usage):
+        _read_breakdowns(record, usage, read, wrote)
+    if not _BILLS.isdisjoint(usage):
+        read_bill(record, usage)
+    if not _FEES.isdisjoint(usage):
+        _read_fees(record, usage)
+    if fresh is not None and made is not None:
+        stated = count(get("total_tokens"))
+        if stated != fresh + made or "citation_tokens" in usage:
+            _add_counts_kept_apart(record, usage, stated)
+
+
+def _first(names: tuple[str, ...], *places: Json) -> int | None:
+    return next((n for place in places for name in names if (n := count(place.get(name)))), None)
+
+
+def _read_breakdowns(record: Inference, usage: Json, read: Json, wrote: Json) -> None:
+    record.cache_read_tokens = _first(_CACHE_READS, read, usage)
+    record.cache_write_tokens = _first(_CACHE_WRITES, read, usage)
+    record.reasoning_tokens = _first(("reasoning_tokens",), wrote, usage)
+    record.audio_input_tokens = count(read.get("audio_tokens"))
+    record.audio_output_tokens = count(wrote.get("audio_tokens"))
+    lifetimes = members_of(read.get("cache_write_tokens_details") or read.get("cache_creation_token_details"))
+    note_units(
+        record,
+        input_image_tokens=read.get("image_tokens"),
+        input_video_tokens=read.get("video_tokens"),
+        output_image_tokens=wrote.get("image_tokens"),
+        cache_write_1h_tokens=lifetimes.get("ephemeral_1h_input_tokens"),
+        cache_write_12h_tokens=lifetimes.get("ttl_12h_tokens"),
+    )
+
+
+def _add_counts_kept_apart(record: Inference, usage: Json, stated: int | None) -> None:
+    """Some servers leave thinking out of the output, or cached tokens out of the input. Totals show it."""
+    fresh, made, reasoning = record.input_tokens or 0, record.output_tokens or 0, record.reasoning_tokens or 0
+    cached = (record.cache_read_tokens or 0) + (record.cache_write_tokens or 0)
+    missing = stated - fresh - made if stated else 0
+    if citations := count(usage.get("citation_tokens")):  # Perplexity keeps both out of its total too.
+        record.output_tokens = made + reasoning + citations
+        note_units(record, output_citation_tokens=citations)
+        return
+    if cached and missing != reasoning and missing in (cached, cached + reasoning):
+        record.input_tokens, missing = fresh + cached, missing - cached
+    if missing > 0:
+        record.output_tokens = made + missing
+        note_units(record, unexplained=reasoning and abs(missing - reasoning))
+    elif stated is None and reasoning > made:
+        record.output_tokens = made + reasoning
+    check_total(record, stated)
+
+
+def _read_fees(record: Inference, usage: Json) -> None:
+    tools = members_of(usage.get("server_tool_use") or usage.get("server_tool_use_details"))
+    note_units(
+        record,
+        web_searches=usage.get("num_search_queries") or tools.get("web_search_requests"),
+        server_tools=usage.get("num_server_side_tools_used") or usage.get("num_sources_used"),
+        audio_seconds=usage.get("prompt_audio_seconds"),
+        input_audio_seconds=usage.get("prompt_audio_seconds"),
+    )
+
+
+def read_bill(record: ModelCall, usage: Json) -> None:
+    """What the server says that it charged: OpenRouter, LiteLLM, Perplexity, xAI and DeepInfra do."""
+    cost = usage.get("cost", usage.get("estimated_cost"))
+    billed = amount(members_of(cost).get("total_cost", cost))
+    if billed is None and (ticks := amount(usage.get("cost_in_usd_ticks"))):
+        billed = ticks / _TICKS_TO_A_DOLLAR
+    if billed is None:
+        return
+    # With the customer's own key, OpenRouter's `cost` is only its fee, and the provider bills the rest.
+    if usage.get("is_byok"):
+        upstream = amount(members_of(usage.get("cost_details")).get("upstream_inference_cost"))
+        billed, record.cost_partial = billed + (upstream or 0), upstream is None or None
+    record.billed_usd = billed
