@@ -154,7 +154,7 @@ class Call(Invocation, Generic[R]):
     def enclosing(cls) -> Self | None:
         """The nearest running call of this class, however far above."""
         operation = current_operation()
-        while operation is not None and not isinstance(operation.call, cls):
+        while operation is not None and (not isinstance(operation.call, cls) or operation.is_over):
             operation = operation.parent
         return None if operation is None else operation.call  # type: ignore[return-value]
 
