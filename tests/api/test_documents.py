@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import io
 import json
 import sqlite3
 from pathlib import PurePosixPath
@@ -10,6 +11,7 @@ from types import SimpleNamespace
 import numpy
 import pytest
 import sqlalchemy
+import urllib3
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from langchain_core.documents import Document
@@ -44,6 +46,7 @@ KNOWLEDGE_BASE = {"x-amz-bedrock-kb-chunk-id": "7", "x-amz-bedrock-kb-source-uri
 SHAPES = {
     "pair": ([({"id": 7, "text": "north"}, numpy.float32(0.5))], HIT),
     "score first": ([[0.5, {"id": 7, "text": "north"}]], HIT),
+    "two lists": (([{"id": 7, "text": "north"}], [0.5]), HIT),
     "row": ([(7, "north", 0.5)], HIT),
     "sqlalchemy row": (rows("SELECT 'north' AS text, 0.5 AS score, 7 AS id, 'a.md' AS source"), SOURCED),
     "sqlite row": (sqlite_rows("SELECT 'north' AS text, 0.5 AS score, 7 AS id, 'a.md' AS source"), SOURCED),
@@ -98,6 +101,7 @@ def test_a_document_without_an_id_gets_a_stable_keyed_one(telemetry):
         "mail/MARK@example.com/1.eml",
         "https://wiki.example/a?token=MARK0123456789",
         "Dear MARK,\nthanks",
+        "Please send MARK the new contract.",
         "MARK " * 20,
     ],
 )
@@ -185,6 +189,21 @@ def test_filters_give_their_keys_and_no_values(telemetry, filters, keys):
         pass
     assert telemetry.attributes().get("app.retrieval.filter_keys") == keys
     assert b"MARK" not in telemetry.otlp_bytes()
+
+
+def test_a_long_embedding_is_left_out_of_any_value(telemetry):
+    point = {"vector": [COMPONENT, -COMPONENT] * 192, "prices": [19.5, -3.25] * 192}
+    telemetry.instrument(capture_content=True)
+    spanloom.tool("lookup")(lambda: point)()
+    assert json.loads(telemetry.attributes()["gen_ai.tool.call.result"]) == point | {"vector": "<vector>"}
+
+
+def test_a_response_whose_data_is_a_stream_is_not_read(telemetry):
+    telemetry.instrument()
+    search = spanloom.retrieval("atlas")(
+        lambda: urllib3.HTTPResponse(io.BytesIO(b"hits"), preload_content=False)
+    )
+    assert search().read() == b"hits"
 
 
 NAMES = st.sampled_from(

@@ -130,6 +130,10 @@ class RetrieverContract:
         assert span.attributes["error.type"].endswith(type(raised.value).__name__)
         assert "app.retrieval.returned" not in span.attributes
         assert b"MARK" not in telemetry.otlp_bytes()
+        telemetry.instrument(capture_content=True)
+        with pytest.raises(type(raised.value)):
+            await done(search("fail"))
+        assert str(COMPONENT).encode() not in telemetry.otlp_bytes()
 
     @pytest.mark.parametrize("is_async", [True])
     async def test_cancelled(self, telemetry, search):

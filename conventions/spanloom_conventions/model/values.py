@@ -18,6 +18,8 @@ import msgspec
 
 MAX_DEPTH = 24
 MAX_NODES = 10_000
+VECTOR = "<vector>"  # stands for an embedding, from which its text could be recovered
+_SHORTEST_EMBEDDING = 96
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
@@ -176,7 +178,9 @@ class _Snapshot:
             result["…"] = items_cut(len(value) - len(result))
         return result
 
-    def _sequence(self, value: Any, depth: int) -> list[Any]:
+    def _sequence(self, value: Any, depth: int) -> list[Any] | str:
+        if len(value) >= _SHORTEST_EMBEDDING and _is_embedding(list(islice(value, 32))):
+            return VECTOR
         result = []
         for item in list(islice(value, max(self.nodes_left, 0))):
             if self.nodes_left <= 0:
@@ -185,6 +189,12 @@ class _Snapshot:
         if len(result) < len(value):
             result.append(items_cut(len(value) - len(result)))
         return result
+
+
+def _is_embedding(sample: list[Any]) -> bool:
+    """Small floats of both signs. A series of prices or measurements is rarely that."""
+    is_floats = all(type(item).__name__.startswith("float") for item in sample)
+    return is_floats and -10 < min(sample) < 0 < max(sample) < 10
 
 
 def _huge_integer(value: int) -> str:

@@ -26,7 +26,7 @@ _SCORES = (
     "reranking_score", "relevance_score", "_relevance_score", "relevanceScore", "rerank_score", "score",
     "_score", "similarity", *_DISTANCES, "certainty",
 )  # fmt: skip
-_TEXTS = ("page_content", "content", "text", "chunk_text", "document", "chunk", "body", "passage")
+_TEXTS = ("page_content", "content", "text", "chunk_text", "document", "chunk", "body", "text_resource")
 _VERSIONS = ("version", "doc_version", "document_version")
 _SOURCES = (
     "source", "x-amz-bedrock-kb-source-uri", "file_path", "file_name", "filename", "url", "uri", "path",
@@ -47,6 +47,9 @@ _ROLES = {
 }
 _ID, _SCORE, _TEXT, _VERSION, _SOURCE, _DATE, _POSITION = range(7)
 _ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[+-][\d:]+)?)?)?").fullmatch
+_PATH_OR_TITLE = re.compile(
+    r"[!-~]+|.*\.\w{1,5}([?#]\S*)?|\S*/.*|(?=.{,48}$)\S{1,24}( \S{1,24}){,3}"
+).fullmatch
 _LONGEST_NAME = 512
 _UNSTATED = object()
 
@@ -60,24 +63,28 @@ class Hit(NamedTuple):
 
 def read_hits(operation: Operation[Any], result: Any) -> list[Hit] | None:
     """None if the result is nothing that holds documents."""
-    items = hits_in(result)
-    return (
-        None
-        if items is None
-        else [_identified(operation, _read(item, operation.wants_content)) for item in items]
-    )
+    if (items := hits_in(result)) is None:
+        return None
+    hits = [_read(item, operation.wants_content) for item in items]
+    return [
+        hit if "id" in hit.document or not hit.text else _identified(operation, hit, hit.text) for hit in hits
+    ]
 
 
-def _identified(operation: Operation[Any], hit: Hit) -> Hit:
-    """A document with no id gets the one that its text had earlier in the turn, or else a stable one."""
-    if "id" in hit.document or not hit.text:
-        return hit
+def _identified(operation: Operation[Any], hit: Hit, text: str) -> Hit:
+    """A document with no id is the one that had its text earlier in the turn, or else gets a stable id."""
     source = hit.document.get("source", "")
-    known_as = fates_of(operation).id_of(hit.text, source)
-    if known_as is None:
+    if (earlier := fates_of(operation).document_with(text, source)) is not None:
+        known = document(
+            earlier["id"],
+            version=earlier.get("version"),
+            source=earlier.get("source"),
+            date=earlier.get("date"),
+        )
+    else:
         # A URL's query may hold a signature, which differs from one search to the next.
-        known_as = f"{source.partition('?')[0]}#{operation.runtime.pseudonym(hit.text)[:12]}"
-    return hit._replace(document=document(known_as) | hit.document)
+        known = document(f"{source.partition('?')[0]}#{operation.runtime.pseudonym(text)[:12]}")
+    return hit._replace(document=known | hit.document)
 
 
 def known_id(fates: Fates, item: Any) -> str:
@@ -88,22 +95,14 @@ def known_id(fates: Fates, item: Any) -> str:
 
 def _read(item: Any, wants_content: bool) -> Hit:
     score: Any = _UNSTATED
-    if hasattr(type(item), "_fields") and not any(map(_is_object, item[:1])):
-        item = dict(zip(item._fields, item, strict=False))  # a named tuple, or a database's row
-    elif type(item).__name__ == "Row" and hasattr(item, "keys"):
-        item = dict(item)  # sqlite3's
-    elif (type(item) in (tuple, list) or hasattr(type(item), "_fields")) and len(item) in (2, 3):
+    if type(item) is not dict:
         item, score = _unpacked(item)
-    if isinstance(item, str):
-        item = {"text": item}  # A bare string may be the text itself, so it is never taken for an id.
-    elif isinstance(item, Integral):
-        item = {"id": item}
     layers = _layers(item, wants_content)
     values, names = _members(layers)
     text = values[_TEXT]
     found = document(
         values[_ID],
-        values[_SCORE] if score is _UNSTATED else score,
+        values[_SCORE] if score is _UNSTATED else _number(score),
         version=values[_VERSION],
         source=values[_SOURCE],
         date=values[_DATE],
@@ -118,14 +117,31 @@ def _is_object(value: Any) -> bool:
     return hasattr(value, "__dict__") and not isinstance(value, UUID)
 
 
-def _unpacked(row: Any) -> tuple[Any, Any]:
-    """A document and its score in either order, or a row of id, text and perhaps score."""
-    first, second, *rest = row
-    if isinstance(second, str) and (isinstance(first, (Integral, UUID))):
-        return {"id": first, "text": second}, rest[0] if rest else None
-    if rest:
-        return first, rest[0]
-    return (second, first) if isinstance(first, Real) and not isinstance(second, Real) else (first, second)
+def _unpacked(item: Any) -> tuple[Any, Any]:
+    """The hit in a row, a pair or a bare value, and the score that stands beside it."""
+    kind = type(item)
+    is_named = hasattr(kind, "_fields")  # a named tuple, or SQLAlchemy's row
+    if is_named and not any(map(_is_object, item[:1])):
+        return dict(zip(item._fields, item, strict=False)), _UNSTATED
+    if kind.__module__ == "sqlite3":
+        return dict(item), _UNSTATED
+    score: Any = _UNSTATED
+    if (is_named or kind in (tuple, list)) and len(item) in (2, 3):
+        first, second, *rest = item
+        if isinstance(second, str) and isinstance(first, (Integral, UUID, str)):
+            # Either of two strings may be the text, so neither is taken for an id.
+            row = (
+                {"text": max(first, second, key=len)}
+                if isinstance(first, str)
+                else {"id": first, "text": second}
+            )
+            return row, next(iter(rest), None)
+        item, score = (
+            (second, first) if isinstance(first, Real) and not isinstance(second, Real) else (first, second)
+        )
+    if isinstance(item, (str, Integral)):
+        item = {"text" if isinstance(item, str) else "id": item}
+    return item, score
 
 
 def _layers(item: Any, wants_content: bool) -> list[Mapping[str, Any]]:
@@ -144,10 +160,14 @@ def _layers(item: Any, wants_content: bool) -> list[Mapping[str, Any]]:
     for layer in layers:
         for name in _PAYLOADS + _METADATA if layer is own else _METADATA:
             if (inner := layer.get(name)) is not None and len(layers) < 5:
-                layers.append(fields_of(parsed(inner), _NAMES))
+                layers.append(inner if type(inner) is dict else _public(fields_of(parsed(inner), _NAMES)))
         if isinstance(node := parsed(layer.get("_node_content")), dict):  # as LlamaIndex stores a node
             layers.append({"text": node.get("text")})
     return layers
+
+
+def _public(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if not str(name).startswith("_")}
 
 
 def _members(layers: list[Mapping[str, Any]]) -> tuple[list[Any], list[str | None]]:
@@ -169,28 +189,29 @@ def _metadata(layers: list[Mapping[str, Any]], text: str | None) -> dict[str, An
         name: value
         for layer in layers[1:]
         for name, value in layer.items()
-        if value is not None
-        and not (
-            name in _METADATA
-            or name in ("_node_content", "_sa_instance_state")
-            or (name in _TEXTS and value is text)
-        )
+        if value is not None and value is not text and name not in _METADATA and name != "_node_content"
     }
 
 
 def _name(value: Any) -> str | None:
-    """An id, version or source leaves with content off, so nothing that looks like a passage is one."""
+    """An id or version leaves with content off, so nothing that looks like a passage is one."""
     if type(value) is not str:
-        if isinstance(value, bool) or not (
-            isinstance(value, (str, Real, UUID, PurePath, date)) or type(value).__name__ == "ObjectId"
-        ):
+        is_scalar = isinstance(value, (str, Real, UUID, PurePath, date)) or type(value).__name__ == "ObjectId"
+        if not is_scalar or isinstance(value, bool):
             return None
         value = str(value)
     return value if 0 < len(value) <= _LONGEST_NAME and "\n" not in value and value.count(" ") < 12 else None
 
 
+def _source(value: Any) -> str | None:
+    """A path, a URL or a short title. In a translation memory, for one, `source` is the text."""
+    name = _name(value)
+    return name if name and _PATH_OR_TITLE(name) else None
+
+
 def _number(value: Any) -> Any:
-    return value if hasattr(value, "__float__") and not getattr(value, "ndim", 0) else None
+    is_number = hasattr(value, "__float__") and not isinstance(value, str) and not getattr(value, "ndim", 0)
+    return value if is_number else None
 
 
 def _text(value: Any) -> str | None:
@@ -213,4 +234,4 @@ def _position(value: Any) -> int | None:
     return int(value) if isinstance(value, Integral) else None
 
 
-_CHECKS = (_name, _number, _text, _name, _name, _date, _position)
+_CHECKS = (_name, _number, _text, _name, _source, _date, _position)

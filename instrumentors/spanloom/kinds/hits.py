@@ -9,8 +9,9 @@ from typing import Any
 
 _HOLDERS = (
     "documents", "results", "matches", "points", "hits", "objects", "groups", "nodes", "source_nodes",
-    "retrievalResults", "result", "data", "body",
+    "retrievalResults", "result", "data", "_body",
 )  # fmt: skip
+_MAY_READ_A_STREAM = ("result", "data")  # if it is a property, as on an HTTP response
 # Chroma and LlamaIndex's stores return a list for each member of a hit.
 _COLUMNS = {
     "ids": "id", "distances": "distance", "similarities": "score", "scores": "score", "documents": "text",
@@ -67,20 +68,27 @@ def hits_in(result: Any, depth: int = 0) -> list[Any] | None:
     if isinstance(result, (list, tuple)):
         if len(result) == 2 and all(type(each).__name__ == "ndarray" for each in result):
             return _from_arrays(*result)
+        if type(result) is tuple and len(result) == 2 and _are_documents_and_scores(*result):
+            return list(zip(*result, strict=True))
         return [hit for item in result for hit in _hits_of_one_query(item, depth)]
     if (package := type(result).__module__.partition(".")[0]) in ("pyarrow", "pandas", "polars"):
         return _from_table(result, package)
     if isinstance(member(result, ("ids",)), list):
         return _from_columns(fields_of(result, tuple(_COLUMNS)))
-    fields = fields_of(result, _HOLDERS)
+    fields = fields_of(result, _HOLDERS, _MAY_READ_A_STREAM)
     found = (hits_in(fields.get(name), depth + 1) for name in _HOLDERS)
     return next((hits for hits in found if hits is not None), None)
+
+
+def _are_documents_and_scores(documents: Any, scores: Any) -> bool:
+    is_parallel = type(documents) is type(scores) is list and len(documents) == len(scores)
+    return is_parallel and all(isinstance(score, Real) for score in scores)
 
 
 def _hits_of_one_query(item: Any, depth: int) -> list[Any]:
     """A list's item is a hit, unless the list has an item for each query or group."""
     if isinstance(item, list):
-        is_row = any(isinstance(each, (str, Real)) for each in item[:2])
+        is_row = len(item) in (2, 3) and any(isinstance(each, Real) for each in item)
         return [item] if is_row else list(iter(item))  # Milvus fills its hits in on iteration.
     if type(item).__name__ in ("QueryResponse", "PointGroup"):
         return hits_in(item, depth + 1) or []

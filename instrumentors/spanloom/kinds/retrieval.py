@@ -10,6 +10,8 @@ from typing import Any, Final, Literal
 from spanloom.kinds.documents import read_hits
 from spanloom.kinds.filters import filter_keys as filter_keys
 from spanloom.kinds.grading import read_step as read_step
+from spanloom.kinds.hits import hits_in
+from spanloom.kinds.vectors import without_printed_vectors
 from spanloom.kinds.vectors import without_vectors as without_vectors
 from spanloom.runtime.fates import fates_of
 from spanloom.runtime.hooks import Call, Hook
@@ -68,9 +70,12 @@ def read_result(operation: Operation[Retrieval], result: Any, *, distance: Dista
 
     `distance` says whether a lower score is better. By default, it is where the score is called a distance.
     """
+    search = operation.record
+    if not operation.recording:
+        search.documents = [] if hits_in(result) == [] else None  # A metric counts empty searches.
+        return
     if (hits := read_hits(operation, result)) is None:
         return
-    search = operation.record
     search.documents = [hit.document for hit in hits]
     scored = [hit for hit in hits if "score" in hit.document]
     if distance is None:
@@ -80,8 +85,7 @@ def read_result(operation: Operation[Retrieval], result: Any, *, distance: Dista
         distance = next((later > earlier for earlier, later in steps if later != earlier), False)
     if scored and distance:
         search.score_is_distance = True
-    if operation.recording:
-        fates_of(operation).saw((hit.document, hit.text) for hit in hits)
+    fates_of(operation).saw((hit.document, hit.text) for hit in hits)
 
 
 class StoreCall(Call[Retrieval]):
@@ -89,6 +93,10 @@ class StoreCall(Call[Retrieval]):
 
     def is_part_of(self, outer: Call[Any]) -> bool:
         return isinstance(outer, StoreCall) and outer.runtime is self.runtime
+
+    def before_end(self) -> None:
+        if self.record.error_message:  # It may repeat the request.
+            self.record.error_message = without_printed_vectors(self.record.error_message)
 
 
 def hook(

@@ -39,10 +39,13 @@ class Fates:
             if text and "id" in document and len(self._by_text) < _MAX_DOCUMENTS:
                 self._by_text[text.strip()] = document
 
-    def id_of(self, text: str, source: str = "") -> str | None:
+    def document_with(self, text: str, source: str = "") -> Document | None:
         """Rerankers and frameworks often pass on a copy that has the text but not the id."""
         known = self._by_text.get(text.strip())
-        return known["id"] if known is not None and source in ("", known.get("source")) else None
+        return known if known is not None and source in ("", known.get("source")) else None
+
+    def id_of(self, text: str) -> str | None:
+        return (self.document_with(text) or {}).get("id")
 
     def searching(self, query: str, search: Retrieval) -> None:
         self._searches.append((query, search))
@@ -71,9 +74,10 @@ class Fates:
             self.reached(KEPT, kept)
 
     def prompted(self, operation: Operation[Inference], prompt: Any) -> None:
-        known = self._by_text.copy()
-        ids = {text: each["id"] for text, each in known.items() if len(text) >= quotes.SHORTEST_TEXT}
-        ids = {text: each for text, each in ids.items() if each in self._stages}
+        known = self._by_text.copy().items()
+        ids = {
+            text: each["id"] for text, each in known if each["id"] in self._stages and quotes.is_passage(text)
+        }
         if not ids:
             return
         shares = quotes.shares_quoted(ids, quotes.text_of(prompt))

@@ -7,12 +7,17 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-SHORTEST_TEXT = 12  # A shorter one may be in any prompt by chance.
+_SHORTEST_TEXT = 12  # A shorter one may be in any prompt by chance.
 # Words that templates, `repr` and JSON leave as they are.
 _PHRASES = re.compile(r"""(?:[^\s"'\\<>&]| (?=[^\s"'\\<>&])){12,48}""").findall
 _SAMPLES = 5
 _TEXT_HOLDERS = ("content", "text", "blocks", "parts", "messages", "output")
 _MAX_DEPTH = 10
+
+
+def is_passage(text: str) -> bool:
+    """Whether its absence from a prompt means anything. A retriever that returns bare ids has no passages."""
+    return len(text) >= _SHORTEST_TEXT and (" " in text or not text.isascii())
 
 
 def text_of(prompt: Any) -> str:
@@ -22,7 +27,7 @@ def text_of(prompt: Any) -> str:
 
 def _texts(value: Any, depth: int) -> Iterator[str]:
     if isinstance(value, str):
-        if len(value) >= SHORTEST_TEXT and not value.startswith("data:"):
+        if len(value) >= _SHORTEST_TEXT and not value.startswith("data:"):
             yield value
     elif depth < _MAX_DEPTH:
         if isinstance(value, (list, tuple)):

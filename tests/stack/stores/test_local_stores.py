@@ -260,7 +260,7 @@ async def test_store_fills_in_the_applications_retriever(telemetry):
     telemetry.instrument()
     texts()
     span = telemetry.one()
-    assert [sorted(each) for each in documents_of(span)] == [["id", "score"]] * 2
+    assert [sorted(each) for each in documents_of(span)] == [["date", "id", "score", "source"]] * 2
     assert [each["id"] for each in documents_of(span)] == ["1", "2"]
     assert (span.name, span.attributes["app.retrieval.collection"]) == ("retrieval handbook", "atlas")
     assert span.attributes["app.retrieval.score_is_distance"]

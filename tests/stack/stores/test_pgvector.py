@@ -76,6 +76,17 @@ class TestPgvector(RetrieverContract):
         await done(other.dispose())
 
 
+def test_literals_and_comments_name_nothing(telemetry, engine):
+    telemetry.instrument()
+    sql = f"""WITH near AS (SELECT 'from MARK' AS note, id FROM public.atlas a
+        WHERE a.owner <> $$x or MARK = 1$$ /* and MARK = 2 */ ORDER BY embedding <=> '{VECTOR}' LIMIT 2)
+        SELECT id FROM near"""
+    with engine.connect() as connection:
+        assert connection.exec_driver_sql(sql).all() == [(1,), (2,)]
+    assert telemetry.attributes("retrieval public.atlas")["app.retrieval.filter_keys"] == ("owner",)
+    assert b"MARK" not in telemetry.otlp_bytes()
+
+
 def test_orm_query_keeps_its_rows_and_its_statement_span(telemetry, engine):
     telemetry.instrument()
     with orm.Session(engine) as session:
