@@ -57,6 +57,7 @@ class TestPgvector(RetrieverContract):
     async def search(self, is_async, engine):
         other = create_async_engine(url_for("asyncpg")) if is_async else engine
         connection = await done(other.connect())
+        await done(connection.execution_options(isolation_level="AUTOCOMMIT"))
 
         def search(how):
             if how == "positions":  # as text, with no label on the distance

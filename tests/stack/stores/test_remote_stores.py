@@ -138,6 +138,9 @@ def pinecone_index(path, body):
 class TestPinecone(RetrieverContract):
     store = "pinecone"
 
+    def comparable(self, result):
+        return result.matches
+
     @pytest.fixture
     async def search(self, is_async, serve, silent_port):
         client = pinecone.Pinecone(api_key="unused")
