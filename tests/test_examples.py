@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -22,6 +24,22 @@ def test_bare_loop_gets_the_whole_tree_with_no_edit(monkeypatch):
     assert run.tree(root) == expected.splitlines()
     assert all(tool.attributes["gen_ai.tool.call.id"] for tool in run.named("execute_tool"))
     assert run.named("rerank")[0].attributes["app.rerank.output_doc_ids"] == reference.BEST_DOCUMENTS
+
+
+def test_rag_on_a_bare_store_shows_each_documents_fate(monkeypatch):
+    if not find_spec("qdrant_client"):
+        pytest.skip("needs qdrant-client")
+    monkeypatch.setenv("OTEL_PYTHON_SPANLOOM_CONFIG", str(reference.EXAMPLES / "qdrant_agent.toml"))
+    run = reference.launch("qdrant_agent")
+    assert (run.process.stdout.strip(), run.process.stderr) == (ANSWER, "")
+    (root,) = run.named("invoke_agent")
+    assert [name.split()[0] for name in run.tree(root)[1:]] == ["embeddings", "retrieval", "rerank", "chat"]
+    assert list(root.attributes["app.documents.fates"]) == [
+        "in_prompt",
+        "dropped",
+        "not_in_prompt",
+        "dropped",
+    ]
 
 
 @pytest.fixture(scope="module")

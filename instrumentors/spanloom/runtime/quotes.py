@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 _SHORTEST_TEXT = 12  # A shorter one may be in any prompt by chance.
 # Words that templates, `repr` and JSON leave as they are.
-_PHRASES = re.compile(r"""(?:[^\s"'\\<>&]| (?=[^\s"'\\<>&])){12,48}""").findall
-_SAMPLES = 5
+_PHRASES = re.compile(r"""[^\s"'\\<>&][^\n\r\t"'\\<>&]{11,}""").findall
+_SAMPLES, _STRETCH = 5, 64  # phrases of each text, and the characters in which each is looked for
 _TEXT_HOLDERS = ("content", "text", "blocks", "parts", "messages", "output")
 _MAX_DEPTH = 10
 
@@ -43,26 +43,30 @@ def _texts(value: Any, depth: int) -> Iterator[str]:
 def shares_quoted(texts: Mapping[str, str], prompt: str) -> dict[str, float]:
     """`texts` gives each text's key. The result has, by key, the share of the text that is in the prompt."""
     shares = {text: 1.0 for text in texts if text in prompt}
-    found = {text: phrases for text in texts if text not in shares and (phrases := _found(text, prompt))}
-    shares.update((text, 1.0) for text, phrases in found.items() if len(phrases) == len(_samples(text)))
+    in_part: dict[str, tuple[list[str], float]] = {}
+    for text in [text for text in texts if text not in shares]:
+        starts = range(0, len(text), max(len(text) // _SAMPLES + 1, _STRETCH // 2))
+        # A text that was cut keeps one of its ends, so the rest is sampled only if one is there.
+        if any(_is_in(phrase, prompt) for phrase in _phrases(text, (starts[0], starts[-1]))):
+            phrases = _phrases(text, starts)
+            found = [phrase for phrase in phrases if _is_in(phrase, prompt)]
+            if len(found) == len(phrases):
+                shares[text] = 1.0
+            else:
+                in_part[text] = found, len(found) / len(phrases)
     # Chunks overlap and share headers, so a phrase of a text that is quoted whole says nothing of another.
     whole = "\n".join(shares)
-    for text, phrases in found.items():
-        if text not in shares and any(phrase not in whole for phrase in phrases):
-            shares[text] = len(phrases) / len(_samples(text))
-    return {texts[text]: share for text, share in sorted(shares.items(), key=lambda each: each[1])}
+    partly = {
+        text: share for text, (found, share) in in_part.items() if any(each not in whole for each in found)
+    }
+    return {texts[text]: share for text, share in (partly | shares).items()}
 
 
-def _found(text: str, prompt: str) -> list[str]:
-    return [
-        each
-        for each in _samples(text)
-        if each in prompt or (not each.isascii() and json.dumps(each)[1:-1] in prompt)
-    ]
-
-
-def _samples(text: str) -> list[str]:
+def _phrases(text: str, starts: Iterable[int]) -> list[str]:
     """The longest phrase of each stretch of the text."""
-    step = max(len(text) // _SAMPLES + 1, 48)
-    stretches = (_PHRASES(text, start, start + min(step, 120)) for start in range(0, len(text), step))
+    stretches = (_PHRASES(text, start, start + _STRETCH) for start in starts)
     return [max(phrases, key=len) for phrases in stretches if phrases]
+
+
+def _is_in(phrase: str, prompt: str) -> bool:
+    return phrase in prompt or (not phrase.isascii() and json.dumps(phrase)[1:-1] in prompt)
