@@ -9,7 +9,7 @@ from typing import Any
 
 _SHORTEST_TEXT = 12  # A shorter one may be in any prompt by chance.
 # Words that templates, `repr` and JSON leave as they are.
-_PHRASES = re.compile(r"""[^\s"'\\<>&][^\n\r\t"'\\<>&]{11,}""").findall
+_PHRASES = re.compile(r"""[^\s"'\\<>&][^\n\r\t"'\\<>&]{11,35}""").findall
 _SAMPLES, _STRETCH = 5, 64  # phrases of each text, and the characters in which each is looked for
 _TEXT_HOLDERS = ("content", "text", "blocks", "parts", "messages", "output")
 _MAX_DEPTH = 10
