@@ -133,3 +133,35 @@ def test_instructions_version_the_prompt_with_content_off(telemetry):
         lc.ChatLocal().invoke([("system", instructions), ("user", question)])
     first, second, third = (span.attributes["gen_ai.prompt.version"] for span in telemetry.spans)
     assert first == second != third
+
+
+BLOCKS = [
+    {"type": "server_tool_call", "id": "s", "name": "web_search", "args": {"query": "TEXT-1"}},
+    {"type": "server_tool_result", "tool_call_id": "s", "status": "success", "output": [{"title": "TEXT-2"}]},
+    {"type": "non_standard", "value": {"type": "novel", "body": {"words": "TEXT-3"}}},
+    {"type": "refusal", "refusal": "TEXT-4"},
+    {"type": "reasoning_content", "reasoning_content": {"text": "TEXT-5", "signature": "OPAQUE"}},
+    {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "TEXT-6"}},
+    {"type": "text", "text": "Yes.", "annotations": [{"type": "citation", "cited_text": "TEXT-7"}]},
+    {"type": "thinking", "thinking": [{"type": "text", "text": "TEXT-8"}]},
+]
+
+
+@pytest.mark.parametrize("capture_content", [True, False])
+def test_a_block_of_any_type_keeps_its_text(telemetry, capture_content):
+    telemetry.instrument(capture_content=capture_content)
+    Scripted(whole=AIMessage(BLOCKS, additional_kwargs={"refusal": "TEXT-9"})).invoke("Hi")
+    sent = telemetry.otlp_bytes().decode("latin-1")
+    assert [n for n in range(1, 10) if f"TEXT-{n}" in sent] == list(range(1, 10)) * capture_content
+    assert "OPAQUE" not in sent
+
+
+def test_what_the_provider_charged_or_prices_apart_reaches_the_cost(telemetry):
+    telemetry.instrument()
+    Scripted(whole=AIMessage("Hi", **own(), **beside(token_usage=OPENAI | {"cost": 0.25}))).invoke("Hi")
+    for lifetime in ("5m", "1h"):
+        usage = own({f"ephemeral_{lifetime}_input_tokens": 90})
+        Scripted(model="claude-sonnet-4-5", whole=AIMessage("Hi", **usage)).invoke("Hi")
+    charged, short_lived, long_lived = (span.attributes["app.cost_usd"] for span in telemetry.spans)
+    assert charged == 0.25
+    assert long_lived - short_lived == pytest.approx(90 * (6 - 3.75) / 1e6)

@@ -5,6 +5,7 @@ import json
 
 import pytest
 from llama_index.core import Document, DocumentSummaryIndex, VectorStoreIndex
+from llama_index.core.base.llms import types
 from llama_index.core.extractors import TitleExtractor
 from llama_index.core.ingestion import IngestionPipeline
 from llama_index.core.instrumentation.dispatcher import instrument_tags
@@ -187,3 +188,14 @@ async def test_a_paused_workflow_says_what_it_asked(telemetry):
     await handler.cancel_run()
     await before_end()
     assert "which account?" in telemetry.attributes("invoke_workflow")["output.value"]
+
+
+@pytest.mark.skipif(not hasattr(types, "CitableBlock"), reason="this release has no such blocks")
+def test_blocks_that_quote_sources_keep_their_text(telemetry):
+    quoted = [types.TextBlock(text="QUOTED-PAGE")]
+    message = types.ChatMessage(blocks=[types.CitableBlock(title="Notes", source="wiki", content=quoted)])
+    for privacy, is_kept in (({}, True), ({"retrieved_content": "drop"}, False)):
+        telemetry.clear()
+        telemetry.instrument(capture_content=True, privacy=privacy)
+        LocalModel().chat([message])
+        assert (b"QUOTED-PAGE" in telemetry.otlp_bytes()) == is_kept

@@ -97,7 +97,7 @@ def stated_reason(reply: Any) -> str | None:
 def read_usage(record: Inference, *replies: Any) -> None:
     """From replies or their usage, in any provider's words. A count in a later one wins."""
     for reply in replies:
-        vars(record).update(usage.find(reply))
+        usage.read(record, reply)
 
 
 def tool_definitions(tools: Any) -> list[ToolDefinition] | None:

@@ -57,9 +57,6 @@ class _Batch(Marker):
 
 
 class _BatchCall(Chain):
-    def follow_steps(self) -> None:
-        raise NotImplementedError
-
     def start(self) -> Record | CallObserver | None:
         if "one_input" in self.kwargs:
             return super().start()
@@ -68,10 +65,7 @@ class _BatchCall(Chain):
             return None
         configs = config if isinstance(config, (list, tuple)) else [config] * len(inputs)
         runs = [run for pair in zip(inputs, configs, strict=False) if (run := self._begin_one(*pair))]
-        if not runs:
-            return None
-        guarded(self.follow_steps)
-        return _Batch(runs)
+        return _Batch(runs) if runs else None
 
     def _begin_one(self, value: Any, config: Any) -> Chain | None:
         run = self.with_arguments(one_input=True, input=value, config=config)
@@ -98,26 +92,28 @@ _STEP_HOOKS = (
     Listener(f"{RUNNABLES}.base:Runnable.{{,a}}invoke", _enter_input, subclasses=True),
     Listener("langchain_core.callbacks.manager:{,Async}ParentRunManager.get_child", _note_run),
 )
-_TARGETS = (
-    "base:Runnable._{,a}batch_with_config",
-    "{base:RunnableSequence,fallbacks:RunnableWithFallbacks}.{,a}batch",
-)
+_TARGETS = [
+    RUNNABLES + ".base:Runnable._{,a}batch_with_config",
+    RUNNABLES + ".{base:RunnableSequence,fallbacks:RunnableWithFallbacks}.{,a}batch",
+]
+_PATCHING_SECONDS = 5  # A forked child may have inherited the lock, with no thread to release it.
 
 
-def _install(patcher: Patcher, runtime: Runtime) -> None:
+def _follow_steps(patcher: Patcher, runtime: Runtime) -> None:
     """Every step's `invoke` is patched at the first batch, so that a program with none pays nothing."""
     steps, pending, lock = Patcher(), list(_STEP_HOOKS), Lock()
     patcher.on_undo(steps.undo)
 
-    class BatchCall(_BatchCall):
-        def follow_steps(self) -> None:
-            if pending:
-                with lock:
-                    for hook in pending:
-                        hook(steps, runtime)
-                    pending.clear()
+    def patch(_: Invocation) -> None:
+        if pending and _Batch.current() is not None:
+            is_locked = lock.acquire(timeout=_PATCHING_SECONDS)
+            for hook in pending:
+                guarded(hook, steps, runtime)
+            pending.clear()
+            if is_locked:
+                lock.release()
 
-    Hook([f"{RUNNABLES}.{target}" for target in _TARGETS], BatchCall)(patcher, runtime)
+    Listener(_TARGETS, patch)(patcher, runtime)
 
 
-HOOKS = [_install]
+HOOKS = [_follow_steps, Hook(_TARGETS, _BatchCall)]

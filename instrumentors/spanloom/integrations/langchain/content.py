@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from spanloom.extend import Record, Run, items_cut, messages, plain
-from spanloom.formats.members import Json, obj, objs, string
+from spanloom.formats.evidence import citation_parts, readable, unknown_part
+from spanloom.formats.members import Json, obj, string
 from spanloom.integrations.langchain.objects import is_a, lineage
 
 _ROLES = {
@@ -61,32 +62,45 @@ def content_parts(message: Any) -> list[messages.Part]:
     parts = _blocks(message.content)
     if thought := string(message.additional_kwargs.get("reasoning_content")):
         parts.insert(0, messages.reasoning(thought))
-    return parts
+    if refusal := string(message.additional_kwargs.get("refusal")):
+        parts.append(messages.text(refusal))
+    return parts + citation_parts(message.additional_kwargs.get("citations"))
 
 
 def _blocks(content: Any) -> list[messages.Part]:
-    if isinstance(content, str):
-        return [messages.text(content)] if content else []
-    return [part for block in content if (part := _block(block)) is not None]
+    parts = []
+    for block in [content] if isinstance(content, str) else content:
+        members = {"type": "text", "text": block} if isinstance(block, str) else obj(block)
+        if (part := _block(members)) is not None:
+            parts.append(part)
+        parts += citation_parts(members.get("annotations") or members.get("citations"))
+    return parts
 
 
-def _block(block: Any) -> messages.Part | None:
-    if isinstance(block, str):
-        return messages.text(block)
-    block = obj(block)
-    kind = string(block.get("type"))
-    if text := string(block.get("text")):
+def _block(block: Json) -> messages.Part | None:
+    kind = string(block.get("type")) or "block"
+    if kind == "non_standard":
+        return _block(obj(block.get("value")))
+    if text := string(block.get("text")) or string(block.get("refusal")):
         return messages.text(text)
-    if kind in ("reasoning", "thinking"):
-        summary = "".join(string(item.get("text")) or "" for item in objs(block.get("summary")))
-        thought = string(block.get(kind)) or summary
+    if kind == "text" or kind in _TOOL_CALL_BLOCKS:
+        return None
+    if kind in ("reasoning", "thinking", "reasoning_content"):
+        thought = unknown_part("langchain", kind, block.get(kind) or block.get("summary")).get("content")
         return messages.reasoning(thought) if thought else None
     if kind == "image_url":
         image = block.get(kind)
         return messages.media("image", string(image) or string(obj(image).get("url")) or "")
-    if kind in _MODALITIES:
+    if kind in _MODALITIES and obj(block.get("source")).get("type") not in ("text", "content"):
         return _media(_MODALITIES[kind], block | obj(block.get("source")) | obj(block.get("file")))
-    return None if kind == "text" or kind in _TOOL_CALL_BLOCKS else messages.other("langchain", kind)
+    if kind.endswith("_result"):  # As a result, it comes under the privacy rules for results.
+        call_id = string(block.get("tool_call_id") or block.get("tool_use_id"))
+        return messages.server_tool_result(call_id, kind, readable(block))
+    if kind in ("server_tool_call", "server_tool_use"):
+        return messages.server_tool_call(
+            string(block.get("id")), string(block.get("name")) or kind, readable(block)
+        )
+    return unknown_part("langchain", kind, block)
 
 
 def _media(modality: str, block: Json) -> messages.Part:

@@ -12,16 +12,14 @@ from spanloom.formats.members import Json, count, note_tool_calls, obj
 from spanloom.integrations.langchain import content
 from spanloom.integrations.langchain.objects import first_string, is_a
 
-# By how a key ends, since a service tier or a cache's lifetime may come first: `priority_cache_read`.
-_DETAILS = {
-    "input_token_details": {
-        "cache_read": "cache_read_tokens",
-        "cache_creation": "cache_write_tokens",
-        "audio": "audio_input_tokens",
-    },
-    "output_token_details": {"reasoning": "reasoning_tokens", "audio": "audio_output_tokens"},
+# By how LangChain's key ends, since a service tier may come first, as in `priority_cache_read`.
+_OPENAI_NAMES = {
+    "cache_read": "cached_tokens",
+    "cache_creation": "cache_write_tokens",
+    "audio": "audio_tokens",
+    "reasoning": "reasoning_tokens",
 }
-_CACHE_LIFETIMES = ("ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
+_SHORT_LIVED, _LONG_LIVED = "ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens"
 
 
 class Reply:
@@ -48,13 +46,15 @@ class Reply:
         if piece.get("name") != call["name"]:  # Some providers repeat it, and some send it in parts.
             call["name"] = (call["name"] or "") + (piece.get("name") or "")
 
-    def usage(self) -> Counter[str]:
-        """From LangChain's own member. Each chunk reports what it adds."""
-        totals: Counter[str] = Counter()
-        for message in self._messages:
-            if usage := vars(message).get("usage_metadata"):
-                totals += _counts(usage)
-        return totals
+    def usage(self) -> Json:
+        """LangChain's own member, in the shape of OpenAI's. Each chunk reports what it adds."""
+        reports = [usage for message in self._messages if (usage := vars(message).get("usage_metadata"))]
+        read = _summed(report.get("input_token_details") for report in reports)
+        wrote = _summed(report.get("output_token_details") for report in reports)
+        # Anthropic's cache writes are listed by lifetime, in some releases in place of their sum.
+        read["cache_write_tokens"] = read["cache_write_tokens"] or read[_SHORT_LIVED] + read[_LONG_LIVED]
+        details = {**read, "cache_write_tokens_details": dict(read)}
+        return {**_summed(reports), "input_tokens_details": details, "output_tokens_details": dict(wrote)}
 
     def message(self, reason: str) -> messages.Message:
         parts = [messages.text(text) for text in self._texts]
@@ -79,22 +79,13 @@ def _continues(call: Json, piece: Json) -> bool:
     return not (piece.get("name") and call["name"] and isinstance(parsed(call["args"]), dict))
 
 
-def _counts(usage: Json) -> Counter[str]:
-    found = Counter({field: count(usage.get(field)) or 0 for field in ("input_tokens", "output_tokens")})
-    for group, fields in _DETAILS.items():
-        for key, amount in obj(usage.get(group)).items():
-            found.update(
-                {field: count(amount) or 0 for ending, field in fields.items() if key.endswith(ending)}
-            )
-    # Anthropic's cache writes are listed by lifetime, in some releases in place of their sum.
-    by_lifetime = sum(count(obj(usage.get("input_token_details")).get(key)) or 0 for key in _CACHE_LIFETIMES)
-    found["cache_write_tokens"] = found["cache_write_tokens"] or by_lifetime
-    if (
-        usage.get("total_tokens")
-        == found["input_tokens"] + found["output_tokens"] + found["reasoning_tokens"]
-    ):
-        found["output_tokens"] += found["reasoning_tokens"]  # The provider counts reasoning apart.
-    return found
+def _summed(reports: Iterable[Any]) -> Counter[str]:
+    totals: Counter[str] = Counter()
+    for report in reports:
+        for key, amount in obj(report).items():
+            name = next((name for ending, name in _OPENAI_NAMES.items() if key.endswith(ending)), key)
+            totals[name] += count(amount) or 0
+    return +totals
 
 
 def _joined(parts: list[messages.Part]) -> Iterable[messages.Part]:
@@ -111,10 +102,9 @@ def read_replies(call: model_call.InferenceCall, replies: list[Reply]) -> None:
     record.response_model = first_string(first.details, ("model_name", "model", "model_id"))
     if not record.cache_hit:
         record.response_id = first_string(first.details, ("id", "response_id"))
-        if usage := first.usage():  # Every choice repeats the request's usage.
-            vars(record).update(usage)
-        else:
-            model_call.read_usage(record, first.details)
+        record.response_service_tier = first_string(first.details, ("service_tier",))
+        # Every choice repeats the request's usage. The provider's own adds what it charged.
+        model_call.read_usage(record, first.details, first.usage())
     stated = [model_call.stated_reason(reply.details) for reply in replies]
     if any(stated):
         record.finish_reasons = [messages.finish_reason(reason) for reason in stated]

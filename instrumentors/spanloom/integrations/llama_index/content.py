@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from spanloom.extend import messages, plain
+from spanloom.formats.evidence import citation_parts, unknown_part
 from spanloom.formats.members import obj, string
 from spanloom.integrations.llama_index.shared import is_a, lineage
 
@@ -54,7 +55,9 @@ def _part(block: dict[str, Any]) -> messages.Part | None:
         # Inline data is kept as base64, in bytes. A path or an open file is never read.
         data = block.get(kind, block.get("data"))
         return messages.blob(kind, mime_type, data.decode("latin-1") if isinstance(data, bytes) else None)
-    return None if kind in ("tool_call", "cache") else messages.other("llama_index", kind)
+    if kind in ("citable", "citation"):  # They quote sources, so the rules for retrieved content hold.
+        return citation_parts([block])[0]
+    return None if kind in ("tool_call", "cache") else unknown_part("llama_index", kind, block)
 
 
 def tool_calls(item: Any) -> list[ToolCall]:
