@@ -29,6 +29,7 @@ from tests.support.modes import collect_garbage, done, read_one
 from tests.support.telemetry import PRICED, TIMED
 
 LOCAL = {
+    "app.cost_partial": True,
     "gen_ai.operation.name": "chat",
     "gen_ai.provider.name": "local",
     "gen_ai.request.model": "local-7b",

@@ -156,12 +156,17 @@ def test_a_block_of_any_type_keeps_its_text(telemetry, capture_content):
     assert "OPAQUE" not in sent
 
 
+class Claude(Scripted):
+    def _get_ls_params(self, *arguments, **options):
+        return {"ls_provider": "anthropic"}
+
+
 def test_what_the_provider_charged_or_prices_apart_reaches_the_cost(telemetry):
     telemetry.instrument()
     Scripted(whole=AIMessage("Hi", **own(), **beside(token_usage=OPENAI | {"cost": 0.25}))).invoke("Hi")
     for lifetime in ("5m", "1h"):
         usage = own({f"ephemeral_{lifetime}_input_tokens": 90})
-        Scripted(model="claude-sonnet-4-5", whole=AIMessage("Hi", **usage)).invoke("Hi")
+        Claude(model="claude-sonnet-4-5", whole=AIMessage("Hi", **usage)).invoke("Hi")
     charged, short_lived, long_lived = (span.attributes["app.cost_usd"] for span in telemetry.spans)
     assert charged == 0.25
     assert long_lived - short_lived == pytest.approx(90 * (6 - 3.75) / 1e6)

@@ -63,6 +63,8 @@ async def test_query(telemetry, is_async):
         "app.llm_calls": 1,
         "app.config_hash": ANY,
         "app.cost_partial": True,
+        "app.documents.ids": ("rain", "sun"),
+        "app.documents.fates": ("dropped", "in_prompt"),
         "app.outcome": "success",
     }
     assert telemetry.attributes("retrieval") == {

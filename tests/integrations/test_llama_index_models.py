@@ -61,6 +61,7 @@ async def test_model_without_an_sdk_is_one_span(telemetry, is_async, method):
         "gen_ai.request.temperature": 0.5,
         "gen_ai.usage.input_tokens": 23,
         "gen_ai.usage.output_tokens": 7,
+        "app.cost_partial": True,
         **(streamed if "stream" in method else {}),
     }
 
@@ -122,6 +123,7 @@ async def test_openinference(telemetry):
         "llm.token_count.prompt": 23,
         "llm.token_count.completion": 7,
         "llm.token_count.total": 30,
+        "app.cost_partial": True,
     }
 
 

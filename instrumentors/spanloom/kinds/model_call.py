@@ -6,10 +6,11 @@ from collections.abc import Sequence, Sized
 from itertools import islice
 from typing import Any
 
+from spanloom.diagnostics import guarded
 from spanloom.formats.members import NUMBER, copy_members, obj, objs, string, strings
 from spanloom.kinds import usage
 from spanloom.kinds.fingerprints import fingerprint
-from spanloom.runtime import prompt_versions
+from spanloom.runtime import fates, prompt_versions
 from spanloom.runtime.chunk_clock import ChunkClock
 from spanloom.runtime.hooks import Call
 from spanloom.runtime.operation import Layer, Operation
@@ -35,6 +36,7 @@ class InferenceCall(Call[Inference]):
 
     layer = Layer.FRAMEWORK
     result: Any = None  # None for a stream, and after a failure
+    _prompt_to_search: list[Any] | None = None  # for the documents that the turn has retrieved
     _clock: ChunkClock | None = None
 
     def read_exchange(self) -> None:
@@ -58,6 +60,8 @@ class InferenceCall(Call[Inference]):
         if self._clock is not None:
             self.record.stream = True
             self._clock.write_to(self.record, self.operation.started)
+        if self._prompt_to_search is not None:
+            guarded(fates.read_request, self.operation, self._prompt_to_search)
         self.read_exchange()
 
     def read_parameters(self, *sources: Any) -> None:
@@ -68,7 +72,12 @@ class InferenceCall(Call[Inference]):
                 self.record.stop_sequences = stop
 
     def needed(self, history: Sequence[Any]) -> list[Any]:
-        """The messages worth converting, copied. With no content, the first may still version the prompt."""
+        """Pass it the whole prompt, in `read_request`. It returns a copy of the messages worth converting.
+
+        With no content wanted, that is the first, whose instructions give the prompt a version.
+        """
+        if fates.existing_fates(self.operation) is not None:
+            self._prompt_to_search = list(history)
         return list(history) if self.wants_content else list(islice(history, int(self.operation.recording)))
 
     def read_history(self, history: list[Message] | None, tools: Any = None) -> None:

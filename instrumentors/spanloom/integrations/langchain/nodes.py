@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from spanloom.extend import CallObserver, Hook, Invocation, Listener, Run, Step, run
+from spanloom.extend import CallObserver, Hook, Invocation, Listener, Run, Step, retrieval, run
 from spanloom.formats.members import obj
 from spanloom.integrations.langchain import content
 from spanloom.integrations.langchain.calls import ConfiguredCall
@@ -49,6 +49,7 @@ class _Node(ConfiguredCall[Step]):
             self._output = processed
 
     def read_result(self, result: Any) -> None:
+        retrieval.read_step(self.operation, self.task.input, result)
         output = result if self._processor("process_outputs") is None else self._output
         if self.wants_content and output is not None:
             content.read_output(self.record, output)

@@ -17,6 +17,7 @@ from spanloom.extend import (
     Step,
     guarded,
     observing,
+    retrieval,
     run,
     tool,
 )
@@ -87,6 +88,7 @@ class _Step(TaggedCall[Step]):
             self.record.input = content.snapshot(self._progress.event)
 
     def read_result(self, result: Any) -> None:
+        retrieval.read_step(self.operation, self._progress.event, result)
         run.hand_up_tool_calls(self.operation, self._progress.workflow.operation)
         if self.wants_content:
             self.record.output = content.snapshot(result)
