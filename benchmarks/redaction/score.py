@@ -1,93 +1,88 @@
-"""Precision and recall of redaction on the model-labelled corpus: `python -m benchmarks.redaction.score`.
+"""How much redaction finds, and how many ordinary texts it changes: `python -m benchmarks.redaction.score`.
 
-A secret counts as found only if none of its letters and digits is left. A replacement counts as right if
-it overlaps a secret. Which placeholder was used is not scored.
+A secret counts as found only if none of its letters and digits is left. Which placeholder was used is not
+scored.
 """
 
 from __future__ import annotations
 
 import argparse
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
-from spanloom.privacy.policy.gate import Gate
-from spanloom.privacy.policy.treatments import Counts, Treatment
+from benchmarks.redaction import corpus, generated
+from spanloom.privacy.redact.redactor import Redactor
+from spanloom.privacy.redact.rules import PERSONAL_TYPES, Counts
 from spanloom_conventions.model.values import dumps, parsed
 
 PARTS = ("tuning", "held_out")
-_LABEL = re.compile(r"⟦([A-Z_]+):(.*?)⟧", re.DOTALL)
-_PLACEHOLDER = re.compile(r"<[A-Z_]+>")
+_PLACEHOLDER = re.compile(r"<(?:EMAIL|PHONE|CARD|IBAN|SSN|IP_ADDRESS|API_KEY|JWT|TOKEN|PRIVATE_KEY|PASSWORD|SECRET)>")
 
 
-class Case(NamedTuple):
-    text: str
-    secrets: list[tuple[str, str]]  # type and text
+@dataclass
+class Score:
+    labelled: Counter[str] = field(default_factory=Counter)
+    found: Counter[str] = field(default_factory=Counter)
+    ordinary: int = 0  # texts with no secret
+    missed: list[str] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)
 
 
-class Score(NamedTuple):
-    labelled: Counter[str]
-    found: Counter[str]
-    replacements: int
-    missed: list[str]
-    wrong: list[str]
-
-
-def cases(part: str) -> Iterator[Case]:
-    for line in Path(__file__).with_name(f"{part}.txt").read_text("utf-8-sig").splitlines():
-        if line.strip() and not line.startswith("#"):
-            line = line.replace("¦", "").replace("↵", "\n")
-            yield Case(_LABEL.sub(r"\2", line), _LABEL.findall(line))
-
-
-def _replaced(text: str, redacted: str) -> list[range]:
-    """Which stretches of the text the placeholders stand for."""
-    kept = map(re.escape, _PLACEHOLDER.split(redacted))
+def _hidden_positions(text: str, redacted: str) -> set[int]:
+    # A number in JSON becomes a quoted placeholder.
+    kept = (re.escape(piece).replace('"', '"?') for piece in _PLACEHOLDER.split(redacted))
     match = re.fullmatch("(.+?)".join(kept), text, re.DOTALL)
     assert match is not None, f"redaction changed more than secrets: {redacted}"
-    return [range(*match.span(group + 1)) for group in range(len(match.groups()))]
+    return {at for group in range(len(match.groups())) for at in range(*match.span(group + 1))}
 
 
-def score(part: str) -> Score:
-    redactor = Gate().redactor(Treatment.REDACT)
-    labelled: Counter[str] = Counter()
-    found: Counter[str] = Counter()
-    missed, wrong, replacements = [], [], 0
-    for text, secrets in cases(part):
+def score(cases: Iterable[corpus.Case]) -> dict[str, Score]:
+    redactor = Redactor(PERSONAL_TYPES)
+    scores: dict[str, Score] = defaultdict(Score)
+    for group, text, secrets in cases:
         if (data := parsed(text)) is not text:
             text = dumps(data)  # Redaction would also rewrite the spacing of JSON.
-        stretches = _replaced(text, redactor.text(text, Counts()))
-        hidden = {position for stretch in stretches for position in stretch}
-        secret_positions: set[int] = set()
+        redacted, result = redactor.text(text, Counts()), scores[group]
+        if not secrets:
+            result.ordinary += 1
+            result.changed += [text] * (redacted != text)
+            continue
+        hidden = _hidden_positions(text, redacted)
         for kind, secret in secrets:
             positions = range(start := text.index(secret), start + len(secret))
-            secret_positions.update(positions)
-            labelled[kind] += 1
+            result.labelled[kind] += 1
             if all(position in hidden for position in positions if text[position].isalnum()):
-                found[kind] += 1
+                result.found[kind] += 1
             else:
-                missed.append(secret)
-        replacements += len(stretches)
-        wrong += [text[each.start : each.stop] for each in stretches if secret_positions.isdisjoint(each)]
-    return Score(labelled, found, replacements, missed, wrong)
+                result.missed.append(redacted)
+    return scores
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part / whole:.1%} ({part}/{whole})"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", choices=PARTS)
-    parser.add_argument("--errors", action="store_true", help="list what was missed or wrongly replaced")
+    parser.add_argument("--errors", action="store_true", help="list what was missed or wrongly changed")
+    parser.add_argument("--presidio", type=Path, help="data/synth_dataset_v2.json of presidio-research")
     arguments = parser.parse_args()
     for part in [arguments.part] if arguments.part else PARTS:
-        labelled, found, replacements, missed, wrong = score(part)
-        right, negatives = replacements - len(wrong), sum(not case.secrets for case in cases(part))
-        print(f"{part}: {len(list(cases(part)))} texts, {negatives} of them hard negatives")
-        print(f"  precision {right}/{replacements} = {right / replacements:.3f}")
-        print(f"  recall    {found.total()}/{labelled.total()} = {found.total() / labelled.total():.3f}")
-        print("  " + ", ".join(f"{kind} {found[kind]}/{count}" for kind, count in labelled.items()))
-        if arguments.errors:
-            print(f"  missed: {missed}\n  wrong: {wrong}")
+        cases = [*generated.cases(part, rounds=10), *corpus.written(part)]
+        cases += corpus.presidio_research(part, arguments.presidio) if arguments.presidio else ()
+        print(part)
+        for group, each in score(cases).items():
+            if each.labelled:
+                kinds = ", ".join(f"{kind} {each.found[kind]}/{count}" for kind, count in each.labelled.items())
+                print(f"  {group}: found {_share(each.found.total(), each.labelled.total())}; {kinds}")
+            if each.ordinary:
+                print(f"  {group}: changed {_share(len(each.changed), each.ordinary)} of ordinary texts")
+            for text in (*each.missed, *each.changed) if arguments.errors else ():
+                print(f"      {text!r}")
 
 
 if __name__ == "__main__":
