@@ -30,4 +30,6 @@ def presidio_research(part: str, path: Path) -> Iterator[Case]:
     for each in json.loads(path.read_text("utf-8-sig")):
         if each["template_id"] % 2 == (part == "held_out"):
             spans = [(span["entity_type"], span["entity_value"]) for span in each["spans"]]
-            yield Case("presidio-research", each["full_text"], [span for span in spans if span[0] in _PROMISED])
+            yield Case(
+                "presidio-research", each["full_text"], [span for span in spans if span[0] in _PROMISED]
+            )

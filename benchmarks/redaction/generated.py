@@ -82,7 +82,9 @@ _ORDINARY: dict[str, Callable[[Faker], object]] = {
 def _filled(group: str, kind: str, sentence: str, fake: Faker) -> Case:
     names = [name for _, name, _, _ in string.Formatter().parse(sentence) if name]
     values = {name: str((_SECRETS.get(name) or _ORDINARY[name])(fake)) for name in names}
-    return Case(group, sentence.format(**values), [(kind, values[name]) for name in values if name in _SECRETS])
+    return Case(
+        group, sentence.format(**values), [(kind, values[name]) for name in values if name in _SECRETS]
+    )
 
 
 def cases(part: str, rounds: int) -> Iterator[Case]:

@@ -19,7 +19,9 @@ from spanloom.privacy.redact.rules import PERSONAL_TYPES, Counts
 from spanloom_conventions.model.values import dumps, parsed
 
 PARTS = ("tuning", "held_out")
-_PLACEHOLDER = re.compile(r"<(?:EMAIL|PHONE|CARD|IBAN|SSN|IP_ADDRESS|API_KEY|JWT|TOKEN|PRIVATE_KEY|PASSWORD|SECRET)>")
+_PLACEHOLDER = re.compile(
+    r"<(?:EMAIL|PHONE|CARD|IBAN|SSN|IP_ADDRESS|API_KEY|JWT|TOKEN|PRIVATE_KEY|PASSWORD|SECRET)>"
+)
 
 
 @dataclass
@@ -77,7 +79,9 @@ def main() -> None:
         print(part)
         for group, each in score(cases).items():
             if each.labelled:
-                kinds = ", ".join(f"{kind} {each.found[kind]}/{count}" for kind, count in each.labelled.items())
+                kinds = ", ".join(
+                    f"{kind} {each.found[kind]}/{count}" for kind, count in each.labelled.items()
+                )
                 print(f"  {group}: found {_share(each.found.total(), each.labelled.total())}; {kinds}")
             if each.ordinary:
                 print(f"  {group}: changed {_share(len(each.changed), each.ordinary)} of ordinary texts")

@@ -32,7 +32,15 @@ PLANTED = {
     "https://wiki.test/s/a.pdf?rlkey=k3j4h5g6f7d8s9a0q1w2e3r4t&dl=0": "k3j4h5g6f7",
 }
 # These hold only what Spanloom computes. A field is added here only if no text from outside can reach it.
-GENERATED = {"user_id_hash", "approver_hash", "arguments_hash", "operation_id", "redactions", "content_refs"}
+GENERATED = {
+    "document_fates",
+    "user_id_hash",
+    "approver_hash",
+    "arguments_hash",
+    "operation_id",
+    "redactions",
+    "content_refs",
+}
 
 
 def planted(kind, text):

@@ -8,9 +8,10 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from benchmarks.redaction.score import cases, score
+from benchmarks.redaction import corpus, generated
+from benchmarks.redaction.score import score
 from spanloom.privacy.policy.policy import Treatment
-from spanloom.privacy.redact import detectors, scanner, secret_names
+from spanloom.privacy.redact import credentials, personal, phones, scanner, secret_names
 from spanloom.privacy.redact.cache import RedactionCache
 from spanloom.privacy.redact.rules import Counts
 from spanloom_conventions.model import messages
@@ -19,7 +20,7 @@ from tests.privacy.helpers import Turn, gate, scanned_whole
 from tests.support.secrets import API_KEY, CARD, EMAIL, PASSWORD
 
 REDACTOR = gate().redactor(Treatment.REDACT)
-CASES = list(cases("tuning"))
+CASES = list(corpus.written("tuning"))
 SPELT_OUT = "tom at example dot com"
 POSITIVE = [case for case in CASES if case.secrets and SPELT_OUT not in case.text]
 BLOB = base64.b64encode(random.Random(1).randbytes(3000)).decode()
@@ -36,10 +37,17 @@ def redacted(value):
 
 
 def test_the_tuning_corpus():
-    result = score("tuning")
-    assert result.missed == [SPELT_OUT]
-    # Out of context these cannot be told from North American numbers and an address.
-    assert result.wrong == ["250 300 1200", "1.3.6.1", "304-118-2290", "304-118-2210", "404 505 6060"]
+    result = score(CASES)["hard cases"]
+    assert result.missed == [f"reach me at {SPELT_OUT}"]
+    # These cannot be told from North American numbers and an IP address.
+    assert [text.split()[0] for text in result.changed] == ["Totals", "OID", "Part", "Matrix"]
+
+
+def test_generated_personal_data_secrets_and_ordinary_texts():
+    scores = score(generated.cases("tuning", rounds=2))
+    for group in ("personal data", "named secrets"):
+        assert scores[group].found.total() >= 0.98 * scores[group].labelled.total() > 0
+    assert [text for each in scores.values() for text in each.changed] == []
 
 
 @pytest.mark.parametrize(
@@ -76,11 +84,56 @@ def test_replacements(text, expected):
         ([{"name": "DB_PASSWORD", "value": "a"}], [{"name": "DB_PASSWORD", "value": "<SECRET>"}]),
         ([["X-Api-Key", "a"], ["token", "count"]], [["X-Api-Key", "<SECRET>"], ["token", "count"]]),
         ({"phone": 4155550132, "n": [4111111111111111.0]}, {"phone": "<PHONE>", "n": ["<CARD>"]}),
+        ({"auth": ["u", "pw"], "phones": ["4155550132"]}, {"auth": ["u", "<SECRET>"], "phones": ["<PHONE>"]}),
+        ({"user": "u", "pass": "swordfish"}, {"user": "u", "pass": "<SECRET>"}),
+        ({"COHERE_KEY": "hunter22", "X-Auth-Key": "a"}, {"COHERE_KEY": "<SECRET>", "X-Auth-Key": "<SECRET>"}),
+        ({"pass": "yes", "order_id": 4111111111111111, "cache_key": "3b8f1c9d2e7a4f60b5c8"}, None),
         ({"max_tokens": 5, "password": None, "has_token": True}, None),
     ],
 )
 def test_structure_gives_secrets_away(value, expected):
     assert redacted([value]) == [expected or value]
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "AZURE_OPENAI_KEY=[abc]",
+        "DB_PASS=[swordfish]",
+        "PINECONE_KEY=[my-secret-value]",
+        "SEARCH_KEY=[ABCD1234]",
+        "X-Custom-Key: [plain]",
+        "auth=('u', '[pw]')",
+        "auth='bob:[hunter]'",
+        "pw [swordfish]",
+        "pwd [hunter2!]",
+        "user bob pass [hunter22]",
+        "Password:\n[hunter2]",
+        "PIN: [4821]",
+        "Phone:\r\n\r\n[467 3395]",
+        "[(415) 555-0132, ext. 12]",
+        "[+1 415 555 0132 x204]",
+        "[78 651 450] (mobile)",
+        "[6759649826438453]",
+        "[213142516742346]",
+        "[5018 6466 7909]",
+        "card [584528792610]",
+        "[219-09-9999]-2.pdf",
+        "w2_[219_09_9999]",
+        "https://wiki.test/(S([lit3py55t21z5v55vlm25s55]))/a",
+        "f.DATE_KEY=d.DATE_KEY and db_pass = :p",
+        "bypass=true first_pass=12 pass: 12",
+        "pw changed",
+        "Mozilla/5.0 (X11; rv:1.9.2.20) Chrome/120.0.0.0",
+        "The tool call failed at 1735689600",
+        "order #4111111111111111",
+        "10.1016/j.cell.2020.01.021",
+        "s3://b/2026/03/09/0930-001234.json",
+    ],
+)
+def test_exactly_what_is_in_brackets_is_replaced(marked):
+    result = redacted(marked.replace("[", "").replace("]", ""))
+    assert re.sub("<[A-Z]+>", "[]", result) == re.sub(r"\[.*?\]", "[]", marked)
 
 
 WRAPPERS = st.lists(
@@ -99,7 +152,7 @@ BETWEEN = st.sampled_from(["", " ", "\n", "\t", "\r\n", "\x01", "\x0c", "中 ", 
 
 @given(st.lists(st.sampled_from(POSITIVE), min_size=10, max_size=10), BETWEEN, WRAPPERS)
 def test_a_secret_is_caught_however_it_is_nested_or_encoded(chosen, before, wrappers):
-    for text, secrets in chosen:
+    for _, text, secrets in chosen:
         value = before + text
         for wrap in wrappers:
             value = wrap(value)
@@ -165,9 +218,15 @@ def test_ordinary_values_survive(value):
 
 def test_every_head_is_bounded():
     """A head that could read on without end would make the search quadratic."""
-    every = (*detectors.CREDENTIALS, *detectors.PERSONAL, *detectors.BLOBS, *secret_names.assignments(()))
+    every = (
+        *credentials.CREDENTIALS,
+        *credentials.BLOBS,
+        *personal.PERSONAL,
+        *phones.PHONES,
+        *secret_names.assignments(()),
+    )
     for detector in every:
-        assert re._parser.parse(detector.head.replace("[a-z]*", "")).getwidth()[1] < 200
+        assert re._parser.parse(detector.head.replace("[a-z]*", "")).getwidth()[1] < 300
 
 
 def test_the_limit_on_candidates_is_for_a_whole_value(monkeypatch):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hmac
 import re
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from spanloom.diagnostics import contain
@@ -44,10 +43,10 @@ class Scrubber:
         self.config = config
         self.hiding = Hiding()
         self._hash_key = hash_key
+        self._signer: hmac.HMAC | None = None
+        self._redactors: dict[Role | None, Redactor] = {}
         # Each takes a value of metadata and the span's counts, and gives the same object if it is clean.
-        self.word = _remembering(lambda value, counts: self._built_in.value(value, counts))
-        self.label = _remembering(lambda value, counts: self._redacting.value(value, counts))
-        self.identifier = _remembering(lambda value, counts: self._for_identifiers.value(value, counts))
+        self.word, self.label, self.identifier = map(self._cleaner, (Role.WORD, Role.LABEL, Role.IDENTIFIER))
         self._by_role: dict[Role, Cleaner] = {
             Role.WORD: self.word,
             Role.LABEL: self.label,
@@ -65,18 +64,17 @@ class Scrubber:
         text = value if isinstance(value, str) else canonical(plain(value))
         return f"<HASH:{self.pseudonym(text)}>"
 
-    @cached_property
+    @property
     def key_id(self) -> str:
         """Tells one hash key from another, without revealing it."""
         return self._sign(b"\xffkey id")
 
-    @cached_property
-    def _signer(self) -> hmac.HMAC:
-        from spanloom.privacy.store.keys import machine_key
-
-        return hmac.new((self._hash_key or machine_key()).encode("utf-8", "replace"), digestmod="sha256")
-
     def _sign(self, data: bytes) -> str:
+        if self._signer is None:
+            from spanloom.privacy.store.keys import machine_key
+
+            key = self._hash_key or machine_key()
+            self._signer = hmac.new(key.encode("utf-8", "replace"), digestmod="sha256")
         signature = self._signer.copy()  # Setting up a key costs several times what signing does.
         signature.update(data)
         return signature.hexdigest()[:32]
@@ -120,13 +118,16 @@ class Scrubber:
                     result[position] = result[position] | {member: clean}
         return result
 
+    def _cleaner(self, role: Role) -> Cleaner:
+        return _remembering(lambda value, counts: self._redactor_for(role).value(value, counts))
+
     def _join_key(self, value: Any, counts: Counts) -> Any:
         if _is_generated_id(text := str(value)):
             return value
         found = Counts()
-        self._for_identifiers.text(text, found)
+        self._redactor_for(Role.IDENTIFIER).text(text, found)
         # An IP address is personal here, but a long number is an id even if it could be a card's.
-        self._built_in.text(re.sub(r"[0-9]{12,}", "0", text), found)
+        self._redactor_for(Role.WORD).text(re.sub(r"[0-9]{12,}", "0", text), found)
         return self.digest(text) if found else value
 
     def _tool_name(self, value: Any, counts: Counts) -> Any:
@@ -134,31 +135,25 @@ class Scrubber:
         return self.label(value, counts) if _is_tool_name(str(value)) else INVALID_NAME
 
     def redactor(self, treatment: Treatment) -> Redactor:
-        return self._keeping if treatment is Treatment.KEEP else self._redacting
+        return self._redactor_for(None if treatment is Treatment.KEEP else Role.LABEL)
 
-    @cached_property
-    def _keeping(self) -> Redactor:
-        return self._build_redactor(frozenset())
-
-    @cached_property
-    def _for_identifiers(self) -> Redactor:
-        return self._build_redactor(PERSONAL_TYPES, for_identifiers=True)
-
-    @cached_property
-    def _built_in(self) -> Redactor:
-        return self._build_redactor(PERSONAL_TYPES)
-
-    @cached_property
-    def _redacting(self) -> Redactor:
-        patterns, functions = self.config.patterns, self.config.redactors
-        if not (patterns or functions):
-            return self._built_in
-        return self._build_redactor(PERSONAL_TYPES, patterns=patterns, functions=functions)
-
-    def _build_redactor(self, personal_types: frozenset[str], **options: Any) -> Redactor:
+    def _redactor_for(self, role: Role | None) -> Redactor:
+        """The one for no role removes only credentials and binary data."""
+        if (redactor := self._redactors.get(role)) is not None:
+            return redactor
         from spanloom.privacy.redact.redactor import Redactor
 
-        return Redactor(personal_types - self.config.allow, self.config.secret_keys, **options)
+        config = self.config
+        types = frozenset() if role is None else PERSONAL_TYPES - config.allow
+        if role is not Role.LABEL:
+            redactor = Redactor(types, config.secret_keys, for_identifiers=role is Role.IDENTIFIER)
+        elif config.patterns or config.redactors:
+            redactor = Redactor(
+                types, config.secret_keys, patterns=config.patterns, functions=config.redactors
+            )
+        else:
+            redactor = self._redactor_for(Role.WORD)
+        return self._redactors.setdefault(role, redactor)
 
 
 def _is_named_by_application(tool: Tool) -> bool:

@@ -9,7 +9,6 @@ from typing import Any
 from spanloom.privacy.redact.rules import Counts, Presidio
 from spanloom.privacy.redact.scanner import Finding, replace
 from spanloom.privacy.store.layout import StoreError
-from spanloom.privacy.store.writing import loading
 
 _STRUCTURE = frozenset(("type", "role", "id", "finish_reason", "modality", "mime_type", "version"))
 # spaCy's memory grows with a text's length, so a long one is read in windows that overlap.
@@ -41,8 +40,7 @@ def _value(settings: Presidio, value: Any, has_structure: bool) -> Any:
 
 
 def _text(settings: Presidio, text: str) -> str:
-    with loading:
-        engine = _engine(settings)
+    engine = _engine(settings)
     if isinstance(engine, str):
         raise StoreError(engine)
     found = [

@@ -8,9 +8,11 @@ from typing import Any
 
 import msgspec
 
-from spanloom.privacy.redact import detectors, secret_names
+from spanloom.privacy.redact import credentials, secret_names
 from spanloom.privacy.redact.cache import RedactionCache
 from spanloom.privacy.redact.detectors import SECRET
+from spanloom.privacy.redact.personal import PERSONAL
+from spanloom.privacy.redact.phones import PHONES
 from spanloom.privacy.redact.rules import MAX_REDACTED_NODES, Counts
 from spanloom.privacy.redact.scanner import MAX_CANDIDATES, Scanner
 from spanloom_conventions.model.values import dumps, loads, parsed, plain, replaced
@@ -18,14 +20,13 @@ from spanloom_conventions.model.values import dumps, loads, parsed, plain, repla
 _encode = msgspec.json.Encoder().encode
 _encode_lines = msgspec.json.Encoder().encode_lines
 _ONLY_TEXT = frozenset((str,))
-_SHORTEST_CARD = 10**12
+_SHORTEST_CARD = 10**11
 # In a JSON schema a secret's name describes a parameter, and only these members can hold its value.
 _SCHEMA_VALUES = frozenset(("default", "const", "enum", "example", "examples"))
+_USER_NAMES = frozenset(("user", "username", "login"))
 _HEADER_NAME = re.compile(r"(?i)(proxy-)?authorization|(set-)?cookie|[\w-]{1,40}-(key|token|secret)")
-_PERSONAL_NAMES = {
-    "PHONE": secret_names.name_pattern(("phone", "phone_number", "mobile", "tel", "fax")),
-    "SSN": secret_names.name_pattern(("ssn", "social_security_number")),
-}
+# Only so short a text, or list of texts, is read together with its member's name.
+_LONGEST_LABELLED, _MOST_LABELLED = 200, 8
 
 
 class Redactor:
@@ -41,23 +42,17 @@ class Redactor:
         for_identifiers: bool = False,
     ) -> None:
         """`secret_keys`, `patterns` and `functions` are the user's own rules."""
-        names = secret_names.SECRET_NAMES + secret_names.COMMON_SECRET_NAMES + secret_keys
-        secret_name = secret_names.name_pattern(names)
-        self._is_secret_name = re.compile(rf"{secret_names.NOT_A_CREDENTIAL}{secret_name}s?\Z").search
-        self._personal_names = [
-            (kind, re.compile(rf"{name}\Z").search)
-            for kind, name in _PERSONAL_NAMES.items()
-            if kind in personal_types
-        ]
+        secret_name = secret_names.member_names(secret_keys)
+        self._is_secret_name = re.compile(rf"{secret_name}\Z").search
         chosen = [
-            *detectors.CREDENTIALS,
+            *credentials.CREDENTIALS,
             *secret_names.assignments(secret_keys),
-            *(each for each in detectors.PERSONAL if each.type in personal_types),
-            *detectors.BLOBS,
+            *(each for each in (*PERSONAL, *PHONES) if each.type in personal_types),
+            *credentials.BLOBS,
         ]
-        hints = rf'(?:{secret_name}s?|(?i:-key))\\{{0,15}}"[:,}}]'
+        hints = rf'(?:{secret_name}|(?i:key))\\{{0,15}}"[:,}}]'
         if for_identifiers:
-            chosen = [*(each for each in chosen if each.in_identifiers), detectors.TOKEN_IN_LINK]
+            chosen = [*(each for each in chosen if each.in_identifiers), credentials.TOKEN_IN_LINK]
         self._scanner = Scanner(chosen, patterns or {}, hints)
         self._functions = functions
         self._sees_all_text = bool(patterns or functions)
@@ -73,7 +68,7 @@ class Redactor:
         return range(len(items))
 
     def names_a_secret(self, name: str) -> bool:
-        return bool(self._is_secret_name(name[-80:])) and not name.lower().endswith("tokens")
+        return bool(self._is_secret_name(name[-80:])) and not secret_names.is_harmless(name[-80:])
 
     def text(self, text: str, counts: Counts) -> str:
         return self.changed_texts((text,), counts).get(0, text)
@@ -117,13 +112,13 @@ class Redactor:
         keys = [hash(line) ^ len(line) ^ hash(shape) for line in lines]
         return {at: loads(text) for at, text in self._cache.changes(keys, scan, redact, counts).items()}
 
-    def _redact(self, text: str, counts: Counts, start: int) -> str:
+    def _redact(self, text: str, counts: Counts, start: int, label: str = "") -> str:
         # JSON is redacted as data, so that it is still JSON afterwards.
         if counts.candidates < MAX_CANDIDATES and (data := parsed(text)) is not text:
             data = plain(data, MAX_REDACTED_NODES)
             if (clean := self.value(data, counts)) is not data:
                 return dumps(clean)
-        text = self._scanner.redact(text, counts, start)
+        text = self._scanner.redact(text, counts, start, label)
         for function in self._functions:
             changed = function(text)
             if not isinstance(changed, str):
@@ -146,7 +141,7 @@ class Redactor:
         return value
 
     def _sequence(self, items: Sequence[Any], counts: Counts, is_schema: bool) -> Any:
-        if len(items) == 2 and not is_schema and self._is_secret_header(*items):
+        if not is_schema and _is_secret_header(items):
             return [items[0], _masked(items[1], SECRET, counts)]
         if _ONLY_TEXT.issuperset(map(type, items)):
             return replaced(items, self.changed_texts(items, counts))
@@ -156,22 +151,22 @@ class Redactor:
                 changed[position] = clean
         return replaced(items, changed)
 
-    def _is_secret_header(self, name: Any, value: Any) -> bool:
-        return isinstance(name, str) and isinstance(value, str) and bool(_HEADER_NAME.fullmatch(name))
-
     def _mapping(self, members: dict[Any, Any], counts: Counts, is_schema: bool) -> Any:
         entries = list(members.items())
         changed = False
         for position in self.suspects([{key: item} for key, item in entries]):
             key, item = entries[position]
-            clean_key, clean = self.value(key, counts), self.member(str(key), item, counts, is_schema)
+            name = "password" if key == "pass" and not _USER_NAMES.isdisjoint(members) else str(key)
+            clean_key, clean = self.value(key, counts), self.member(name, item, counts, is_schema)
             if clean_key is not key or clean is not item:
                 changed = True
                 # Two addresses must not collapse into one member.
                 entries[position] = (key if clean_key is key else f"{clean_key} {position}", clean)
-        label = members.get("name", members.get("key"))
-        if "value" in members and isinstance(label, str) and self.names_a_secret(label):
-            return dict(entries) | {"value": _masked(members["value"], SECRET, counts)}
+        name = members.get("name", members.get("key"))
+        if "value" in members and isinstance(name, str):
+            value = dict(entries)["value"]
+            if (clean := self.member(name, value, counts, is_schema)) is not value:
+                return dict(entries) | {"value": clean}
         return dict(entries) if changed else members
 
     def member(self, name: str, item: Any, counts: Counts, is_schema: bool = False) -> Any:
@@ -183,15 +178,25 @@ class Redactor:
                 item = item | {
                     key: _masked(item[key], SECRET, counts) for key in _SCHEMA_VALUES & item.keys()
                 }
-        elif name.lower().endswith("version") and re.fullmatch(
-            r"[0-9.]{1,15}", item if type(item) is str else ""
-        ):
-            return item
-        elif type(item) in (str, int) and re.fullmatch(r"[0-9 ()./+-]{7,24}", str(item)):
-            for kind, is_named in self._personal_names:
-                if is_named(name):
-                    return _masked(item, kind, counts)
+        elif type(item) is int or (type(item) is str and len(item) <= _LONGEST_LABELLED):
+            # The name tells a phone number or a key from an order number or a version.
+            text = str(item)
+            return item if (clean := self._redact(text, counts, 0, f"{name}: ")) == text else clean
+        elif _is_short_list(item) and not _is_secret_header(item):
+            items = [self.member(name, each, counts) for each in item]
+            if len(items) == 2 and name.lower().endswith("auth"):
+                items[1] = _masked(items[1], SECRET, counts)
+            return item if items == list(item) else items
         return self.value(item, counts, is_schema)
+
+
+def _is_short_list(value: Any) -> bool:
+    is_short = isinstance(value, (list, tuple)) and len(value) <= _MOST_LABELLED
+    return is_short and _ONLY_TEXT.issuperset(map(type, value))
+
+
+def _is_secret_header(items: Sequence[Any]) -> bool:
+    return len(items) == 2 and _is_short_list(items) and bool(_HEADER_NAME.fullmatch(items[0]))
 
 
 def _masked(value: Any, kind: str, counts: Counts) -> Any:

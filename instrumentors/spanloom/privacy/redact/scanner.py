@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 import re2
 
-from spanloom.privacy.redact import detectors
 from spanloom.privacy.redact.detectors import BINARY, Detector
+from spanloom.privacy.redact.personal import EMAIL_NAME
 from spanloom.privacy.redact.rules import WITHHELD, Counts
 
 # For one span. After so many, text is withheld from its next candidate on, to bound a request's delay.
 MAX_CANDIDATES = 10_000
 _LONGEST_EMAIL_NAME = 128
+_LONGEST_LABEL = 64
 _GROUPED = ("PHONE", "CARD", "IBAN", "SSN")
 _ESCAPE = r"\\u[0-9a-fA-F]{4}|\\/"
 # Not those of control characters or of halves of surrogate pairs.
@@ -58,8 +59,8 @@ def _compile_set(patterns: tuple[str, ...]) -> Any:
 
 
 @lru_cache(maxsize=256)
-def _matcher(pattern: str) -> Any:
-    return re.compile(pattern.encode()).match
+def _compile_bytes(pattern: str) -> re.Pattern[bytes]:
+    return re.compile(pattern.encode())
 
 
 def _forget_patterns() -> None:
@@ -113,21 +114,26 @@ class Scanner:
             position = data.find(b"\n", inside) + 1 or len(data)
             line += 1
 
-    def redact(self, text: str, counts: Counts, start: int = 0) -> str:
-        """No detector can match before the byte at `start`."""
-        data = text.encode("utf-8", "replace")
+    def redact(self, text: str, counts: Counts, start: int = 0, label: str = "") -> str:
+        """No detector can match before the byte at `start`. They read the `label` as if it came first."""
+        data, before = text.encode("utf-8", "replace"), label.encode("utf-8", "replace")
         # Escapes are undone only where that reveals a secret, so that other text stays as it was written.
-        if (
-            b"\\" in data
-            and (decoded := _unescaped(data)) != data
-            and (hidden := self._find(decoded, counts, 0))
-        ):
-            data, findings = decoded, hidden
+        decoded = _unescaped(data) if b"\\" in data else data
+        if decoded != data and (findings := self._find(before, decoded, counts, 0)):
+            data = decoded
         else:
-            findings = self._find(data, counts, start)
+            findings = self._find(before, data, counts, start)
         return replace(data, findings, counts).decode("utf-8", "replace") if findings else text
 
-    def _find(self, data: bytes, counts: Counts, position: int) -> list[Finding]:
+    def _find(self, label: bytes, data: bytes, counts: Counts, position: int) -> list[Finding]:
+        built_in = [
+            Finding(max(start - len(label), 0), end - len(label), kind)
+            for start, end, kind in self._find_built_in(label + data, counts, position)
+            if end > len(label)
+        ]
+        return built_in + self._find_patterns(data, counts)
+
+    def _find_built_in(self, data: bytes, counts: Counts, position: int) -> list[Finding]:
         findings: list[Finding] = []
         search = compile_pattern(self._heads, True).search
         while hit := search(data, position):
@@ -140,6 +146,10 @@ class Scanner:
             findings += found
             # Groups of digits can be read in several ways, so the search goes on inside them.
             position = max([start + 1, *(each.end for each in found if each.type not in _GROUPED)])
+        return findings
+
+    def _find_patterns(self, data: bytes, counts: Counts) -> list[Finding]:
+        findings = []
         for name, pattern in self._patterns.items():
             for match in compile_pattern(pattern).finditer(data):
                 counts.candidates += 1
@@ -155,11 +165,18 @@ class Scanner:
         # None can only mean that RE2 ran out of memory, so every detector is tried.
         for index in sorted(found or range(len(self._detectors))):
             detector = self._detectors[index]
-            if match := _matcher(detector.pattern)(data, position):
+            if match := _compile_bytes(detector.pattern).match(data, position):
                 start, end = match.span("secret" if "secret" in match.re.groupindex else 0)
-                if length := detector.measure(data[start:end]):
+                if (length := detector.measure(data[start:end])) and not _is_exempt(detector, data, start):
                     first = _start_of_email(data, start) if detector.type == "EMAIL" else start
                     yield Finding(first, start + length, detector.type)
+
+
+def _is_exempt(detector: Detector, data: bytes, start: int) -> bool:
+    if detector.unless_after is None:
+        return False
+    label = _compile_bytes(rf"(?:{detector.unless_after})\Z")
+    return label.search(data, max(start - _LONGEST_LABEL, 0), start) is not None
 
 
 def _start_of_word(data: bytes, position: int) -> int:
@@ -168,7 +185,7 @@ def _start_of_word(data: bytes, position: int) -> int:
 
 def _start_of_email(data: bytes, sign: int) -> int:
     earliest = max(sign - _LONGEST_EMAIL_NAME, 0)
-    name = detectors.EMAIL_NAME.search(data, max(data.rfind(b" ", earliest, sign), earliest), sign)
+    name = EMAIL_NAME.search(data, max(data.rfind(b" ", earliest, sign), earliest), sign)
     return name.start(1) if name else sign
 
 

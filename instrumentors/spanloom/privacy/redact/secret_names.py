@@ -4,74 +4,146 @@ from __future__ import annotations
 
 import re
 
-from spanloom.privacy.redact.detectors import QUOTE, SECRET, Detector
-
-_SPACE = r"(?:[ \t\r\n]|\\{1,8}[nrt])"
+from spanloom.privacy.redact.detectors import PART_START, QUOTE, SECRET, WORD_START, Detector
 
 # Whatever follows one of these names is a secret. `_` stands for any separator, or none.
-SECRET_NAMES = (
-    "password", "passwd", "pwd", "passphrase", "passcode", "api_key", "access_key", "secret_key", "cvv",
-    "account_key", "subscription_key", "signing_key", "encryption_key", "master_key", "client_secret", "cvc",
-    "access_token", "refresh_token", "auth_token", "api_token", "session_token", "security_token",
-    "authorization_token", "private_key", "secret_key_base", "passwort", "kennwort", "mot_de_passe",
-    "contraseña", "senha",
+_PASSWORD_NAMES = (
+    "password", "passwd", "pwd", "pswd", "passphrase", "passcode", "passwort", "kennwort", "mot_de_passe",
+    "contraseña", "senha", "wachtwoord", "hasło", "lösenord", "пароль", "Пароль",
+    "密码", "パスワード", "비밀번호",
 )  # fmt: skip
+_KEY_KINDS = (
+    "api", "access", "secret", "account", "subscription", "signing", "encryption", "master", "private",
+    "auth", "license", "consumer", "openai",
+)  # fmt: skip
+_TOKEN_KINDS = ("access", "refresh", "auth", "api", "session", "security", "authorization")
+_SECRET_NAMES = (
+    *_PASSWORD_NAMES, *(f"{kind}_key" for kind in _KEY_KINDS), *(f"{kind}_token" for kind in _TOKEN_KINDS),
+    "client_secret", "secret_key_base", "cvv", "cvc",
+)  # fmt: skip
+_SHORT_NAMES = rf"[_.-](?i:pass)|[a-z](?:Pass|Pw)|{PART_START}(?i:pw|psk|x-[a-z-]{{1,24}}-key)"
+_VARIANT = r"(?:_?[0-9]|[_-](?i:prod|production|dev|test|staging|old|new|value|confirm|confirmation))?"
 # These are also words of prose, so in text a value must be quoted, assigned or look generated.
-COMMON_SECRET_NAMES = ("secret", "token", "credential", "credentials", "authorization", "cookie")
+_COMMON_NAMES = "(?i:secret|token|credentials?|authorization|cookie)"
+# Most things called so are columns and settings, so the value must look generated.
+_KEY_NAMES = rf"(?:[A-Za-z0-9][_.-](?i:key|pat|auth)|[a-z](?:Key|Auth)){_VARIANT}"
+_HARMLESS_NAMES = (
+    r"(?i:(?:page|stop|eos|bos|pad|unk)[_-]?token"
+    r"|(?:first|second|last|single|multi|one|two|forward|backward|render|boarding|tests?|num|low|high)[_.-]?pass"
+    r"|(?:cache|sort|primary|foreign|partition|idempotency|public|object|row|s3|doc|document|file|blob|dedupe?"
+    r"|routing|unique|group|lookup|thread|parent|item|record|issue|project|message|state)[_.-]?key)"
+)
 
-# A cursor, or one of a model's special tokens.
-NOT_A_CREDENTIAL = r"(?<!(?i:page|stop)_)(?<!(?i:page))(?<!(?i:eos|bos|pad|unk)_)"
+_SPACE = r"(?:[ \t\r\n]|\\{1,8}[nrt])"
+_NAME_END = rf"(?:{QUOTE}\]?|\*\*)? {{0,8}}"
+_SIGN = rf"{_NAME_END}(?:=>|:=|[:=](?![:=])|：)(?:\*\*)?+"
+# Not a placeholder of ours, of SQL or of a template, and not the absence of a value.
+_REAL = (
+    r"(?!<[A-Z_]{3,20}>|<HASH:|\?(?!\w)|%s\b|%\(\w+\)s|:[a-z_]+[0-9]?\b|\$\{|\$[0-9](?!\S)|\{\{|\{\w{1,40}\}|\$[A-Z_]{3,40}\b"
+    r"|os\.(?:environ|getenv)|process\.env|(?i:null|none|true|false|str|string)(?![\w!@#-]))"
+)
+_BARE = r"""(?P<secret>(?![{\["'`])(?:[^\s"'`,;&\\]|\\(?![nrt"\\])|[,;&](?![\w-]{1,40}=|[\s"'\\]|$))++)"""
+_QUOTED = rf"b?(?P<quote>{QUOTE}){_REAL}(?P<secret>(?:(?!(?P=quote))(?:\\.|[^\n]))++)"
+_GENERATED = r"(?=[^\s]{8})(?=[^\s]{0,40}?(?:[A-Za-z][0-9]|[0-9][A-Za-z]|[a-z][A-Z])|[\w-]{24})"
+_KEY = (
+    r"(?=[\w+/-]{12})(?=[\w+/-]{0,40}?(?:[A-Za-z][0-9]|[0-9][A-Za-z]|[a-z][A-Z]{2}))"
+    r"(?P<secret>[\w+/=.-]{12,}(?<!\.))"
+)
+# A word with a digit or a sign in it.
+_PASSWORD = (
+    rf"""(?=[^\s"'`\\]{{0,20}}?(?:[0-9@#$%^&*+]|!\w)){_REAL}(?P<secret>[^\s"'`\\<]{{4,256}}(?<![.,]))"""
+)
+_PROSE = r"(?!(?:must|should|the|an?|is|at|please|your|open|click|enter|use|see|not) )"
 
 
-def name_pattern(names: tuple[str, ...]) -> str:
+def _any_of(names: tuple[str, ...]) -> str:
     return "(?i:" + "|".join(re.sub(r"[_ .-]+", "[_ .-]?", name) for name in names) + ")"
 
 
-def assignments(extra_names: tuple[str, ...]) -> tuple[Detector, ...]:
-    """Secrets known by their name: `password=x`, `"api_key": "x"`, `Cookie: x`."""
-    certain = name_pattern(SECRET_NAMES + extra_names)
-    any_name = name_pattern(SECRET_NAMES + extra_names + COMMON_SECRET_NAMES)
-    sign = rf"(?:{QUOTE}\]?|\*\*)? {{0,8}}(?:=>|:=|[:=](?![:=]))(?:\*\*)?+"
-    head = rf"{any_name}(?:{QUOTE}\]?|\*\*)? {{0,8}}[:=]"
-    # A placeholder of ours, of SQL or of a template, or the absence of a value.
-    real = (
-        r"(?!<[A-Z_]{3,20}>|<HASH:|\?(?!\w)|%s\b|%\(|\$\{|\$[0-9]\b|\{\{|\{\w{1,40}\}"
-        r"|\$[A-Z_]{3,40}\b|os\.(?:environ|getenv)|process\.env|(?i:null|none|true|false|str|string)(?![\w!@#-]))"
-    )
-    bare = r"""(?P<secret>(?![{\["'`])(?:[^\s"'`,;&\\]|\\(?![nrt"\\])|[,;&](?![\w-]{1,40}=|[\s"'\\]|$))++)"""
-    generated = r"(?=[^\s]{8})(?=[^\s]{0,40}?(?:[A-Za-z][0-9]|[0-9][A-Za-z]|[a-z][A-Z])|[\w-]{24})"
-    prose = r"(?!(?:must|should|the|an?|is|at|please|your|open|click|enter|use|see|not) )"
-    patterns = (
-        rf"{NOT_A_CREDENTIAL}{any_name}{sign}{_SPACE}{{0,8}}b?(?P<quote>{QUOTE}){real}"
-        r"(?P<secret>(?:(?!(?P=quote))(?:\\.|[^\n]))++)",
-        rf"(?i:authorization){sign} {{0,8}}(?i:bearer|basic|token|digest|negotiate|api-?key) {real}"
-        r"""(?P<secret>[^\s"'\\]++)""",
-        rf"""(?i:cookie){sign} {{0,8}}(?=[\w.-]{{1,64}}=)(?P<secret>[^\r\n"'\\]++)""",
-        rf"{certain}{sign}[ \t]{{0,8}}{real}{prose}{bare}",
-        rf"{NOT_A_CREDENTIAL}{any_name}(?:=(?!=)|{sign}[ \t]{{0,8}}{generated}){real}{bare}",
-    )
-    stated = (
-        r"(?i:password|passcode|passphrase|api key)(?: (?:for|of|to)(?: [\w-]{1,12}){1,2})? (?:is|was|to):? "
-    )
-    return (
-        *(Detector(SECRET, head, pattern) for pattern in patterns),
-        Detector(
-            SECRET,
-            rf"""{stated}(?:[\\"'`]|[A-Za-z_-]{{0,20}}[0-9!@#$%^&*])""",
-            rf"""{stated}(?:{QUOTE}|(?=[A-Za-z_-]{{0,20}}(?:[0-9@#$%^&*]|!\w))){real}"""
-            r"""(?P<secret>[^\s"'`\\]{4,256}(?<![.,]))""",
+def _certain_names(extra_names: tuple[str, ...]) -> str:
+    return f"(?:{_any_of(_SECRET_NAMES + extra_names)}|{_SHORT_NAMES}){_VARIANT}"
+
+
+def member_names(extra_names: tuple[str, ...]) -> str:
+    """Matches the end of the name of a member of data whose whole value is a secret."""
+    return f"(?:{_certain_names(extra_names)}|{_COMMON_NAMES})s?"
+
+
+def is_harmless(name: str) -> bool:
+    return name.lower().endswith("tokens") or re.search(rf"{_HARMLESS_NAMES}\Z", name) is not None
+
+
+def assignments(extra_names: tuple[str, ...]) -> list[Detector]:
+    """Secrets known by their name: `password=x`, `"api_key": "x"`, `Cookie: x`, `my pw is x`."""
+    certain = _certain_names(extra_names)
+    either = f"(?:{certain}|{_COMMON_NAMES})"
+    every = f"(?:{either}|{_KEY_NAMES})"
+    passwords = f"(?:{_any_of(_PASSWORD_NAMES)}|{WORD_START}(?i:pw))"
+    verb = r"(?: (?:for|of|to)(?: [\w-]{1,12}){1,2})? (?:is|was|to):? "
+    not_a_word = r"""(?:[\\"'`]|[A-Za-z_()-]{0,20}[0-9!@#$%^&*+])"""
+    login = rf"(?i:auth|login|credentials)(?:{QUOTE})?[ :=]{{0,4}}[(\[]"
+    user = r"""(?i:user|username|login)[ :="']{1,4}[\w.@-]{1,40}[ ,/;&"']{1,4}"""
+    # Each head, and the patterns that are tried where it is found.
+    patterns = {
+        rf"{either}{_NAME_END}(?:[:=]|：)": (
+            rf"{either}{_SIGN}{_SPACE}{{0,8}}{_QUOTED}",
+            rf"(?i:authorization){_SIGN} {{0,8}}(?i:bearer|basic|token|digest|negotiate|api-?key) {_REAL}"
+            r"""(?P<secret>[^\s"'\\]++)""",
+            rf"""(?i:cookie){_SIGN} {{0,8}}(?=[\w.-]{{1,64}}=)(?P<secret>[^\r\n"'\\]++)""",
+            rf"{certain}{_SIGN}[ \t]{{0,8}}{_REAL}{_PROSE}{_BARE}",
+            rf"{certain}:(?:\r?\n|\\n) {{0,8}}(?!\w{{1,40}}:){_PASSWORD}",
+            rf"{either}(?:=(?!=)|{_SIGN}[ \t]{{0,8}}{_GENERATED}){_REAL}{_BARE}",
         ),
-        Detector(
-            SECRET,
-            "(?i:password|identified by) '",
-            rf"(?i:password|identified by) '{real}(?P<secret>[^'\n]{{1,256}}+)'",
+        rf"{_KEY_NAMES}{_NAME_END}[:=]": (
+            rf"{_KEY_NAMES}{_SIGN} {{0,8}}(?:{QUOTE})?{_KEY}",
+            # An environment variable, and not a column that is compared with another.
+            rf"[A-Z]_KEY(?:=(?=[a-z])|{_SIGN} ?(?:{QUOTE})?{_GENERATED})(?P<secret>[\w-]{{8,}}+)(?!\.\w)",
         ),
-        Detector(
-            SECRET,
-            r"(?i:key|token|secret) is:? [\w+/-]{20}",
-            rf"(?i:key|token|secret) is:? (?![0-9a-f]{{8}}-){generated}(?P<secret>[\w+/=-]{{20,}}+)",
+        rf"{WORD_START}(?i:pass){_NAME_END}[:=]": (
+            rf"{WORD_START}(?i:pass){_SIGN} {{0,8}}(?:{QUOTE})?(?=\S{{0,8}}[A-Za-z]){_PASSWORD}",
         ),
-        Detector(SECRET, r" -u ?\w{1,32} -p\S", rf" -u ?\w{{1,32}} -p{real}{bare}"),
-        Detector(SECRET, rf"{certain}>[^<\s]", rf"{certain}>(?P<secret>[^<\s][^<]{{0,256}}+)</"),
-        Detector(SECRET, rf"--{any_name} ", rf"--{any_name} (?!-){real}{bare}"),
-    )
+        rf"{WORD_START}(?i:pw)(?: is)? [A-Za-z]{{6}}": (
+            rf"{WORD_START}(?i:pw)(?: is)? (?!change|expir|polic|manage|update|require|wrong){_BARE}",
+        ),
+        rf"{user}(?i:pass)": (
+            rf"{user}(?i:pass)(?:{_SIGN} ?(?:{QUOTE})?| (?=\S{{0,20}}[0-9])){_REAL}{_BARE}",
+        ),
+        rf"{WORD_START}(?i:pin)(?: is |{_NAME_END}[:=] ?(?:{QUOTE})?)[0-9]{{4}}": (
+            r"[^0-9]{3,40}(?P<secret>[0-9]{4})(?![0-9])",
+        ),
+        rf"(?i:auth){_NAME_END}[:=] ?{QUOTE}[\w.@-]{{1,40}}:": (
+            rf"""(?i:auth){_SIGN} ?{QUOTE}[\w.@-]{{1,40}}:(?!//){_REAL}(?P<secret>[^\s"'\\]++)""",
+        ),
+        rf"{certain}{verb}{not_a_word}": (
+            rf"""{certain}{verb}{QUOTE}{_REAL}(?P<secret>[^\s"'`\\]{{4,256}}+)""",
+            certain + verb + _PASSWORD,
+        ),
+        rf"{passwords} {not_a_word}": (rf"{passwords} (?=\S{{6}})(?=\S{{0,8}}[A-Za-z]){_PASSWORD}",),
+        rf"(?:{every}|(?i:key)) is:? [\w+/-]{{20}}": (
+            rf"(?:{every}|(?i:key)(?! is:? [0-9a-f]{{8}}-)) is:? (?=[\w+/-]{{20}}){_KEY}",
+        ),
+        # A name and a value as two arguments.
+        rf"{every}{QUOTE}, ?{QUOTE}": (
+            rf"{certain}{QUOTE}, ?{QUOTE}{_PASSWORD}",
+            rf"{every}{QUOTE}, ?{QUOTE}{_KEY}",
+        ),
+        login: (
+            rf"""{login}b?{QUOTE}[^\s"'\\]{{0,64}}{QUOTE}, ?"""
+            rf"""(?={QUOTE}[^\n]{{1,256}}?{QUOTE}[)\]]){_QUOTED}""",
+        ),
+        "(?i:password|identified by) '": (
+            rf"(?i:password|identified by) '{_REAL}(?P<secret>[^'\n]{{1,256}}+)'",
+        ),
+        r" -u ?\w{1,32} -p\S": (rf" -u ?\w{{1,32}} -p{_REAL}{_BARE}",),
+        rf"{every}>[^<\s]": (
+            rf"{certain}>(?P<secret>[^<\s][^<]{{0,256}}+)</",
+            rf"{every}>{_KEY}",
+        ),
+        rf"--{either} ": (rf"--{either} (?!-){_REAL}{_BARE}",),
+    }
+    harmless = rf"{_HARMLESS_NAMES}(?: is)?\W{{1,24}}"
+    return [
+        Detector(SECRET, head, pattern, unless_after=harmless)
+        for head, tried in patterns.items()
+        for pattern in tried
+    ]
