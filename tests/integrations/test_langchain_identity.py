@@ -8,7 +8,7 @@ import pytest
 from langchain_core.language_models import LLM
 from langchain_core.runnables import ConfigurableField, Runnable, RunnableLambda, RunnablePassthrough
 from langchain_core.tools import tool
-from langgraph import types
+from langgraph import func, types
 from langgraph.checkpoint.memory import InMemorySaver
 
 import spanloom
@@ -262,6 +262,32 @@ async def test_one_request_for_several_users_is_nobodys(telemetry, owners, wrap,
     await lc.run(wrap(Echo()), method, ["ANNS", "ANNS TOO"], CONFIGS[0])
     shared = telemetry.one("text_completion")
     assert owner_of(shared) == owners[0] and "ANNS TOO" in str(shared.attributes)
+
+
+def test_a_completion_models_metadata_for_each_prompt(telemetry, owners):
+    for metadata in ([ANN, BOB], [BOB, BOB]):
+        Echo().generate(["a", "b"], callbacks=[None, None], metadata=metadata)
+    assert [owner_of(span) for span in telemetry.spans] == [(None, None, None), owners[1]]
+
+
+@pytest.mark.skipif(not hasattr(lc.ChatLocal, "_iter_v2_events"), reason="this release has no such stream")
+async def test_identity_of_a_models_event_stream(telemetry, owners):
+    list(lc.ChatLocal().stream_events("Hi", CONFIGS[0], version="v3"))
+    await (await lc.ChatLocal().astream_events("Hi", CONFIGS[0], version="v3"))
+    assert [owner_of(span) for span in telemetry.spans] == [owners[0]] * 2
+
+
+def test_a_tasks_question_is_said_once(telemetry):
+    ask = func.task(lambda: types.interrupt("which account?"))
+
+    @func.entrypoint(checkpointer=InMemorySaver())
+    def flow(value):
+        return ask().result()
+
+    telemetry.instrument(capture_content=True)
+    flow.invoke("Pay", lc.THREAD)
+    (question,) = json.loads(telemetry.attributes("invoke_workflow")["gen_ai.output.messages"])
+    assert question["parts"] == [{"type": "text", "content": "which account?"}]
 
 
 async def test_turns_are_numbered(telemetry, is_async):

@@ -89,11 +89,9 @@ class GraphRun(ConfiguredCall[Run]):
         # A reader that stops on seeing the interrupt closes the loop before the interrupt reaches it.
         self._is_paused = pauses.is_interrupt(error) or (isinstance(error, GeneratorExit) and bool(asked))
         if self._is_paused:
-            self._questions = [
-                each.value
-                for group in asked
-                for each in (group if isinstance(group, (list, tuple)) else [group])
-            ]
+            groups = (group if isinstance(group, (list, tuple)) else [group] for group in asked)
+            # A task's interrupt is written again by each task above it.
+            self._questions = list({id(each): each.value for group in groups for each in group}.values())
             if not loop.is_nested:
                 self.pauses.save(loop, self.operation)
         if self.record.turn_index is not None:

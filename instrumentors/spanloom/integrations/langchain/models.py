@@ -31,6 +31,8 @@ from spanloom.integrations.langchain.replies import Reply, keep, read_replies
 _CHAT = "langchain_core.language_models.chat_models:BaseChatModel"
 _COMPLETION = "langchain_core.language_models.llms:BaseLLM"
 _providers: WeakKeyDictionary[type, str | None] = WeakKeyDictionary()
+# By its stream, the config of a `stream_events` call, whose request starts only when that is read.
+_stream_configs: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 class _Invoked(Marker):
@@ -46,9 +48,32 @@ class _Invoked(Marker):
         super().__init__(context)
         self.model, self.config = call.instance, config
 
+    @classmethod
+    def of(cls, model: Any) -> _Invoked | None:
+        invoked = cls.current()
+        return (
+            invoked if invoked and invoked.model is model and invoked.parent is current_operation() else None
+        )
+
 
 def _keep_config(call: Invocation) -> _Invoked | None:
     return _Invoked(call, config) if (config := call.argument("config")) else None
+
+
+def _keep_metadata(call: Invocation) -> _Invoked | None:
+    """A completion model's `generate` takes metadata for each prompt."""
+    if (
+        isinstance(metadata := call.kwargs.get("metadata"), list)
+        and metadata
+        and not _Invoked.of(call.instance)
+    ):
+        return _Invoked(call, [{"metadata": each} for each in metadata])
+    return None
+
+
+def _keep_stream_config(call: Invocation, stream: Any) -> None:
+    if config := call.argument("config"):
+        _stream_configs[stream] = config
 
 
 class _Generation(RetriableCall[Inference], model_call.InferenceCall):
@@ -76,8 +101,7 @@ class _Generation(RetriableCall[Inference], model_call.InferenceCall):
         return False
 
     def configs(self) -> list[Any]:
-        invoked = _Invoked.current()
-        if invoked is not None and invoked.model is self.instance and invoked.parent is current_operation():
+        if (invoked := _Invoked.of(self.instance)) is not None:
             return [invoked.config, configs.labels_in(fields_of(self.instance))]
         return [configs.labels_in(fields_of(self._manager))]
 
@@ -159,6 +183,9 @@ class _Events(_Generation):
     def is_part_of(self, outer: Call[Any]) -> bool:
         return super().is_part_of(outer) or outer.instance is self.instance
 
+    def configs(self) -> list[Any]:
+        return [_stream_configs.pop(self.kwargs["stream"], None), *super().configs()]
+
     def read_chunk(self, chunk: Any) -> None:
         """Only the message that LangChain assembles is read."""
 
@@ -200,6 +227,8 @@ HOOKS = [
     Hook([_CHAT + ".{,a}stream", _COMPLETION + ".{,a}stream"], _Stream),
     Hook(_CHAT + "._{,a}iter_v2_events", _Events, optional=True),
     Listener([_CHAT + ".{,a}invoke", _COMPLETION + ".{,a}{invoke,batch}"], _keep_config),
+    Listener(_COMPLETION + ".{,a}generate", _keep_metadata),
+    Listener(_CHAT + "._{,a}chat_model_stream_v3", result=_keep_stream_config, optional=True),
     Listener("langchain_core.caches:BaseCache.{,a}lookup", result=_note_cache_hit, subclasses=True),
     Hook(
         "langchain_core.embeddings.embeddings:Embeddings.{,a}embed_{query,documents}",
