@@ -21,6 +21,7 @@ from spanloom.kinds import model_call as model_call
 from spanloom.kinds import rerank as rerank
 from spanloom.kinds import retrieval as retrieval
 from spanloom.kinds import run as run
+from spanloom.kinds import self_tracing as self_tracing
 from spanloom.kinds import statement as statement
 from spanloom.kinds import tool as tool
 from spanloom.patching.calls import Args as Args

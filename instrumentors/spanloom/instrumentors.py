@@ -157,6 +157,36 @@ class PgvectorInstrumentor(Integration):
     hooks = "spanloom.integrations.vector_stores.pgvector:HOOKS"
 
 
+class PydanticAIInstrumentor(Integration):
+    name = "pydantic_ai"
+    library = Library("pydantic_ai", "pydantic-ai-slim", ">=2.85,<3")
+    hooks = "spanloom.integrations.self_tracing.pydantic_ai:HOOKS"
+
+
+class GoogleADKInstrumentor(Integration):
+    name = "google_adk"
+    library = Library("google.adk", "google-adk", ">=2.17.1,<3")
+    hooks = "spanloom.integrations.self_tracing.google_adk:HOOKS"
+
+
+class StrandsInstrumentor(Integration):
+    name = "strands"
+    library = Library("strands", "strands-agents", ">=1.72,<2")
+    hooks = "spanloom.integrations.self_tracing.strands:HOOKS"
+
+
+class AgentFrameworkInstrumentor(Integration):
+    name = "agent_framework"
+    library = Library("agent_framework", "agent-framework-core", ">=1.26,<2")
+    hooks = "spanloom.integrations.self_tracing.agent_framework:HOOKS"
+
+
+class LiteLLMInstrumentor(Integration):
+    name = "litellm"
+    library = Library("litellm", "litellm", ">=1.115.1,<2")
+    hooks = "spanloom.integrations.litellm:HOOKS"
+
+
 class ToolRegistryInstrumentor(Integration):
     """Traces the functions and registries that the `trace` setting lists."""
 

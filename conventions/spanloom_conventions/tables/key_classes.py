@@ -164,6 +164,8 @@ def _guess(key: str) -> KeyClass:
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", key[-200:])
     if len(words) > 1 and words[-1] in ("value", "json", "raw", "data", "str"):
         words.pop()
+    if [word.lower() for word in words[-2:]] == ["user", "id"]:
+        return KeyClass(Holds.USER_ID)
     root = indexed[1] if (indexed := _INDEXED.match(key)) else key
     if key.startswith(_AI_PREFIXES) and not {"arguments", "args", "variables", "kwargs"}.isdisjoint(
         words[:-1]

@@ -64,7 +64,7 @@ def _setup_of(span: Any) -> tuple[active.Setup, bool]:
 def _start(wrapped: Any, span: Any, args: Args, kwargs: Kwargs) -> Any:
     try:
         if _is_foreign(span):
-            from spanloom.runtime.foreign_spans import follow
+            from spanloom.kinds.adoption import follow
 
             follow(span, kwargs.get("parent_context"), *_setup_of(span))
     except Exception as error:

@@ -6,31 +6,33 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry.context import Context
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from spanloom.privacy.foreign import errors, scopes
 from spanloom.privacy.foreign.spans import Source
 from spanloom.privacy.policy.policy import LIMIT_KEY, Policy, block_limit
 from spanloom.runtime.additions import source_within
 from spanloom.runtime.context import FOLLOWED
-from spanloom.runtime.operation import Operation, current_context, current_operation
+from spanloom.runtime.operation import Operation, current_operation
 
 if TYPE_CHECKING:
     from spanloom.runtime.active import Setup
 
 
 class ForeignSpan:
-    """Kept on the SDK's span."""
+    """What was current when the span started. It is kept on the SDK's span."""
 
-    def __init__(self, span: Any, context: Context, setup: Setup) -> None:
+    def __init__(self, context: Context) -> None:
         self.above = current_operation(context)
         self.limit = limit_in(context)
 
     def adopted(self) -> Operation[Any] | None:
-        return None
+        """The nearest operation, if it is one that the context does not name."""
+        return self.above if self.above is not None and followed(self.above.span) else None
 
 
-def follow(span: Any, parent: Context | None, setup: Setup, is_our_provider: bool) -> None:
-    setattr(span, FOLLOWED, ForeignSpan(span, current_context() if parent is None else parent, setup))
+class AdoptedScope(InstrumentationScope):
+    """The framework's scope, on a span that has been through the privacy gate as ours have."""
 
 
 def followed(span: Any) -> ForeignSpan | None:
@@ -44,7 +46,7 @@ def limit_in(context: Mapping[str, Any]) -> Policy | None:
 
 def is_written_by_us(span: Any) -> bool:
     scope = span.instrumentation_scope
-    return scope is not None and scopes.is_own(scope.name)
+    return scope is not None and (type(scope) is AdoptedScope or scopes.is_own(scope.name))
 
 
 def source_of(

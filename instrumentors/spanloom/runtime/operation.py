@@ -225,7 +225,8 @@ class Operation(Generic[R]):
                 guarded(self.before_end)
             self.before_end = self.call = None
             if self.layer is not None:
-                recent_calls.note(self.record, self.runtime.name, self.span, end_time)
+                framework = self.runtime.name if self.layer is Layer.FRAMEWORK else None
+                recent_calls.note(self.record, framework, self.span, end_time)
             if (early or error) and failures.interrupted_telemetry():
                 _thread.start_new_thread(guarded, (self._close, end_time))
             else:

@@ -13,7 +13,8 @@ from spanloom_conventions.model.records import ModelCall, Record
 _calls: deque[tuple[Any, ...]] = deque(maxlen=256)
 
 
-def note(record: Record, library: str, span: Span, end_time: int) -> None:
+def note(record: Record, library: str | None, span: Span, end_time: int) -> None:
+    """`library` is the framework that made the span, or None for a client."""
     if isinstance(record, ModelCall):
         facts = record.response_id, record.request_model, record.input_tokens
         _calls.append((end_time, type(record), library, span.get_span_context().trace_id, *facts))

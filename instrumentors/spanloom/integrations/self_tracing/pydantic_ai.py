@@ -1,0 +1,49 @@
+"""Pydantic AI writes spans only once they are switched on."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from spanloom.extend import Args, Invocation, Kwargs, Listener, Patcher, Runtime, self_tracing
+
+_TRACING = "pydantic_ai.capabilities.instrumentation"
+
+
+def _switch_on(patcher: Patcher, runtime: Runtime) -> None:
+    ours: list[object] = []
+
+    def set_default(owner: Any, name: str) -> None:
+        from pydantic_ai.models.instrumented import InstrumentationSettings
+
+        if getattr(owner, name) is False:  # Otherwise the application has chosen.
+            settings = InstrumentationSettings(**self_tracing.options(runtime), include_binary_content=False)
+            setattr(owner, name, settings)
+            ours.append(settings)
+            patcher.on_undo(partial(_switch_off, owner, name, settings))
+
+    def is_stale(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+        """It would warn an application that edits its history, and that never asked for these spans."""
+        return not any(args[0] is each for each in ours) and wrapped(*args, **kwargs)
+
+    patcher.wrap(f"{_TRACING}:has_stale_message_json", is_stale, optional=True)
+    patcher.resolve("pydantic_ai.agent:Agent._instrument_default", set_default)
+
+
+def _switch_off(owner: Any, name: str, settings: object) -> None:
+    if getattr(owner, name) is settings:
+        setattr(owner, name, False)
+
+
+def _identify(call: Invocation) -> None:
+    run = call.argument("ctx")
+    self_tracing.identify(call.runtime, run.metadata, run.deps)
+
+
+HOOKS = [
+    self_tracing.SelfTracing(
+        "pydantic-ai",
+        _switch_on,
+        Listener(f"{_TRACING}:_agent_run_baggage", _identify),
+    )
+]

@@ -1,0 +1,81 @@
+"""What an integration declares for a framework that traces itself. Its spans are adopted without one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from opentelemetry import metrics, trace
+
+from spanloom.kinds.adoption import identity_of_current_span
+from spanloom.patching.calls import Args, Kwargs
+from spanloom.patching.patcher import Patcher
+from spanloom.runtime.runtime import Runtime
+from spanloom_conventions.model.records import RECORD_TYPES
+from spanloom_conventions.tables.instruments import instruments_for
+
+_INSTRUMENTS = "opentelemetry.sdk.metrics._internal.instrument"
+
+
+class SelfTracing:
+    """A hook that names a framework's instrumentation scope, and holds the framework's other hooks.
+
+    None of it applies if the application has asked to leave other libraries' telemetry alone.
+    """
+
+    def __init__(self, scope: str, *hooks: Callable[[Patcher, Runtime], object]) -> None:
+        self._scope = scope
+        self._hooks = hooks
+
+    def __call__(self, patcher: Patcher, runtime: Runtime) -> None:
+        if runtime.pipeline.gate.config.foreign_spans is not False:
+            self._share_tracer_provider(patcher, runtime)
+            self._measure_once(patcher, runtime)
+            for hook in self._hooks:
+                hook(patcher, runtime)
+
+    def _share_tracer_provider(self, patcher: Patcher, runtime: Runtime) -> None:
+        """The framework writes to the global provider, and the application may only have given us one."""
+        provider = runtime.pipeline.providers.tracer_provider
+        if provider is None or isinstance(provider, trace.ProxyTracerProvider):
+            return
+
+        def start(wrapped: Any, proxy: Any, args: Args, kwargs: Kwargs) -> Any:
+            is_unset = isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+            if is_unset and proxy._instrumenting_module_name == self._scope:
+                tracer = provider.get_tracer(self._scope, proxy._instrumenting_library_version)
+                wrapped = getattr(tracer, wrapped.__name__)
+            return wrapped(*args, **kwargs)
+
+        for method in ("start_span", "start_as_current_span"):
+            patcher.wrap(f"opentelemetry.trace:ProxyTracer.{method}", start)
+
+    def _measure_once(self, patcher: Patcher, runtime: Runtime) -> None:
+        """A dashboard would add up the framework's instrument and ours of the same name."""
+        version = runtime.settings.genai_version
+        names = {instrument.name for kind in RECORD_TYPES for instrument in instruments_for(kind, version)}
+
+        def measure(wrapped: Any, instrument: Any, args: Args, kwargs: Kwargs) -> Any:
+            if instrument.instrumentation_scope.name == self._scope and instrument.name in names:
+                provider = runtime.pipeline.providers.meter_provider or metrics.get_meter_provider()
+                if getattr(provider, "_measurement_consumer", None) is instrument._measurement_consumer:
+                    return None
+            return wrapped(*args, **kwargs)
+
+        for method in ("Histogram.record", "Counter.add"):
+            patcher.wrap(f"{_INSTRUMENTS}:{method}", measure)
+
+
+def identify(runtime: Runtime, *sources: Any) -> None:
+    """Read the user, tenant and conversation of the framework's current span from mappings or objects."""
+    runtime.identities.read(identity_of_current_span(), *sources)
+
+
+def options(runtime: Runtime) -> dict[str, Any]:
+    """For a framework whose tracing must be switched on: the providers, and whether content is wanted."""
+    providers = runtime.pipeline.providers
+    return {
+        "tracer_provider": providers.tracer_provider,
+        "meter_provider": providers.meter_provider,
+        "include_content": runtime.pipeline.gate.policy_for(None, {}).wants_content,
+    }
