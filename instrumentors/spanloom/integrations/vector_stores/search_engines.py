@@ -21,8 +21,8 @@ def _clauses(value: Any) -> Iterator[tuple[str, Any]]:
 
 def _hook(target: str, store: str) -> Hook:
     def start(call: Call[Retrieval]) -> Retrieval | None:
-        names = {name for name, value in _clauses(call.kwargs) if value is not None}
-        record = retrieval.record(call.kwargs.get("index"), call.instance, store=store)
+        names = {name for name, value in _clauses([call.kwargs, *call.args[:1]]) if value is not None}
+        record = retrieval.record(call.argument("index"), call.instance, store=store)
         is_named = record.data_source in call.runtime.settings.sections.get("indexes", ())
         return (
             record if is_named or names & _BY_MEANING or (names & _BY_WORDS and current_operation()) else None
@@ -32,7 +32,7 @@ def _hook(target: str, store: str) -> Hook:
 
 
 def _read_request(call: Call[Retrieval]) -> None:
-    clauses = list(_clauses(call.kwargs))
+    clauses = list(_clauses([call.kwargs, *call.args[:1]]))
     found = dict(reversed(clauses))
     texts = [value for name, value in clauses if name in ("query", "query_text", "model_text")]
     texts += [text for name, value in clauses if name in ("match", "match_phrase") for text in value.values()]
