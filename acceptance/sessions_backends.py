@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from glob import glob
 from pathlib import Path
 
 import nox
@@ -28,7 +29,7 @@ def install_apart(session: nox.Session, *requirements: str) -> Path:
 
 def check(session: nox.Session, tests: str, programs: Path, **variables: str) -> None:
     session.install("-e", ".", "-r", "requirements/demo.txt", "-r", "requirements/pytest.txt")
-    pytest = (f"{session.bin}/pytest", tests, *(session.posargs or ["-q"]))
+    pytest = (f"{session.bin}/pytest", *sorted(glob(tests)), *(session.posargs or ["-q"]))
     environment = {"SERVER_PROGRAMS": str(programs), "no_proxy": "127.0.0.1", **variables}
     session.run(*isolation(session), *pytest, env=environment, external=True)
 
@@ -38,7 +39,7 @@ def phoenix(session: nox.Session) -> None:
     """Send turns to a real Phoenix server in each convention, and check what it understands."""
     # This release fails to import on SDK 1.46.
     programs = install_apart(session, "arize-phoenix==20.26.1", "opentelemetry-sdk<1.46")
-    check(session, "acceptance/backends/test_phoenix.py", programs)
+    check(session, "acceptance/backends/test_phoenix*.py", programs)
 
 
 @nox.session

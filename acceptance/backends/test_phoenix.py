@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 
 from acceptance.backends.sending import CONVENTIONS, REFERENCE_TURN, REVIEWED_TURN, Usage, send
-from acceptance.backends.serving import eventually, fetch_json, free_port, program, running
+from acceptance.backends.serving import eventually, fetch_json
 from examples import company
 from examples.scripted_server import ANSWER, PLAN, REWRITTEN_QUERY
 from tests.support.reference import BEST_DOCUMENTS, TREE
@@ -44,20 +44,8 @@ def nodes(connection):
 
 
 @pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    port, directory = free_port(), tmp_path_factory.mktemp("phoenix")
-    url = f"http://127.0.0.1:{port}"
-    settings = {
-        "PHOENIX_HOST": "127.0.0.1",
-        "PHOENIX_PORT": str(port),
-        "PHOENIX_GRPC_PORT": str(free_port()),
-        "PHOENIX_WORKING_DIR": str(directory),
-        "PHOENIX_TELEMETRY_ENABLED": "false",
-        "PHOENIX_ALLOW_EXTERNAL_RESOURCES": "false",
-        "PHOENIX_DISABLE_AGENT_ASSISTANT": "true",
-    }
-    with running([program("phoenix"), "serve"], f"{url}/healthz", directory, **settings):
-        yield url
+def url(phoenix_url):
+    return phoenix_url
 
 
 def ingest(url, script, span_count, convention, **variables):

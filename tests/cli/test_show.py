@@ -26,27 +26,8 @@ from spanloom_conventions.model.records import (
     Tool,
 )
 from spanloom_conventions.tables import dialects
-from tests.support.trace_files import TraceFile
 
 NEGATIVE = {"name": "thumbs", "score": 0.0, "source": "user", "keep_reasons": ["negative_feedback"]}
-
-
-@pytest.fixture(autouse=True)
-def plain_terminal(monkeypatch):
-    monkeypatch.setenv("COLUMNS", "100")
-    monkeypatch.setenv("TERM", "xterm")
-    for name in ("FORCE_COLOR", "TTY_COMPATIBLE", "NO_COLOR"):
-        monkeypatch.delenv(name, raising=False)
-
-
-@pytest.fixture
-def file(tmp_path, capsys):
-    return TraceFile(tmp_path / "traces.jsonl", capsys)
-
-
-@pytest.fixture(params=["genai", "openinference", "both"])
-def any_file(request, tmp_path, capsys):
-    return TraceFile(tmp_path / "traces.jsonl", capsys, request.param)
 
 
 def documents(**scores):
@@ -205,6 +186,14 @@ def test_an_id_may_be_given_as_it_was_pasted(file, given_id):
         (["--where", "=x"], "--where takes"),
         (["--where", "cost>high"], "needs a number"),
         (["--last", "0"], "at least 1"),
+        (["--since", "01/02/2027"], "is not a time"),
+        (["--since", "25:00"], "is not a time"),
+        (["--since", "14"], "is not a time"),
+        (["--since", "1h", "--until", "2h"], "the period is empty"),
+        (["--since", "8:00", "--until", "8:00"], "the period is empty"),
+        (["--slower-than", "fast"], "not a length of time"),
+        (["--user", " "], "it is empty"),
+        (["--html", "page.html"], "name it with --trace"),
     ],
 )
 def test_a_bad_request_is_refused_with_its_cause(file, arguments, complaint):
@@ -278,6 +267,9 @@ def write(**fields):
         ([Retrieval(count_before_acl=3, count_after_acl=0)], "empty after access control"),
         ([Rerank(input_documents=documents(a=1), documents=[])], "empty after reranking"),
         ([Retrieval(top_k=3)], None),
+        ([Inference(finish_reasons=["length"])], "cut off at the token limit"),
+        ([Inference(finish_reasons=["length"], max_tokens=1)], None),
+        ([Tool(name="t", status="ok", error_text=True)], "returned an error as its result"),
         ([write(status="ok")], "without the required approval"),
         ([write(status="error", approval_status="pending")], "without the required approval"),
         ([write(status="ok", approval_status="approved")], None),

@@ -1,5 +1,6 @@
 """Trace files with fixed ids and times, and the command run on them."""
 
+import json
 import re
 
 from spanloom.cli import main
@@ -61,3 +62,9 @@ class TraceFile:
             return ""
         lines = self._capsys.readouterr().out.splitlines()
         return "".join(line[0] for line in lines if re.match("[0-9a-f]{8} ", line))
+
+    def join_lines(self, count):
+        """Put this many spans on each line, as a batching exporter does."""
+        held = [json.loads(line)["resourceSpans"][0] for line in self.path.read_bytes().splitlines()]
+        batches = (held[start : start + count] for start in range(0, len(held), count))
+        self.path.write_bytes(b"".join(to_line({"resourceSpans": batch}) for batch in batches))

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypedDict
 
 import msgspec
 
-from spanloom.export.otlp_json import MAX_NESTING, decode_base64
+from spanloom.export.otlp_json import MAX_NESTING, decode_attributes, decode_base64, decode_value
 
 SPAN_KINDS = ("unspecified", "internal", "server", "client", "producer", "consumer")
 STATUS_CODES = ("unset", "ok", "error")
@@ -23,27 +23,29 @@ def _matching(pattern: str) -> Any:
     return Annotated[str, msgspec.Meta(pattern=rf"\A({pattern})\Z")]
 
 
-def _pair_type() -> Any:
-    """A key and its value. Each level of nesting is a type of its own, so the decoder enforces the limit."""
+_LETTER = "[A-Za-z0-9+/_-]"
+_Int: Any = int | _matching("-?[0-9]{1,20}") | None
+_Double: Any = float | _matching(r"NaN|-?Infinity|-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?") | None
+_Bytes: Any = _matching(f"({_LETTER}{{4}})*+({_LETTER}{{2,3}})?=*") | None
+
+
+def _nested_types() -> tuple[Any, Any]:
+    """Those of a list and a map. Each level is a type of its own, so the decoder enforces the depth limit."""
     shape: Any = TypedDict
-    letter = "[A-Za-z0-9+/_-]"
-    scalars = {
-        "stringValue": str | None,
-        "boolValue": bool | None,
-        "intValue": int | _matching("-?[0-9]{1,20}") | None,
-        "doubleValue": float | _matching(r"NaN|-?Infinity|-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?") | None,
-        "bytesValue": _matching(f"({letter}{{4}})*+({letter}{{2,3}})?=*") | None,
-    }
+    scalars = {"stringValue": str | None, "boolValue": bool | None}
+    scalars |= {"intValue": _Int, "doubleValue": _Double, "bytesValue": _Bytes}
     array = pairs = None
-    for _ in range(MAX_NESTING + 1):
+    for _ in range(MAX_NESTING):
         value = shape("AnyValue", scalars | {"arrayValue": array, "kvlistValue": pairs}, total=False)
         pair = shape("KeyValue", {"key": str, "value": value | None}, total=False)
         array = shape("ArrayValue", {"values": list[value] | None}, total=False) | None  # type: ignore[valid-type]
         pairs = shape("KeyValueList", {"values": list[pair] | None}, total=False) | None  # type: ignore[valid-type]
-    return pair
+    return array, pairs
 
 
-_Pair: Any = _pair_type()
+_Array: Any
+_Map: Any
+_Array, _Map = _nested_types()
 
 
 @lru_cache(maxsize=256)  # Neighbouring spans share their trace and parent.
@@ -82,8 +84,44 @@ class _Message(msgspec.Struct, rename="camel", gc=False):
     pass
 
 
+class Value(_Message):
+    """An attribute's value. There are millions, so the outermost level is a struct, which is quicker."""
+
+    string_value: str | None = None
+    int_value: _Int = None
+    double_value: _Double = None
+    bool_value: bool | None = None
+    array_value: _Array = None
+    kvlist_value: _Map = None
+    bytes_value: _Bytes = None
+
+    def decoded(self) -> Any:
+        if self.int_value is not None:
+            return int(self.int_value)
+        if self.double_value is not None:
+            return float(self.double_value)
+        if self.array_value is not None:
+            return [decode_value(item) for item in self.array_value.get("values") or ()]
+        if self.kvlist_value is not None:
+            return decode_attributes(self.kvlist_value.get("values"))
+        if self.bytes_value is not None:
+            return decode_base64(self.bytes_value)
+        return self.string_value if self.bool_value is None else self.bool_value
+
+
+class Pair(_Message):
+    key: str = ""
+    value: Value | None = None
+
+
 class Attributed(_Message):
-    attributes: list[_Pair] | None = None
+    attributes: list[Pair] | None = None
+
+    def decoded_attributes(self) -> dict[str, Any]:
+        return {
+            pair.key: (value := pair.value) and (value.string_value or value.decoded())
+            for pair in self.attributes or ()
+        }
 
 
 class Event(Attributed):

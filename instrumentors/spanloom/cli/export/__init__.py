@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 
 from spanloom.cli import NOTHING_FOUND, CommandError, files, say, units
 from spanloom.cli.export import formats
-from spanloom.cli.export.cases import Case, case_of
+from spanloom.cli.export.cases import Case, case_of, searches_of
 from spanloom.cli.terminal import visible
 from spanloom.cli.turns import conversation, query
 from spanloom.cli.turns.query import Query, find_trace, id_prefix
 from spanloom.cli.turns.table import Line, Table
 from spanloom.cli.turns.turn import Turn
-from spanloom_conventions.model.records import Rerank, Retrieval, Tool
+from spanloom_conventions.model.records import Tool
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -89,11 +89,12 @@ def _cases(
         if asked.stored.location:
             needed = (
                 *conversation.speaking_nodes(trace),
-                *trace.calls(Tool, Retrieval, Rerank),
+                *searches_of(trace),
+                *trace.calls(Tool),
                 *trace.scores,
             )
             asked.stored.reveal(needed)
-        case = case_of(turn, trace, asked.redacted)
+        case = case_of(turn, trace, asked.gate)
         unfaithful.update(f"{key} {reason}" for key, reason in case["unfaithful"].items())
         yield case
         advance(1)

@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from spanloom.cli import units
 from spanloom.cli.turns import conversation
 from spanloom.cli.turns.trace import Node, Trace
 from spanloom.cli.turns.turn import Turn, model_of, prompt_of
+from spanloom.privacy.policy.gate import Gate
+from spanloom.privacy.policy.treatments import Counts, Treatment
+from spanloom_conventions.model.messages import Document
 from spanloom_conventions.model.records import Inference, ModelCall, Rerank, Retrieval, Tool
 
 Case = dict[str, Any]
 
 _PLACEHOLDER = re.compile(r"<([A-Z][A-Z0-9_]{0,39})(?::[0-9a-f]+)?>")
 _POLICY_PLACEHOLDERS = frozenset(("DROPPED", "WITHHELD", "HASH"))
-_CONTENT_KEYS = ("question", "history", "answer", "documents", "tool_calls")
-# Only these are free text. An id in the other keys may be all digits, and must not pass for a card number.
-_REDACTED_KEYS = (*_CONTENT_KEYS, "scores", "agent", "tenant")
 
 
-def case_of(turn: Turn, trace: Trace, redact: Callable[[Any], Any]) -> Case:
+def case_of(turn: Turn, trace: Trace, gate: Gate) -> Case:
     question, answer = conversation.question(trace), conversation.answer(trace)
-    history, history_node = conversation.history(trace) or ([], None)
-    searches = [node for node in trace.calls(Retrieval, Rerank) if not node.is_beneath(Retrieval)]
-    tools = trace.calls(Tool)
+    history = conversation.history(trace)
     given: Case = {
         "trace_id": turn.trace_id,
         "time": units.timestamp(turn.start),
@@ -35,10 +33,10 @@ def case_of(turn: Turn, trace: Trace, redact: Callable[[Any], Any]) -> Case:
         "tenant": trace.first("tenant"),
         "user_hash": trace.first("user_id_hash"),
         "question": question and question.text,
-        "history": history,
+        "history": history[0] if history else [],
         "answer": answer and answer.text,
-        "documents": _documents(searches, trace.fates),
-        "tool_calls": [_tool_call(node) for node in tools],
+        "documents": _documents(searches_of(trace), trace.fates),
+        "tool_calls": [_tool_call(node) for node in trace.calls(Tool)],
         "scores": [_score(node.record) for node in trace.scores],
         "outcome": turn.outcome,
         "flags": sorted(set(turn.flags)),
@@ -47,32 +45,66 @@ def case_of(turn: Turn, trace: Trace, redact: Callable[[Any], Any]) -> Case:
         **turn.usage._asdict(),
         "cost_usd": turn.usage.cost_usd and round(turn.usage.cost_usd, 12),
     }
-    case = given | {key: redact(given[key]) for key in _REDACTED_KEYS}
+    case = _redacted(given, gate)
+    return case | {"unfaithful": _unfaithful(given, case, trace)}
 
+
+def _redacted(case: Case, gate: Gate) -> Case:
+    """Ids and versions get the milder rules that they have on spans, so that digits in them stay."""
+    counts, redactor = Counts(), gate.redactor(Treatment.REDACT)
+
+    def texts(holder: dict[str, Any], *keys: str) -> dict[str, Any]:
+        return holder | {key: redactor.value(holder[key], counts) for key in keys if key in holder}
+
+    clean = texts(case, "question", "history", "answer", "tool_calls", "scores", "agent", "outcome")
+    clean["documents"] = [
+        texts(each, "content", "metadata") for each in gate.document_ids(case["documents"], counts)
+    ]
+    clean["versions"] = gate.identifier(case["versions"], counts)
+    return clean | {key: case[key] and gate.exported_id(case[key]) for key in ("session", "tenant")}
+
+
+def searches_of(trace: Trace) -> list[Node]:
+    """The spans that gave the turn documents. A model call can, if the provider searched for it."""
+    nodes = trace.calls(Retrieval, Rerank, Inference)
+    return [node for node in nodes if "documents" in vars(node.record) and not node.is_beneath(Retrieval)]
+
+
+def _unfaithful(given: Case, redacted: Case, trace: Trace) -> dict[str, str]:
+    """By key, why the case differs from what the application saw."""
+    question, answer, history = (
+        conversation.question(trace),
+        conversation.answer(trace),
+        conversation.history(trace),
+    )
     sources = {
         "question": [question.node] if question else [],
-        "history": [history_node] if history_node and (history or history_node.is_truncated) else [],
+        "history": [history[1]] if history else [],
         "answer": [answer.node] if answer else [],
-        "documents": searches,
-        "tool_calls": tools,
+        "documents": searches_of(trace),
+        "tool_calls": trace.calls(Tool),
     }
-    is_later_turn = case["turn_index"] or trace.first("previous_response_id")
+    reasons = {key: _alteration(given[key], redacted[key], nodes) for key, nodes in sources.items()}
+    if question and question.has_media:
+        reasons["question"] = "media"
+    elif question and question.node is not trace.main:
+        reasons["question"] = reasons["question"] or "inferred"
+    if len(conversation.outermost_runs(trace)) > 1:
+        reasons["answer"] = reasons["answer"] or "inferred"
     is_missing = {
         "question": question is None,
-        "history": trace.first("previous_response_id") or (is_later_turn and history_node is None),
-        "answer": answer is None and turn.succeeded,
+        "history": _is_continued(trace) or (history is None and given["turn_index"]),
+        "answer": answer is None and trace.outcome in ("success", None),
         "documents": any("content" not in document for document in given["documents"]),
         "tool_calls": any(map(_lacks_content, given["tool_calls"])),
     }
-    unfaithful = {
-        key: "missing" if is_missing[key] else _alteration(given[key], case[key], sources[key])
-        for key in _CONTENT_KEYS
-    }
-    if question and not unfaithful["question"]:
-        unfaithful["question"] = (
-            "media" if question.has_media else "inferred" if question.node is not trace.main else None
-        )
-    return case | {"unfaithful": {key: reason for key, reason in unfaithful.items() if reason}}
+    reasons |= {key: "missing" for key, lacks in is_missing.items() if lacks}
+    return {key: reason for key, reason in reasons.items() if reason}
+
+
+def _is_continued(trace: Trace) -> bool:
+    """Whether the provider holds the history, and the first call only refers to it."""
+    return any(vars(node.record).get("previous_response_id") for node in conversation.model_calls(trace)[:1])
 
 
 def _alteration(before: Any, after: Any, sources: list[Node]) -> str | None:
@@ -98,7 +130,9 @@ def _documents(searches: list[Node], fates: dict[str, str]) -> list[dict[str, An
             for name in [*chosen, *(document.get("id") for document in record.input_documents or ())]:
                 found.pop(name, None)
         found |= chosen
-    return [document | ({"fate": fates[name]} if name in fates else {}) for name, document in found.items()]
+    # Another suite may have added members of its own, which could hold anything.
+    known = ({key: each[key] for key in Document.__annotations__ if key in each} for each in found.values())
+    return [each | {"fate": fates[each["id"]]} if each.get("id") in fates else each for each in known]
 
 
 def _tool_call(node: Node) -> dict[str, Any]:

@@ -38,13 +38,15 @@ def json_lines(cases: Iterable[Case]) -> Iterator[bytes]:
 
 
 def csv_rows(cases: Iterable[Case]) -> Iterator[bytes]:
-    for number, case in enumerate(cases):
+    for number, case in enumerate(cases, 1):
         text = io.StringIO()
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-        if not number:
-            yield codecs.BOM_UTF8  # Without it, Excel reads the file in a legacy encoding.
-            writer.writerow(case)
-        writer.writerow(map(_cell, case.values()))
+        if number == 1:
+            # Excel needs this mark to read UTF-8. Other readers take it for a part of the first heading,
+            # so the first column is one that nobody needs.
+            yield codecs.BOM_UTF8
+            writer.writerow(["row", *case])
+        writer.writerow([number, *map(_cell, case.values())])
         yield text.getvalue().encode(errors="replace")
 
 

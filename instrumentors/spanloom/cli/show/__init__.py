@@ -117,7 +117,7 @@ def _show_matching(asked: Query, arguments: argparse.Namespace) -> int:
         if adjective != "latest":
             chosen.reverse()
         if arguments.list or is_transcript:
-            _draw_conversations(terminal, asked, table, chosen, arguments)
+            has_questions = _draw_conversations(terminal, asked, table, chosen, arguments)
         else:
             view = TreeView(terminal, table.lines, stored=asked.stored if arguments.content else None)
             for number, turn in enumerate(chosen):
@@ -133,13 +133,17 @@ def _show_matching(asked: Query, arguments: argparse.Namespace) -> int:
         notes.append((f"Left out {units.counted(asked.left_out, 'trace')} with no turn", "see --background"))
     if not arguments.content and any(turn.has_stored_content for turn in chosen):
         notes.append(_IN_STORE)
+    elif is_transcript and not has_questions:
+        notes.append(("The questions and answers were not captured", "see capture_content"))
     terminal.footnotes(notes)
     return 0
 
 
 def _draw_conversations(
     terminal: Terminal, asked: Query, table: Table, turns: list[Turn], arguments: argparse.Namespace
-) -> None:
+) -> bool:
+    """Returns whether any turn had a question to show."""
+    has_questions = False
     session_width = max(len(turn.session or "") for turn in turns)
     for number, turn in enumerate(turns):
         trace = table.load(turn.trace_id)
@@ -154,3 +158,5 @@ def _draw_conversations(
         if number:
             terminal.print()
         draw_transcript_entry(terminal, turn, trace)
+        has_questions = has_questions or conversation.question(trace) is not None
+    return has_questions

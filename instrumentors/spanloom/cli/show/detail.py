@@ -13,7 +13,6 @@ from spanloom.cli.terminal import BAD, WARNING, Fact, Terminal
 from spanloom.cli.turns import conversation
 from spanloom.cli.turns.flags import flags_of
 from spanloom.cli.turns.trace import Node, Trace
-from spanloom.export.otlp_json import decode_attributes
 from spanloom.export.otlp_schema import SPAN_KINDS
 
 
@@ -30,7 +29,7 @@ def draw_span(terminal: Terminal, trace: Trace, node: Node, known: Container[str
         terminal.heading(f"Event {name} at {units.duration(event.time_unix_nano - node.start)}")
         _attributes(terminal, None, attributes)
     for link in node.span.links or ():
-        _attributes(terminal, f"Link to span {link.span_id}", decode_attributes(link.attributes))
+        _attributes(terminal, f"Link to span {link.span_id}", link.decoded_attributes())
     _attributes(terminal, "Resource", node.resource)
 
 

@@ -25,7 +25,6 @@ _MEASURES: dict[str, tuple[tuple[str, ...], Callable[[Share], float]]] = {
 _SMALLEST_CHANGE = 0.1  # of the measure's total
 _SMALLEST_RATE_CHANGE = 0.01
 _SMALLEST_PART = 0.2  # of the change
-_TENANT_MARGIN = 1.5  # times its part of the traffic
 _MAX_MOVES = 3
 
 
@@ -95,6 +94,7 @@ class Move(NamedTuple):
 
 def moves(before: list[Turn], after: list[Turn], dimensions: Sequence[str] = ()) -> Iterator[Move]:
     """For each measure that changed, the parts that changed most in the same direction."""
+    traffic = _per_turn(before, "tenant", lambda share: 1)
     for measure, (usual, amount) in _MEASURES.items():
         old, new = (sum(amount(turn.whole) for turn in turns) / len(turns) for turns in (before, after))
         least = max(
@@ -110,17 +110,11 @@ def moves(before: list[Turn], after: list[Turn], dimensions: Sequence[str] = ())
             for name in was | now:
                 move = Move(measure, dimension, name, was.get(name, 0), now.get(name, 0))
                 change = min((move.after - move.before) * direction, net)
-                if change >= _SMALLEST_PART * abs(new - old) and (
-                    dimension != "tenant"
-                    or change > _TENANT_MARGIN * abs(new - old) * _weight(name, before, after)
-                ):
+                # A change that all tenants share is no news about one of them.
+                part = (1 + traffic.get(name, 0)) / 2 if dimension == "tenant" else _SMALLEST_PART
+                if change > part * abs(new - old):
                     found.append((change, move))
         yield from (move for _, move in sorted(found, reverse=True)[:_MAX_MOVES])
-
-
-def _weight(tenant: str, *sides: list[Turn]) -> float:
-    """The tenant's usual part of the traffic. A change that all tenants share is not news about one."""
-    return min(sum(tenant in turn.shares["tenant"] for turn in turns) / len(turns) for turns in sides)
 
 
 def _per_turn(turns: list[Turn], dimension: str, amount: Callable[[Share], float]) -> dict[str, float]:

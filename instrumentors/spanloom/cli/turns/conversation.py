@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from spanloom.cli.turns.trace import Node, Trace
 from spanloom.cli.units import as_text
 from spanloom_conventions.model.messages import Message, text_of
-from spanloom_conventions.model.records import Dialogue, Inference, Record, Retrieval, Tool
+from spanloom_conventions.model.records import Dialogue, Inference, Record, Retrieval, Run, Tool
 
 Passage = tuple[str, str]  # a label and a text
 
@@ -32,7 +32,12 @@ def model_calls(trace: Trace) -> list[Node]:
 def speaking_nodes(trace: Trace) -> list[Node]:
     """The spans in which the question, history and answer are looked for."""
     calls = model_calls(trace)
-    return [trace.main, *calls[:1], *calls[-1:]]
+    return [trace.main, *outermost_runs(trace), *calls[:1], *calls[-1:]]
+
+
+def outermost_runs(trace: Trace) -> list[Node]:
+    """There are several if one request ran, say, a router and then an agent."""
+    return [node for node in trace.calls(Run) if not node.is_beneath(Run)]
 
 
 def question(trace: Trace) -> Said | None:
@@ -41,8 +46,13 @@ def question(trace: Trace) -> Said | None:
 
 
 def answer(trace: Trace) -> Said | None:
-    # What the last model call said is no answer if the turn then failed or was blocked.
-    nodes = [trace.main, *(model_calls(trace)[-1:] if trace.outcome in ("success", None) else ())]
+    nodes = [trace.main]
+    if len(runs := outermost_runs(trace)) > 1:
+        # A run with another question may be another turn on the same connection.
+        asked = [(said := _said(run, "input", "user", _QUESTION_KEYS)) and said.text for run in runs]
+        nodes = [run for run, text in zip(runs, asked, strict=True) if text == asked[0]][::-1]
+    elif trace.outcome in ("success", None):  # Otherwise the user never got what the model last said.
+        nodes += model_calls(trace)[-1:]
     return next(filter(None, (_said(node, "output", "assistant", _ANSWER_KEYS) for node in nodes)), None)
 
 
@@ -53,10 +63,8 @@ def _said(node: Node, side: str, role: str, keys: Sequence[str]) -> Said | None:
         return Said(text_of(spoken[-1]), node, has_media)
     value = getattr(node.record, side)
     if isinstance(value, dict):
-        value = next(
-            (value[key] for key in keys if key in value),
-            next(iter(value.values()), None) if len(value) == 1 else None,
-        )
+        candidates = [value[key] for key in keys if key in value] or list(value.values())
+        value = candidates[0] if len(value) == 1 or value.keys() & keys else None
     return Said(value, node) if isinstance(value, str) and value else None
 
 

@@ -55,9 +55,11 @@ class Period(NamedTuple):
         if isinstance(since, time):
             since = _last_before(until if isinstance(until, datetime) else end, since)
         if isinstance(until, time):
-            until = _last_before(since + _DAY, until) if since else _on_day_of(end, until)
+            until = (
+                _last_before(since + _DAY - timedelta.resolution, until) if since else _on_day_of(end, until)
+            )
         if since and until and until <= since:
-            raise CommandError("the period ends before it starts")
+            raise CommandError("the period is empty; it must end after it starts")
         return cls(_nanoseconds(since), _nanoseconds(until))
 
     def holds(self, start: int) -> bool:

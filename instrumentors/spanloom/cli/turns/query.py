@@ -86,21 +86,21 @@ class Query:
         self._grep = arguments.grep and filters.mentions(arguments.grep)
         self._tests = [filters.where(condition) for condition in arguments.where or ()]
         if user := arguments.user:
-            self._tests.append(filters.is_user(user, self._gate.pseudonym(user)))
+            self._tests.append(filters.is_user(user, self.gate.pseudonym(user)))
         if tenant := arguments.tenant:
-            self._tests.append(filters.has_word("tenant", tenant, self._gate.exported_id(tenant)))
+            self._tests.append(filters.has_word("tenant", tenant, self.gate.exported_id(tenant)))
         if session := arguments.session:
-            self._tests.append(filters.has_field("conversation_id", session, self._gate.exported_id(session)))
+            self._tests.append(filters.has_field("conversation_id", session, self.gate.exported_id(session)))
         if arguments.outcome:
             self._tests.append(filters.has_word("outcome", arguments.outcome.replace(" ", "_")))
 
     @cached_property
-    def _gate(self) -> Gate:
+    def gate(self) -> Gate:
         return Gate(policy=self._settings.sections.get("privacy"), hash_key=self._settings.hash_key)
 
     def redacted(self, value: Any) -> Any:
         """For what is written to a file. The spans may come from an older policy, or from another suite."""
-        return self._gate.redactor(Treatment.REDACT).value(value, Counts())
+        return self.gate.redactor(Treatment.REDACT).value(value, Counts())
 
     @cached_property
     def paths(self) -> list[str]:
@@ -112,7 +112,8 @@ class Query:
 
     def table(self, dimensions: Sequence[str] = (), tests: Iterable[SpanTest] = ()) -> Table:
         """An empty table that notes which turns meet the filters."""
-        return Table(self._arguments.command, [*self._tests, *filter(None, [self._grep]), *tests], dimensions)
+        tests = [*self._tests, *filter(None, [self._grep]), *tests]
+        return Table(self._arguments.command, tests, dimensions, brief=not self._grep)
 
     def select(self, table: Table, *, with_notable: bool = False) -> list[Turn]:
         """Oldest first. `with_notable` adds background traces that failed or hold a score."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import gc
+import os
+import pickle
 import tempfile
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from functools import cached_property
 from typing import IO, Any, NamedTuple
 
 from spanloom.cli import CommandError, files, say
@@ -19,12 +20,12 @@ from spanloom_conventions.model.records import Evaluation
 SpanTest = Callable[[Node], bool]
 
 _MAX_COMPLAINTS = 20
-# How much JSON is held as spans: enough for a batch from each of many workers, whose traces alternate.
+# How much input a trace may wait for its root: enough for a batch from each of many workers.
 HELD_BYTES = 12 * 2**20
 
 
 class Line(NamedTuple):
-    """Where one export request can be read again."""
+    """Where a line of the input, or a part of it, can be read again."""
 
     file: IO[bytes]
     offset: int
@@ -47,9 +48,18 @@ class _LoneScore(NamedTuple):
 class Table(ExitStack):
     """Use it in a `with` block, which keeps the files open."""
 
-    def __init__(self, command: str, tests: Sequence[SpanTest] = (), dimensions: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        command: str,
+        tests: Sequence[SpanTest] = (),
+        dimensions: Sequence[str] = (),
+        *,
+        brief: bool = True,
+    ) -> None:
+        """With `brief`, the tests do not see prompts."""
         super().__init__()
         self._command, self._tests, self._dimensions = command, tests, dimensions
+        self._brief = brief
         self._damaged_lines = 0
         # These are all by trace id.
         self.turns: dict[str, Turn] = {}
@@ -63,13 +73,14 @@ class Table(ExitStack):
 
         self._lone_scores: dict[SpanRef, _LoneScore] = {}
         self._responses: dict[str, SpanRef] = {}  # by a model's response id
-        self._cache: OrderedDict[Line, dict[str, list[Any]]] = OrderedDict()
-        self._cached_bytes = self._bytes_read = 0
+        self._split_lines: dict[Line, dict[str, Line]] = {}  # where each trace's spans were put aside
+        self._bytes_read = 0
+        # It has no name, and only its owner can open it.
+        self._scratch: Any = self.enter_context(tempfile.SpooledTemporaryFile(HELD_BYTES))  # noqa: SIM115
 
     def scan(self, paths: Sequence[str]) -> None:
-        # A scan makes millions of short-lived objects, and collecting them often would double its time.
-        thresholds = gc.get_threshold()
-        gc.set_threshold(50_000)
+        # A scan makes millions of objects and leaves no cycles, so collecting would only slow it down.
+        gc.disable()
         try:
             with files.progress("Reading", files.total_size(paths)) as advance:
                 for path in paths:
@@ -78,7 +89,7 @@ class Table(ExitStack):
                 for trace_id in self._scattered:
                     self._add_row(Trace(trace_id, self._nodes(trace_id)))
         finally:
-            gc.set_threshold(*thresholds)
+            gc.enable()
         if self._damaged_lines > _MAX_COMPLAINTS:
             say(f"spanloom {self._command}: skipped {self._damaged_lines:,} damaged lines in all")
         if self._damaged_lines and not self.turns:
@@ -106,17 +117,15 @@ class Table(ExitStack):
                     say(f"spanloom {self._command}: skipped line {entry.line} of {path}: {entry.damage}")
                 continue
             if entry.offset is None:
-                line = Line(self._spool, self._spool.tell(), len(entry.data))
-                self._spool.write(entry.data)
+                line = self._put_aside(entry.data)  # Piped or compressed input cannot be read twice.
             else:
                 file = file or self.enter_context(open(path, "rb"))  # noqa: SIM115
                 line = Line(file, entry.offset, len(entry.data))
-            self._add_line(line, [Node(*found) for found in entry.request.spans()])
+            self._add_line(line, [Node(*found, self._brief) for found in entry.request.spans()])
 
-    @cached_property
-    def _spool(self) -> IO[bytes]:
-        """A copy of input that cannot be read twice. It has no name, and only its owner can open it."""
-        return self.enter_context(tempfile.TemporaryFile())
+    def _put_aside(self, data: bytes) -> Line:
+        offset = self._scratch.seek(0, os.SEEK_END)
+        return Line(self._scratch, offset, self._scratch.write(data))
 
     def _add_line(self, line: Line, nodes: list[Node]) -> None:
         self._bytes_read += line.size
@@ -179,18 +188,17 @@ class Table(ExitStack):
 
     def _nodes(self, trace_id: str) -> list[Node]:
         try:
-            return [Node(*found) for line in self.lines[trace_id] for found in self._spans_in(line)[trace_id]]
+            return [Node(*found) for line in self.lines[trace_id] for found in self._spans_in(line, trace_id)]
         except (KeyError, ValueError):
             raise CommandError("the file was rewritten while it was being read") from None
 
-    def _spans_in(self, line: Line) -> dict[str, list[Any]]:
-        """By trace id."""
-        if line not in self._cache:
-            self._cached_bytes += line.size
-            while self._cache and self._cached_bytes > HELD_BYTES:
-                self._cached_bytes -= self._cache.popitem(last=False)[0].size
-            spans = self._cache[line] = {}
+    def _spans_in(self, line: Line, trace_id: str) -> Any:
+        """A line holds many traces. It is split among them once, so they can be loaded in any order."""
+        if line not in self._split_lines:
+            by_trace = defaultdict(list)
             for found in otlp_reader.parse_typed(line.read()).spans():
-                spans.setdefault(found[-1].trace_id, []).append(found)
-        self._cache.move_to_end(line)
-        return self._cache[line]
+                by_trace[found[-1].trace_id].append(found)
+            self._split_lines[line] = {
+                each: self._put_aside(pickle.dumps(spans)) for each, spans in by_trace.items()
+            }
+        return pickle.loads(self._split_lines[line][trace_id].read())

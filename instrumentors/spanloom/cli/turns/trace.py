@@ -10,10 +10,15 @@ from typing import Any, NamedTuple
 from opentelemetry.semconv.attributes.service_attributes import SERVICE_NAME
 
 from spanloom.export import otlp_schema as otlp
-from spanloom.export.otlp_json import decode_attributes
-from spanloom_conventions.model.records import Evaluation, Metered, ModelCall, Record, Run
-from spanloom_conventions.tables import neutral
+from spanloom_conventions.model.records import Evaluation, Inference, Metered, ModelCall, Record, Run
+from spanloom_conventions.tables import dialects, neutral
 from spanloom_conventions.translation.reader import read
+
+_PROMPT_KEYS = frozenset(
+    row.key
+    for row in dialects.rows(Inference, "genai", dialects.DEFAULT_VERSION)
+    if getattr(row, "field", None) in ("input_messages", "system_instructions", "tool_definitions")
+)
 
 
 class SpanRef(NamedTuple):
@@ -50,22 +55,30 @@ class Node:
     is_in_loop = False
     unread: str | None = None  # why its stored content could not be read
 
-    def __init__(self, resource: otlp.Attributed | None, scope: otlp.Scope | None, span: otlp.Span) -> None:
+    def __init__(
+        self, resource: otlp.Attributed | None, scope: otlp.Scope | None, span: otlp.Span, brief: bool = False
+    ) -> None:
+        """A `brief` record leaves out the prompt, which takes longest to read."""
         self.span, self.scope, self._resource = span, scope, resource
         self.id, self.name = span.span_id, span.name or "(no name)"
         self.start: int = span.start_time_unix_nano or span.end_time_unix_nano
         self.end: int = max(span.end_time_unix_nano, self.start)
         self.failed = span.status is not None and span.status.code == otlp.ERROR
-        self.attributes = decode_attributes(span.attributes)
-        self.events = [(each.name or "", decode_attributes(each.attributes)) for each in span.events or ()]
-        self.record = read(self.attributes, self.events) or Record()
+        self.attributes = span.decoded_attributes()
+        self.events = (
+            [(each.name or "", each.decoded_attributes()) for each in span.events] if span.events else []
+        )
+        wanted = self.attributes
+        if brief and not _PROMPT_KEYS.isdisjoint(wanted):
+            wanted = {key: value for key, value in wanted.items() if key not in _PROMPT_KEYS}
+        self.record = read(wanted, self.events) or Record()
         self.children: list[Node] = []
         self.scores: list[Node] = []  # from other traces
         self.linked_from: list[SpanRef] = []
 
     @cached_property
     def resource(self) -> dict[str, Any]:
-        return decode_attributes(self._resource.attributes if self._resource else None)
+        return self._resource.decoded_attributes() if self._resource else {}
 
     @property
     def service(self) -> str | None:
