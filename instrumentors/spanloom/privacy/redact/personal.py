@@ -10,6 +10,7 @@ from spanloom.privacy.redact.detectors import (
     CODE_OR_ID_LABEL,
     GAP,
     LABEL_END,
+    LONG_NUMBER,
     NOT_DECIMALS,
     NUMBER_END,
     NUMBER_START,
@@ -117,6 +118,7 @@ PERSONAL = (
         rf"{_CARD_WORD}[^0-9]{{0,32}}(?P<secret>{_CARD_START}(?:{GAP}?[0-9]){{8,15}})"
         rf"{NUMBER_END}(?!-[0-9]{0, 12}[a-f])",
         _longest_groups(_has_check_digit),
+        sieve=LONG_NUMBER,
     ),
     word(
         "IBAN",

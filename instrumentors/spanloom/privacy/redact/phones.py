@@ -10,6 +10,8 @@ from spanloom.privacy.redact.detectors import (
     CODE_OR_ID_LABEL,
     GAP,
     LABEL_END,
+    LONG_NUMBER,
+    NEXT_DIGIT,
     NOT_DECIMALS,
     NUMBER_END,
     NUMBER_START,
@@ -22,9 +24,8 @@ from spanloom.privacy.redact.detectors import (
 
 _SEPARATOR = rf"(?:{GAP}|\.)"
 _EXTENSION = r"(?:,? ?(?i:x|ext\.?|extension) ?[0-9]{1,6})?"
-_NEXT_DIGIT = rf"(?:(?:{GAP}|[()./]){{0,3}}[0-9])"
-_ANY_START = rf"[0-9]{_NEXT_DIGIT}{{6}}"
-_ANY_NUMBER = rf"(?P<secret>\(?[0-9]{_NEXT_DIGIT}{{6,14}}{_EXTENSION}){NUMBER_END}"
+_ANY_START = rf"[0-9]{NEXT_DIGIT}{{6}}"
+_ANY_NUMBER = rf"(?P<secret>\(?[0-9]{NEXT_DIGIT}{{6,14}}{_EXTENSION}){NUMBER_END}"
 
 _PHONE_WORD = (
     r"(?:(?i:phone|t(?:e|é)l(?:e|é)(?:fo|phone)[a-z]{0,4}|whatsapp"
@@ -69,7 +70,9 @@ def _shaped(shape: str, tail: str = "") -> Detector:
 
 def _after(words: str, between: str, fewest_digits: int) -> Detector:
     head = rf"{words}[^0-9]{{0,48}}(?:[0-9][^0-9]{{1,16}})?{_ANY_START}"
-    return Detector("PHONE", head, words + between + _ANY_NUMBER, _with_digits(fewest_digits))
+    return Detector(
+        "PHONE", head, words + between + _ANY_NUMBER, _with_digits(fewest_digits), sieve=LONG_NUMBER
+    )
 
 
 _BARE_NATIONAL = "0[1-9][0-9]{8,9}"
@@ -78,7 +81,7 @@ _LABEL_AFTER = rf"(?i:mobile|cell|fax|phone|{_PLACE})"
 PHONES = (
     Detector(
         "PHONE",
-        rf"(?:\+|%2[Bb])[1-9]{_NEXT_DIGIT}{{7}}",
+        rf"(?:\+|%2[Bb])[1-9]{NEXT_DIGIT}{{7}}",
         rf"(?<![0-9])(?:\+|%2[Bb])[1-9][0-9]{{0,2}}(?:\)|{GAP}?\([0-9]{{1,5}}\))?"
         rf"(?:{_SEPARATOR}?[0-9]){{5,12}}(?![0-9]){_EXTENSION}",
         _with_digits(8),
@@ -86,7 +89,7 @@ PHONES = (
     # An area code in brackets. Four digits with no zero first are a year.
     Detector(
         "PHONE",
-        rf"(?:\b[18] ?)?\([0-9]{{2,5}}\){_NEXT_DIGIT}{{5}}",
+        rf"(?:\b[18] ?)?\([0-9]{{2,5}}\){NEXT_DIGIT}{{5}}",
         rf"(?<![0-9])(?:[18] ?)?\((?:0[0-9]{{1,4}}|[0-9]{{2,3}})\){GAP}?[0-9]{{2}}"
         rf"(?:{_SEPARATOR}?[0-9]){{3,7}}{_EXTENSION}{NUMBER_END}",
         _with_digits(9),
@@ -108,7 +111,7 @@ PHONES = (
     _after(rf"{PART_START}{_VERB}\b", rf"(?:{_WORDS_BETWEEN}{_LINK}|(?<!reached)(?<!messages)) ", 8),
     Detector(
         "PHONE",
-        rf"{PART_START}[0-9]{_NEXT_DIGIT}{{6,14}}(?:x[0-9]{{1,6}})?[ (-]{{1,2}}{_LABEL_AFTER}",
+        rf"{PART_START}[0-9]{NEXT_DIGIT}{{6,14}}(?:x[0-9]{{1,6}})?[ (-]{{1,2}}{_LABEL_AFTER}",
         rf"{PART_START}{NUMBER_START}{_ANY_NUMBER}[ (-]{{1,2}}{_LABEL_AFTER}(?! ?\w)",
         _with_digits(7),
     ),

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import re2
 
-from spanloom.privacy.redact.detectors import BINARY, Detector
+from spanloom.privacy.redact.detectors import BINARY, LONG_NUMBER, Detector
 from spanloom.privacy.redact.personal import EMAIL_NAME
 from spanloom.privacy.redact.rules import WITHHELD, Counts
 
 # For one span. After so many, text is withheld from its next candidate on, to bound a request's delay.
 MAX_CANDIDATES = 10_000
 _LONGEST_EMAIL_NAME = 128
-_LONGEST_LABEL = 64
+_LONGEST_LABEL = 100
 _GROUPED = ("PHONE", "CARD", "IBAN", "SSN")
 _ESCAPE = r"\\u[0-9a-fA-F]{4}|\\/"
 # Not those of control characters or of halves of surrogate pairs.
@@ -80,7 +80,13 @@ class Scanner:
         self._detectors = tuple(chosen)
         self._patterns = patterns
         self._each_head = tuple(each.head for each in self._detectors)
-        self._heads = "|".join(dict.fromkeys(self._each_head))
+        # The heads that begin at a word before a number have a search of their own, to keep both quick.
+        self._heads, self._word_heads = (
+            "|".join(
+                dict.fromkeys(each.head for each in self._detectors if (each.sieve == LONG_NUMBER) is by_word)
+            )
+            for by_word in (False, True)
+        )
         sieves = dict.fromkeys(each.sieve or each.head for each in self._detectors)
         self._suspicious = "|".join((*sieves, _ESCAPE, hints))
 
@@ -115,7 +121,7 @@ class Scanner:
             line += 1
 
     def redact(self, text: str, counts: Counts, start: int = 0, label: str = "") -> str:
-        """No detector can match before the byte at `start`. They read the `label` as if it came first."""
+        """No sieve matches before the byte at `start`. Detectors read the `label` as if it came first."""
         data, before = text.encode("utf-8", "replace"), label.encode("utf-8", "replace")
         # Escapes are undone only where that reveals a secret, so that other text stays as it was written.
         decoded = _unescaped(data) if b"\\" in data else data
@@ -126,16 +132,22 @@ class Scanner:
         return replace(data, findings, counts).decode("utf-8", "replace") if findings else text
 
     def _find(self, label: bytes, data: bytes, counts: Counts, position: int) -> list[Finding]:
+        whole = label + data
+        found = self._find_heads(self._heads, whole, counts, position)
+        if self._word_heads and (number := compile_pattern(LONG_NUMBER, True).search(whole, position)):
+            found += self._find_heads(
+                self._word_heads, whole, counts, max(number.start() - _LONGEST_LABEL, 0)
+            )
         built_in = [
             Finding(max(start - len(label), 0), end - len(label), kind)
-            for start, end, kind in self._find_built_in(label + data, counts, position)
+            for start, end, kind in found
             if end > len(label)
         ]
         return built_in + self._find_patterns(data, counts)
 
-    def _find_built_in(self, data: bytes, counts: Counts, position: int) -> list[Finding]:
+    def _find_heads(self, heads: str, data: bytes, counts: Counts, position: int) -> list[Finding]:
         findings: list[Finding] = []
-        search = compile_pattern(self._heads, True).search
+        search = compile_pattern(heads, True).search
         while hit := search(data, position):
             start = hit.start()
             counts.candidates += 1

@@ -119,9 +119,8 @@ def assignments(extra_names: tuple[str, ...]) -> list[Detector]:
             certain + verb + _PASSWORD,
         ),
         rf"{passwords} {not_a_word}": (rf"{passwords} (?=\S{{6}})(?=\S{{0,8}}[A-Za-z]){_PASSWORD}",),
-        rf"(?:{every}|(?i:key)) is:? [\w+/-]{{20}}": (
-            rf"(?:{every}|(?i:key)(?! is:? [0-9a-f]{{8}}-)) is:? (?=[\w+/-]{{20}}){_KEY}",
-        ),
+        rf"{every} is:? [\w+/-]{{20}}": (rf"{every} is:? {_KEY}",),
+        r"(?i:key) is:? [\w+/-]{20}": (rf"(?i:key) is:? (?![0-9a-f]{{8}}-){_KEY}",),
         # A name and a value as two arguments.
         rf"{every}{QUOTE}, ?{QUOTE}": (
             rf"{certain}{QUOTE}, ?{QUOTE}{_PASSWORD}",
@@ -142,8 +141,15 @@ def assignments(extra_names: tuple[str, ...]) -> list[Detector]:
         rf"--{either} ": (rf"--{either} (?!-){_REAL}{_BARE}",),
     }
     harmless = rf"{_HARMLESS_NAMES}(?: is)?\W{{1,24}}"
+    # One sieve for the heads that begin with a name, because each copy of the names slows the first scan.
+    sieve = (
+        rf"{every}(?:{_NAME_END}(?:[:=]|：)|{verb}{not_a_word}| is:? [\w+/-]{{20}}|{QUOTE}, ?{QUOTE}|>[^<\s])"
+    )
+    named = (certain, either, every, _KEY_NAMES)
     return [
-        Detector(SECRET, head, pattern, unless_after=harmless)
+        Detector(
+            SECRET, head, pattern, unless_after=harmless, sieve=sieve if head.startswith(named) else None
+        )
         for head, tried in patterns.items()
         for pattern in tried
     ]
