@@ -25,13 +25,13 @@ ERRORS = [
     "Failed to connect to db", "Unable to fetch the page", "ValueError: bad",
     "requests.exceptions.ConnectionError: refused", "ToolException('no')", "HTTP 502",
     "Traceback (most recent call last):\n  File", "503 Service Unavailable",
-    "404 Client Error: Not Found for url", "<error>no</error>", "Rate limit exceeded.", b"Error: no",
+    "404 Client Error: Not Found for url", "<error>no</error>", "Rate limit exceeded.", b"Error: bad",
     "{'error': 'timeout'}", '{"error": "timeout"}', json.dumps({"error": "timeout", "log": "x" * 5000}),
     {"error": "not found", "city": "Oslo"}, {"Error": {"Code": "Throttling"}}, {"error": True},
-    {"error": 503}, {"error_message": "no"}, {"isError": True}, {"success": False},
+    {"error": 503}, {"error_message": "bad"}, {"isError": True}, {"success": False},
     {"ok": False, "channel": "x"}, {"status": "error", "query": "x"}, {"status": "failed", "reason": "x"},
-    {"statusCode": 500, "body": ""}, {"errors": [{"message": "no"}], "data": None}, {"result": "Error: no"},
-    [{"type": "text", "text": "Error: no"}], [{"error": "no"}], Outcome("no"), TimeoutError(),
+    {"statusCode": 500, "body": ""}, {"errors": [{"message": "no"}], "data": None}, {"result": "Error: bad"},
+    [{"type": "text", "text": "Error: bad"}], [{"error": "bad"}], Outcome("bad"), TimeoutError(),
 ]  # fmt: skip
 ORDINARY = [
     "", "Sunny", "No errors found.", "Errors: 0", "Error: none", "Error: 0.03", "Failed: 3, passed: 90",

@@ -1,6 +1,7 @@
 """What every integration must record for a tool call. A subclass adds a `framework` fixture."""
 
 import asyncio
+import gc
 import inspect
 import json
 from collections.abc import Callable
@@ -78,6 +79,10 @@ def assert_no_marker(telemetry):
 
 
 class ToolContract:
+    @pytest.fixture(autouse=True)
+    def quick_collections(self):
+        gc.freeze()  # The libraries load much on first use, and each comparison collects garbage four times.
+
     def test_success(self, telemetry, framework):
         inside = []
 
@@ -180,6 +185,7 @@ class ToolContract:
 
         async with asyncio.timeout(60):
             task = asyncio.create_task(framework.program(stall)())
+            task.add_done_callback(lambda _: began.set())  # It may fail or skip before the tool runs.
             await began.wait()
             task.cancel()
             with suppress(asyncio.CancelledError):

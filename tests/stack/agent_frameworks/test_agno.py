@@ -132,6 +132,13 @@ def test_paused_and_continued(telemetry, server):
     ]
 
 
+def test_a_session_that_agno_made_up(telemetry, server):
+    telemetry.instrument()
+    server.script(replies.chat())
+    session = agent().run(QUESTION).session_id
+    assert root_of(telemetry).attributes["gen_ai.conversation.id"] == session
+
+
 def test_knowledge(telemetry):
     class Store:
         def exists(self):

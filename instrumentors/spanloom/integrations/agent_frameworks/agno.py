@@ -46,6 +46,7 @@ class _Run(run.RunCall[Run]):
             self._read_outcome(getattr(status, "value", status).title(), result)
 
     def _read_outcome(self, state: str, outcome: Any) -> None:
+        self.record.conversation_id = outcome.session_id  # Agno makes one up if none was given.
         if state == "Error":
             self.record.error_type = self.record.error_type or "run_error"
         elif state in _ENDINGS:

@@ -34,6 +34,7 @@ _runs: WeakValueDictionary[int, _Run] = WeakValueDictionary()
 
 class _Run(Call[Agent]):
     _turn: Any = None
+    unknown_calls: tuple[str, ...] = ()  # the ids of those that have a span
 
     def start(self) -> Agent:
         conversation = getattr(getattr(self.instance._client, "_otel", None), "conversation_id", None)
@@ -136,11 +137,12 @@ def _note_unknown_tools(call: Invocation) -> None:
     """Read from the results, since a hook round the look-up would change where the SDK's warning points."""
     if (run := _runs.get(id(call.instance))) is None:
         return
-    answers = {
-        each.get("tool_use_id"): each.get("content") for each in objs(obj(call.args[0]).get("content"))
-    }
+    results = (each for message in objs(call.args) for each in objs(message.get("content")))
+    answers = {each.get("tool_use_id"): each.get("content") for each in results}
     for use in objs(run.last_reply().get("content")):
-        if answers.get(use.get("id")) == f"Error: Tool '{use.get('name')}' not found":
+        is_unknown = answers.get(use.get("id")) == f"Error: Tool '{use.get('name')}' not found"
+        if is_unknown and use["id"] not in run.unknown_calls:
+            run.unknown_calls += (use["id"],)
             tool.not_found(call.runtime, use["name"], use["id"], use["input"], run.operation.context())
 
 
@@ -155,7 +157,11 @@ _TOOLS = "anthropic.lib.tools._beta"
 HOOKS: list[extend.Installer] = [
     Hook(_TOOLS + "_runner:Base{Sync,Async}ToolRunner.__run__", _Run, optional=True),
     Hook(_TOOLS + "_functions:Beta{,Async}FunctionTool.call", _Function, optional=True),
-    Listener(f"{_TOOLS}_runner:BaseToolRunner._append_tool_results", _note_unknown_tools, optional=True),
+    Listener(
+        _TOOLS + "_runner:BaseToolRunner.{_append_tool_results,append_messages}",
+        _note_unknown_tools,
+        optional=True,
+    ),
     Listener(f"{_TOOLS}_runner:tool_error_content", _note_exception, optional=True),
     _replace_native_spans,
 ]
