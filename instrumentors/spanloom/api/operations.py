@@ -13,6 +13,7 @@ from spanloom.api import handles
 from spanloom.api.block import Block, Function
 from spanloom.api.references import referenced
 from spanloom.kinds.fingerprints import fingerprint
+from spanloom.kinds.grading import read_step
 from spanloom.runtime import call_ids, merging
 from spanloom.runtime.context import OPERATION_KEY, SPAN_KEY
 from spanloom.runtime.operation import Layer, Operation, current_context, current_operation
@@ -102,7 +103,14 @@ class step(Block[handles.StepHandle]):
     def start(
         self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
     ) -> Operation[Any] | None:
-        return runtime.start(records.Step(name=name))
+        operation = runtime.start(records.Step(name=name))
+        if operation is not None:
+            operation.call = arguments
+        return operation
+
+    def read_result(self, operation: Operation[Any], result: Any) -> Mapping[str, object]:
+        read_step(operation, operation.call, result)
+        return super().read_result(operation, result)
 
 
 class tool(Block[handles.ToolHandle]):

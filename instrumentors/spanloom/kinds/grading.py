@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Any
 
 from spanloom.kinds.documents import known_id
-from spanloom.runtime.fates import DROPPED, KEPT, Fates, existing_fates
+from spanloom.runtime.fates import Fates, existing_fates
 from spanloom.runtime.operation import Operation
 from spanloom_conventions.model.records import Step
 
@@ -28,8 +28,7 @@ def read_step(operation: Operation[Any], given: Any, returned: Any) -> None:
         candidates = min((ids for ids in before.values() if set(ids) >= set(kept)), key=len, default=[])
         if dropped := [each for each in candidates if each not in kept]:
             operation.record.dropped_document_ids = dropped
-            fates.reached(DROPPED, dropped)
-            fates.reached(KEPT, kept)
+            fates.graded(operation.started, kept, dropped)
 
 
 def _lists(fates: Fates, value: Any) -> Iterator[tuple[str, list[str]]]:

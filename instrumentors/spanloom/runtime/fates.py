@@ -32,7 +32,7 @@ class Fates:
         self._stages: dict[str, str] = {}  # by id: retrieved, kept or dropped
         self._last_prompt_started = 0
         self._in_last_prompt: dict[str, float] = {}  # by id: the share of its text, if that is known
-        self._in_any_prompt: set[str] = set()
+        self._first_prompted: dict[str, int] = {}  # by id: when the first call that quotes it started
 
     def saw(self, documents: Iterable[tuple[Document, str | None]]) -> None:
         for document, text in documents:
@@ -73,6 +73,17 @@ class Fates:
             self.reached(DROPPED, _ids(reranking.input_documents))
             self.reached(KEPT, kept)
 
+    def graded(self, started: int, kept: list[str], dropped: list[str]) -> None:
+        """A step that began at `started` has chosen. What it showed to a model was there to be graded."""
+        self.reached(DROPPED, dropped)
+        self.reached(KEPT, kept)
+        self._first_prompted = {each: at for each, at in self._first_prompted.items() if at < started}
+        # A step that showed several at once may have written the answer, and passed on those that it cites.
+        if self._last_prompt_started >= started and sum(map(bool, self._in_last_prompt.values())) == 1 < len(
+            kept + dropped
+        ):
+            self._in_last_prompt = {}
+
     def prompted(self, operation: Operation[Inference], prompt: Any) -> None:
         known = self._by_text.copy().items()
         ids = {
@@ -83,7 +94,7 @@ class Fates:
         shares = quotes.shares_quoted(ids, quotes.text_of(prompt))
         operation.record.prompt_document_ids = [each for each in list(self._stages) if each in shares] or None
         if not any(isinstance(outer.record, _SIDE_WORK) for outer in operation.ancestors()):
-            self._in_any_prompt.update(shares)
+            self._first_prompted = dict.fromkeys(shares, operation.started) | self._first_prompted
             if operation.started >= self._last_prompt_started:
                 self._last_prompt_started = operation.started
                 self._in_last_prompt = dict.fromkeys(ids.values(), 0.0) | shares
@@ -98,7 +109,7 @@ class Fates:
             return IN_PROMPT if share == 1 else PARTLY_IN_PROMPT
         if stage == DROPPED:
             return DROPPED  # although a model may have read it, to grade it
-        if document_id in self._in_any_prompt:
+        if document_id in self._first_prompted:
             return IN_EARLIER_PROMPT
         return stage if share is None else NOT_IN_PROMPT
 
