@@ -19,7 +19,8 @@ import msgspec
 MAX_DEPTH = 24
 MAX_NODES = 10_000
 VECTOR = "<vector>"  # stands for an embedding, from which its text could be recovered
-_SHORTEST_EMBEDDING = 96
+_SHORTEST_EMBEDDING = 96  # for one that is not named as such
+_EMBEDDING_KEYS = frozenset(("embedding", "embeddings", "dense_vector", "query_vector"))
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
@@ -172,6 +173,8 @@ class _Snapshot:
             if type(item) is str and item.isascii() and not item.startswith("data:"):
                 self.nodes_left -= 1  # Most members are such, and a call for each would double the work.
                 result[key] = item
+            elif key in _EMBEDDING_KEYS and type(item) is list and item and type(item[0]) is float:
+                result[key] = VECTOR
             else:
                 result[key] = self.of(item, depth)
         if len(result) < len(value):

@@ -1,4 +1,4 @@
-"""Keeps embeddings out of documents and filters. `plain` alone knows only long, dense ones."""
+"""Keeps embeddings out of documents and filters. `plain` alone knows only the obvious ones."""
 
 from __future__ import annotations
 
