@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from spanloom.instrumentors import instrument as instrument
     from spanloom.instrumentors import uninstrument as uninstrument
     from spanloom.integrations.tools.registries import instrument_tools as instrument_tools
-    from spanloom.privacy.policy.treatments import limit_capture as limit_capture
+    from spanloom.privacy.policy.policy import limit_capture as limit_capture
 
 # Names load on first use, because every process under zero-code launch imports this package.
 _EXPORTS = {
@@ -42,7 +42,7 @@ _EXPORTS = {
     "spanloom.integrations.tools.registries": "instrument_tools",
     "spanloom.export.file": "FileSpanExporter",
     "spanloom.export.tail": "TailSampler",
-    "spanloom.privacy.policy.treatments": "limit_capture",
+    "spanloom.privacy.policy.policy": "limit_capture",
     "spanloom.export.translating": "TranslatingSpanExporter",
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names.split()}

@@ -2,7 +2,8 @@ from types import SimpleNamespace
 
 from spanloom.privacy.policy.config import parse_privacy
 from spanloom.privacy.policy.gate import Gate
-from spanloom.privacy.policy.policy import Treatment
+from spanloom.privacy.redact.redactor import Redactor
+from spanloom.privacy.redact.rules import PERSONAL_TYPES
 from spanloom.runtime.identity import Identity
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.records import Inference, Record
@@ -14,12 +15,12 @@ def gate(capture=True, store=None, **policy):
     )
 
 
-_REDACTOR = gate().redactor(Treatment.REDACT)
+# With a function of the user's own, a redactor remembers nothing and scans each text from its first byte.
+_THOROUGH = Redactor(PERSONAL_TYPES, functions=[str])
 
 
 def scanned_whole(text, counts):
-    """Redaction with none of its short cuts: no memory, no shared scan, and from the first byte."""
-    return _REDACTOR._redact(text, counts, 0)
+    return _THOROUGH.text(text, counts)
 
 
 class Turn:

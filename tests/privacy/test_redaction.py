@@ -1,5 +1,4 @@
 import base64
-import copy
 import json
 import random
 import re
@@ -12,7 +11,6 @@ from benchmarks.redaction import corpus, generated
 from benchmarks.redaction.score import score
 from spanloom.privacy.policy.policy import Treatment
 from spanloom.privacy.redact import credentials, personal, phones, scanner, secret_names
-from spanloom.privacy.redact.cache import RedactionCache
 from spanloom.privacy.redact.rules import Counts
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.records import Inference, Retrieval
@@ -27,9 +25,7 @@ BLOB = base64.b64encode(random.Random(1).randbytes(3000)).decode()
 
 
 def forgetful():
-    redactor = copy.copy(REDACTOR)
-    redactor._cache = RedactionCache()
-    return redactor
+    return gate().redactor(Treatment.REDACT)
 
 
 def redacted(value):
@@ -124,6 +120,8 @@ def test_structure_gives_secrets_away(value, expected):
         "f.DATE_KEY=d.DATE_KEY and db_pass = :p",
         "bypass=true first_pass=12 pass: 12",
         "pw changed",
+        "SET pwd=$12, password = crypt(?) WHERE a.api_key = b.api_key",
+        "scores 85 90 78 92 88",
         "Mozilla/5.0 (X11; rv:1.9.2.20) Chrome/120.0.0.0",
         "The tool call failed at 1735689600",
         "order #4111111111111111",
@@ -204,6 +202,12 @@ def test_a_card_is_found_whatever_comes_before_it(before, is_after_a_secret):
     expected = scanned_whole(text, Counts())
     assert forgetful().value([*lead, text], Counts())[-1] == expected
     assert forgetful().value([*lead, {"note": text}], Counts())[-1] == {"note": expected}
+
+
+@given(st.sampled_from(["Tel: ", "call me at ", "card "]), st.text("0123456789 -()", min_size=7, max_size=18))
+def test_the_first_scan_passes_over_no_labelled_number(label, digits):
+    text = label + digits
+    assert redacted(text) == scanned_whole(text, Counts())
 
 
 def test_a_card_that_is_a_number_is_found_after_another():

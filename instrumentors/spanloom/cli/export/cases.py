@@ -11,7 +11,8 @@ from spanloom.cli.turns import conversation
 from spanloom.cli.turns.trace import Node, Trace
 from spanloom.cli.turns.turn import Turn, model_of, prompt_of
 from spanloom.privacy.policy.gate import Gate
-from spanloom.privacy.policy.treatments import Counts, Treatment
+from spanloom.privacy.policy.policy import Treatment
+from spanloom.privacy.redact.rules import Counts
 from spanloom_conventions.model.messages import Document
 from spanloom_conventions.model.records import Inference, ModelCall, Rerank, Retrieval, Tool
 

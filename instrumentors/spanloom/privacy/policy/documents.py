@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from spanloom.privacy.redact.rules import Counts
+from spanloom_conventions.model.records import RECORD_TYPES
 
 if TYPE_CHECKING:
     from spanloom.privacy.redact.redactor import Redactor
 
-DOCUMENT_FIELDS = ("documents", "input_documents")
+DOCUMENT_FIELDS = frozenset(name for kind in RECORD_TYPES for name in kind.document_fields)
+# The members of a document that are metadata. Those that name it are cleaned as identifiers.
 DOCUMENT_NAMES = ("id", "version", "source")
 DOCUMENT_METADATA = frozenset((*DOCUMENT_NAMES, "score", "date"))
 _TEXT_DOCUMENT = DOCUMENT_METADATA | {"content"}

@@ -30,7 +30,7 @@ class Origin(Protocol):
     def trace_id(self) -> int: ...
 
     @property
-    def scope(self) -> Any: ...
+    def scope(self) -> Any: ...  # its plain identity, which the tenants' rules go by
 
     @property
     def identities(self) -> Iterable[Any]: ...
@@ -49,7 +49,6 @@ class Gate(Scrubber):
         hash_key: str | None = None,
     ) -> None:
         super().__init__(policy or PrivacyConfig(), hash_key)
-        self.covers_foreign_spans = bool(self.config.foreign_spans)
         self.has_tenant_rules = bool(self.config.tenants)
         self.store: StoreWriter | None = None
         if content_store:
@@ -62,10 +61,6 @@ class Gate(Scrubber):
             )
             capture = False
         self._default = self.config.policy if capture or content_store else NOTHING
-        self.policy, self.locator, self.view = self.config, self.identifier, self.policy_for  # earlier names
-
-    def tenant_view(self, tenant: object) -> Policy:
-        return self._default.narrowed(self.tenant_limit(tenant))
 
     def policy_for(self, tenant: object, context: Mapping[str, Any]) -> Policy:
         """The policy in force for an operation that starts in `context`. `tenant` is the plain name."""

@@ -4,31 +4,29 @@ from __future__ import annotations
 
 import os
 
+from spanloom.privacy.policy.documents import DOCUMENT_FIELDS
 from spanloom_conventions.model import records
 from spanloom_conventions.tables.openinference import PARAMETERS
 
 _PREFIX = "OPENINFERENCE_HIDE_"
 _INPUT_MESSAGES = ("input_messages", "system_instructions")
-_PROMPTS = ("prompt_template", "prompt_variables")
+_OUTPUTS = ("output", "output_messages")
+_CONTENT = frozenset(name for kind in records.RECORD_TYPES for name in kind.content_fields)
 # Errors quote what they were given, and a verdict quotes what it judged.
 _QUOTING = ("error_message", "reason", "explanation")
 _OF_OUTPUT = frozenset(("OUTPUTS", "OUTPUT_MESSAGES", "OUTPUT_TEXT", "CHOICES"))
-_DOCUMENTS = ("documents", "input_documents")
 
 # The record fields that each variable hides. A document keeps its id and score.
 _FIELDS = {
-    "INPUTS": (
-        *_INPUT_MESSAGES, *_PROMPTS, *_QUOTING,
-        "input", "query", "texts", "tool_definitions", "stop_sequences", "input_documents",
-    ),
-    "OUTPUTS": ("output", "output_messages", "documents", *_QUOTING),
+    "INPUTS": (*_CONTENT.difference(_OUTPUTS), "input_documents"),
+    "OUTPUTS": (*_OUTPUTS, "documents", *_QUOTING),
     "INPUT_MESSAGES": _INPUT_MESSAGES,
     "OUTPUT_MESSAGES": ("output_messages",),
     "LLM_TOOLS": ("tool_definitions",),
     "LLM_INVOCATION_PARAMETERS": (*PARAMETERS, "stop_sequences"),
     "EMBEDDINGS_TEXT": ("texts",),
-    "RETRIEVAL_DOCUMENTS": _DOCUMENTS,
-}  # fmt: skip
+    "RETRIEVAL_DOCUMENTS": DOCUMENT_FIELDS,
+}
 
 
 class Hiding:

@@ -36,10 +36,6 @@ class Policy(NamedTuple):
     def wants_content(self) -> bool:
         return self != NOTHING
 
-    @property
-    def treatments(self) -> Policy:
-        return self
-
     def of(self, tier: Tier) -> Treatment:
         treatment: Treatment = getattr(self, tier)
         return treatment

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from spanloom.diagnostics import contain
-from spanloom.privacy.policy.documents import redacted, without_content
+from spanloom.privacy.policy.documents import DOCUMENT_FIELDS, redacted, without_content
 from spanloom.privacy.policy.field_rules import FieldRules, ToolRules
 from spanloom.privacy.policy.policy import DROPPED, Policy, Treatment
 from spanloom.privacy.policy.provenance import Provenance
@@ -43,9 +43,7 @@ class RecordFilter:
         fields = vars(record)
         if isinstance(record, records.Tool):
             self._seen.tool_ran(record.call_id, record.name, record.result_tiers)
-        for name in [
-            name for name in fields if name in record.content_fields or name in record.document_fields
-        ]:
+        for name in [name for name in fields if name in record.content_fields or name in DOCUMENT_FIELDS]:
             if (value := fields.pop(name)) is None:
                 continue
             try:
@@ -53,7 +51,7 @@ class RecordFilter:
             except Exception as error:
                 contain(error)
                 self.counts[WITHHELD] += 1
-                value = without_content(value) if name in record.document_fields else None
+                value = without_content(value) if name in DOCUMENT_FIELDS else None
             if value is not None:
                 fields[name] = value
 
@@ -61,7 +59,7 @@ class RecordFilter:
         """What may leave of one field, or None."""
         record = self._record
         is_hidden = self._scrubber.hiding.hides(record, name)
-        if name in records.Rerank.document_fields or name in record.document_fields:
+        if name in DOCUMENT_FIELDS:
             return self._documents(value, DROP if is_hidden else self._policy.retrieved_content)
         if is_hidden:
             return None

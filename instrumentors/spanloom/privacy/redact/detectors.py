@@ -45,12 +45,13 @@ NUMBER_END = r"(?![A-Za-z0-9]|\.[0-9])"
 NOT_DECIMALS = rf"(?:^|[^\w.]|(?:^|[^0-9])\.|{_END_OF_ESCAPE}|_)"
 NEXT_DIGIT = rf"(?:(?:{GAP}|[()./]){{0,3}}[0-9])"
 _UNDOTTED = rf"(?:(?:{GAP}|[()/]){{0,3}}[0-9])"
-# The sieve of each detector that reads from a word to a number: seven digits that are no decimal and no ISO
-# date. Counting the letters after every "call" and "card" would make the first scan several times slower.
+# The sieve of each detector that reads from a word to a number: seven digits that are no decimal, ISO date or
+# code. Counting the letters after every "call" and "card" would make the first scan several times slower.
 LONG_NUMBER = (
-    rf"{NOT_DECIMALS}(?:(?:[03-9]{_UNDOTTED}|[12][ ()/-]{{1,3}}[0-9]|1[0-8]|2[1-9]){_UNDOTTED}{{5}}"
+    rf"(?:^|[^\w.-]|(?:^|[^0-9])\.|(?:^|\W)-|{_END_OF_ESCAPE}|_)"
+    rf"(?:(?:[03-9]{_UNDOTTED}|[12][ ()/-]{{1,3}}[0-9]|1[0-8]|2[1-9]){_UNDOTTED}{{5}}"
     rf"|(?:19|20)(?:[0-9]?[ ()/-]{{1,3}}[0-9]{_UNDOTTED}{{3}}|[0-9]{{2}}[ ()]{{0,2}}[0-9]{_UNDOTTED}{{2}})"
-    r"|[0-9]{2,4}\.[0-9]{2,4}[.-][0-9]{2})|(?i:phone|tel|mobile|cell|fax|whatsapp|card)[0-9]{7}"
+    r"|[0-9]{2,4}\.[0-9]{2,4}[.-][0-9]{2})|(?i:phone|tel|mobile|cell|fax|whatsapp|card)-?[0-9]{7}"
 )
 # Between a label and its value, which may be on the next line.
 LABEL_END = rf"(?:{QUOTE}|[\s.:=#*|>\[]|\\{{1,8}}[nrt]|：| is){{0,8}}"

@@ -50,6 +50,7 @@ class Redactor:
             *(each for each in (*PERSONAL, *PHONES) if each.type in personal_types),
             *credentials.BLOBS,
         ]
+        # In JSON, a name may give away a secret that is a number, a list or another member's value.
         hints = rf'(?:{secret_name}|(?i:key))\\{{0,15}}"[:,}}]'
         if for_identifiers:
             chosen = [*(each for each in chosen if each.in_identifiers), credentials.TOKEN_IN_LINK]
@@ -142,7 +143,7 @@ class Redactor:
 
     def _sequence(self, items: Sequence[Any], counts: Counts, is_schema: bool) -> Any:
         if not is_schema and _is_secret_header(items):
-            return [items[0], _masked(items[1], SECRET, counts)]
+            return [items[0], _masked(items[1], counts)]
         if _ONLY_TEXT.issuperset(map(type, items)):
             return replaced(items, self.changed_texts(items, counts))
         changed = {}
@@ -152,32 +153,26 @@ class Redactor:
         return replaced(items, changed)
 
     def _mapping(self, members: dict[Any, Any], counts: Counts, is_schema: bool) -> Any:
-        entries = list(members.items())
+        entries, aliases = list(members.items()), _aliases(members)
         changed = False
-        for position in self.suspects([{key: item} for key, item in entries]):
+        for position in self.suspects([{aliases.get(key, key): item} for key, item in entries]):
             key, item = entries[position]
-            name = "password" if key == "pass" and not _USER_NAMES.isdisjoint(members) else str(key)
-            clean_key, clean = self.value(key, counts), self.member(name, item, counts, is_schema)
+            clean_key = self.value(key, counts)
+            clean = self.member(str(aliases.get(key, key)), item, counts, is_schema)
             if clean_key is not key or clean is not item:
                 changed = True
                 # Two addresses must not collapse into one member.
                 entries[position] = (key if clean_key is key else f"{clean_key} {position}", clean)
-        name = members.get("name", members.get("key"))
-        if "value" in members and isinstance(name, str):
-            value = dict(entries)["value"]
-            if (clean := self.member(name, value, counts, is_schema)) is not value:
-                return dict(entries) | {"value": clean}
         return dict(entries) if changed else members
 
     def member(self, name: str, item: Any, counts: Counts, is_schema: bool = False) -> Any:
+        """Redact the value of a mapping's member, whose name may say what it is."""
         name = name[-80:]
         if self.names_a_secret(name):
             if not (is_schema and isinstance(item, dict)):
-                return _masked(item, SECRET, counts)
+                return _masked(item, counts)
             if not _SCHEMA_VALUES.isdisjoint(item):
-                item = item | {
-                    key: _masked(item[key], SECRET, counts) for key in _SCHEMA_VALUES & item.keys()
-                }
+                item = item | {key: _masked(item[key], counts) for key in _SCHEMA_VALUES & item.keys()}
         elif type(item) is int or (type(item) is str and len(item) <= _LONGEST_LABELLED):
             # The name tells a phone number or a key from an order number or a version.
             text = str(item)
@@ -185,9 +180,16 @@ class Redactor:
         elif _is_short_list(item) and not _is_secret_header(item):
             items = [self.member(name, each, counts) for each in item]
             if len(items) == 2 and name.lower().endswith("auth"):
-                items[1] = _masked(items[1], SECRET, counts)
+                items[1] = _masked(items[1], counts)
             return item if items == list(item) else items
         return self.value(item, counts, is_schema)
+
+
+def _aliases(members: dict[Any, Any]) -> dict[str, str]:
+    """The true names of members that their neighbours explain, as in `{"name": "DB_PASS", "value": ...}`."""
+    if "value" in members and isinstance(name := members.get("name", members.get("key")), str):
+        return {"value": name}
+    return {} if _USER_NAMES.isdisjoint(members) else {"pass": "password"}
 
 
 def _is_short_list(value: Any) -> bool:
@@ -199,10 +201,10 @@ def _is_secret_header(items: Sequence[Any]) -> bool:
     return len(items) == 2 and _is_short_list(items) and bool(_HEADER_NAME.fullmatch(items[0]))
 
 
-def _masked(value: Any, kind: str, counts: Counts) -> Any:
-    if value is None or isinstance(value, bool) or value in ("", f"<{kind}>"):
+def _masked(value: Any, counts: Counts) -> Any:
+    if value is None or isinstance(value, bool) or value in ("", f"<{SECRET}>"):
         return value
     if isinstance(value, str) and re.fullmatch(r"<HASH:[0-9a-f]{32}>", value):
         return value
-    counts[kind] += 1
-    return f"<{kind}>"
+    counts[SECRET] += 1
+    return f"<{SECRET}>"

@@ -37,10 +37,11 @@ _HARMLESS_NAMES = (
 _SPACE = r"(?:[ \t\r\n]|\\{1,8}[nrt])"
 _NAME_END = rf"(?:{QUOTE}\]?|\*\*)? {{0,8}}"
 _SIGN = rf"{_NAME_END}(?:=>|:=|[:=](?![:=])|：)(?:\*\*)?+"
-# Not a placeholder of ours, of SQL or of a template, and not the absence of a value.
+# Not a placeholder, a reference to a variable or column, or the absence of a value.
 _REAL = (
-    r"(?!<[A-Z_]{3,20}>|<HASH:|\?(?!\w)|%s\b|%\(\w+\)s|:[a-z_]+[0-9]?\b|\$\{|\$[0-9](?!\S)|\{\{|\{\w{1,40}\}|\$[A-Z_]{3,40}\b"
-    r"|os\.(?:environ|getenv)|process\.env|(?i:null|none|true|false|str|string)(?![\w!@#-]))"
+    r"(?!<[A-Z_]{3,20}>|<HASH:|\?(?!\w)|%s\b|%\(\w+\)s|:[a-z_]+[0-9]?\b|(?:\$|@[pP]|:)[0-9]{1,3}(?![^\s,;):])"
+    r"|\$\{|\{\{|\{\w{1,40}\}|\$[A-Z_]{3,40}\b|os\.(?:environ|getenv)|process\.env|[a-z_]{3,30}\([?$%:)]"
+    r"|\w{1,30}\.\w{0,30}(?i:key|token|secret|password|pwd)\b|(?i:null|none|true|false|str|string)(?![\w!@#-]))"
 )
 _BARE = r"""(?P<secret>(?![{\["'`])(?:[^\s"'`,;&\\]|\\(?![nrt"\\])|[,;&](?![\w-]{1,40}=|[\s"'\\]|$))++)"""
 _QUOTED = rf"b?(?P<quote>{QUOTE}){_REAL}(?P<secret>(?:(?!(?P=quote))(?:\\.|[^\n]))++)"
