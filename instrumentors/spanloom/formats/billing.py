@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from spanloom.formats.members import NUMBER
+from spanloom.formats.members import NUMBER, Json, members_of
 from spanloom_conventions.model.records import ModelCall
 
 _LARGEST_AMOUNT = 1e15
+_BILLS = frozenset(("cost", "cost_in_usd_ticks", "estimated_cost"))
+_TICKS_TO_A_DOLLAR = 1e10
 
 
 def amount(value: Any) -> float | None:
@@ -25,3 +27,20 @@ def check_total(record: ModelCall, stated: Any) -> None:
     """Counts that do not add up to the provider's own total hide something that was billed."""
     if type(stated) is int and stated > 0:
         note_units(record, unexplained=abs(stated - (record.input_tokens or 0) - (record.output_tokens or 0)))
+
+
+def read_bill(record: ModelCall, usage: Json) -> None:
+    """What the server says that it charged: OpenRouter, LiteLLM, Perplexity, xAI and DeepInfra do."""
+    if _BILLS.isdisjoint(usage):
+        return
+    cost = usage.get("cost", usage.get("estimated_cost"))
+    billed = amount(members_of(cost).get("total_cost", cost))
+    if billed is None and (ticks := amount(usage.get("cost_in_usd_ticks"))):
+        billed = ticks / _TICKS_TO_A_DOLLAR
+    if billed is None:
+        return
+    # With the customer's own key, OpenRouter's `cost` is only its fee, and the provider bills the rest.
+    if usage.get("is_byok"):
+        upstream = amount(members_of(usage.get("cost_details")).get("upstream_inference_cost"))
+        billed, record.cost_partial = billed + (upstream or 0), upstream is None or None
+    record.billed_usd = billed

@@ -19,7 +19,8 @@ _OPAQUE = re.compile(
     r"|(?:token|api_?key|cache_control)$|^env$",
     re.IGNORECASE,
 )
-_BASE64 = re.compile(r"[A-Za-z0-9+/_-]{256,}=*")
+_BASE64 = re.compile(r"[A-Za-z0-9+/_-]+=*")
+_LONGEST_WORD = 256
 _ARGUMENTS = ("arguments", "args", "input")
 _BOOKKEEPING = ("type", "id", "role", "status")
 _IDS = ("file_id", "url", "uri", "document_uri", "documentName", "filepath", "link", "source", "id")
@@ -43,11 +44,13 @@ def _readable(value: Any) -> Any:
         return {
             name: item if name in _ARGUMENTS else _readable(item)
             for name, item in value.items()
-            if item is not None
-            and not _is_opaque(name)
-            and not (name in ("data", "file_data") and type(item) is str and value.get("type") != "text")
+            if item is not None and not _is_opaque(name) and not (name == "data" and _is_encoded(item, 0))
         }
-    return f"<{len(value) * 3 // 4} bytes>" if type(value) is str and _BASE64.fullmatch(value) else value
+    return f"<{len(value) * 3 // 4} bytes>" if _is_encoded(value, _LONGEST_WORD) else value
+
+
+def _is_encoded(value: Any, longer_than: int) -> bool:
+    return type(value) is str and len(value) > longer_than and _BASE64.fullmatch(value) is not None
 
 
 def unknown_part(provider: str, kind: object, item: Any) -> Part:

@@ -149,10 +149,9 @@ def _itemised_cost(tariff: _Tariff, fields: dict[str, Any], units: Mapping[str, 
     if listing is not None and not listing.rates and not tariff.is_own:
         return 0, True  # The model is free.
     listed = {name: n for name, n in units.items() if listing is not None and listing.has_rate(name)}
-    unpriced = {
-        name for name, n in units.items()
-        if n and name not in listed and (name in _DEARER_TOKENS or not name.endswith(_BREAKDOWNS))
-    }  # fmt: skip
+    # A model that makes only images or speech has their rate as its plain one.
+    dearer = () if fields.get("output_type") in ("image", "speech") else _DEARER_TOKENS
+    unpriced = {name for name in units.keys() - listed if name in dearer or not name.endswith(_BREAKDOWNS)}
     if listing is not None and not tariff.is_own:
         counts = {theirs: fields.get(ours) for ours, theirs in _COUNTS.items()}
         if (usd := listing.cost(counts | listed)) is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from spanloom.formats.billing import note_units
+from spanloom.formats.billing import note_units, read_bill
 from spanloom.formats.members import Json, count, members_of, string, total
 from spanloom_conventions.model.records import Inference
 
@@ -17,6 +17,7 @@ _FREE_TOOLS = ("web_fetch_requests", "tool_search_requests")
 def read_usage(record: Inference, given: Any) -> None:
     """`given` is a dict or an object."""
     usage = members_of(given)
+    read_bill(record, usage)
     if tier := string(usage.get("service_tier")):
         record.response_service_tier = tier
     for name, usual in _USUAL_TERMS.items():

@@ -167,6 +167,7 @@ def _read_reply_v1(record: Inference, reply: Json, content: bool) -> None:
     if reply.get("text") or reply.get("tool_calls"):
         message = _message_from_v1("assistant", reply.get("text"), reply.get("tool_calls"))
         shaped["message"] = message | {"citations": reply.get("citations")}
+    # Its connectors' documents, under the ids that the citations use.
     evidence.note_sources(record, [each | {"url": None} for each in objs(reply.get("documents"))], content)
     _read_reply(record, shaped, content)
 

@@ -104,12 +104,16 @@ def _read_grounding(record: Inference, candidate: Json, content: bool) -> None:
     if any(map(grounding.get, _QUERIES)) or any("web" in chunk or "maps" in chunk for chunk in chunks):
         note_units(record, grounded_prompts=1)
     found = [obj(source) for chunk in chunks for source in chunk.values()]
-    sources = [
-        {"id": source.get("sourceUri") or f"{source.get('fileSearchStore', '')}#{position}", **source}
-        for position, source in enumerate(found)
-    ]
+    sources = [_source(chunk, position) for position, chunk in enumerate(found)]
     pages = objs(obj(candidate.get("urlContextMetadata")).get("urlMetadata"))
     evidence.note_sources(record, sources + [{"url": page.get("retrievedUrl")} for page in pages], content)
+
+
+def _source(chunk: Json, position: int) -> Json:
+    """A chunk from a file search has no id, so it is known by its store and its place in the reply."""
+    if store := string(chunk.get("fileSearchStore")):
+        return {"id": f"{store}#{position}", "filename": chunk.get("title"), **chunk}
+    return {"id": chunk.get("sourceUri") or f"#{position}", **chunk}
 
 
 def _evidence(candidate: Json, reason: str) -> list[Part]:

@@ -80,7 +80,8 @@ class Assembler:
         for part in candidate.content.parts:
             if type(part) is not dict:
                 continue
-            if "functionCall" in part and (call := obj(part["functionCall"])):
+            if part.get("functionCall") is not None:
+                call = obj(part["functionCall"])
                 # A call whose arguments are streamed is named in its first piece only.
                 if call.get("name"):
                     kept.append(part)

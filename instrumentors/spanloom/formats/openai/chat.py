@@ -19,7 +19,7 @@ from spanloom.formats.members import (
     strings,
 )
 from spanloom.formats.openai import common as shared
-from spanloom.formats.openai.chat_stream import SOURCE_LISTS, ChatAssembler
+from spanloom.formats.openai.chat_stream import SOURCE_LISTS, THOUGHTS, ChatAssembler
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import Message, Part
 from spanloom_conventions.model.records import Inference
@@ -59,7 +59,7 @@ def _message(given: Any, default_role: str = "user", reason: str | None = None) 
 
 def _parts(item: Json) -> list[Part]:
     parts = shared.content_parts(item.get("content"))
-    if thought := string(item.get("reasoning_content")) or string(item.get("reasoning")) or _details(item):
+    if thought := _thought(item):
         parts.insert(0, messages.reasoning(thought))
     if refusal := string(item.get("refusal")):
         parts.append(messages.text(refusal))
@@ -79,7 +79,10 @@ def _parts(item: Json) -> list[Part]:
     return parts + evidence.citation_parts(_citations(item))
 
 
-def _details(item: Json) -> str:
+def _thought(item: Json) -> str:
+    for name in THOUGHTS:
+        if name in item and (thought := string(item[name])):
+            return thought
     details = objs(item.get("reasoning_details"))
     return "".join(string(each.get("text")) or string(each.get("summary")) or "" for each in details)
 

@@ -13,7 +13,7 @@ from spanloom_conventions.model.values import dumps
 # Where Perplexity and Z.ai list the pages that they searched.
 SOURCE_LISTS = ("search_results", "citations", "web_search")
 _ENVELOPE = ("model", "service_tier", "system_fingerprint", *SOURCE_LISTS)
-_TEXTS = ("refusal", "reasoning_content", "reasoning")
+THOUGHTS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 
 
 class _Function(msgspec.Struct, gc=False):
@@ -34,6 +34,8 @@ class _Delta(msgspec.Struct, gc=False):
     refusal: Any = None
     reasoning_content: Any = None
     reasoning: Any = None
+    reasoning_text: Any = None
+    thinking: Any = None
     tool_calls: list[_CallPiece | list[Any] | Scalar] | Json | Scalar = None
     function_call: _Function | list[Any] | Scalar = None
     reasoning_details: Any = None
@@ -145,7 +147,7 @@ def _further_members(deltas: list[_Delta]) -> Json:
     def items(name: str) -> list[Json]:
         return [item for delta in deltas if (listed := getattr(delta, name)) for item in objs(listed)]
 
-    message: Json = {name: text(getattr(delta, name) for delta in deltas) for name in _TEXTS}
+    message: Json = {name: text(getattr(delta, name) for delta in deltas) for name in ("refusal", *THOUGHTS)}
     message |= {name: items(name) for name in ("reasoning_details", "annotations", "images")}
     audio = [obj(delta.audio) for delta in deltas if delta.audio]
     message["audio"] = {name: text(piece.get(name) for piece in audio) for name in ("data", "transcript")}
@@ -169,7 +171,7 @@ class ChatAssembler:
     def add(self, events: list[_Chunk]) -> None:
         for event in events:
             if event.usage or (event.x_groq and obj(event.x_groq).get("usage")):
-                self._envelope["usage"] = event.usage or event.x_groq["usage"]
+                self._add_usage(event.usage or event.x_groq["usage"])
             if event.error:
                 self._envelope["error"] = event.error
             if type(event.choices) is list:
@@ -182,13 +184,18 @@ class ChatAssembler:
         for event in (*events[:2], *events[-2:]):
             self._envelope.update({name: value for name in _ENVELOPE if (value := getattr(event, name))})
 
+    def _add_usage(self, usage: Any) -> None:
+        """Some gateways send the input first and the output last, each with a zero for the other."""
+        known = self._envelope.setdefault("usage", {})
+        known.update({name: value for name, value in obj(usage).items() if value or not known.get(name)})
+
     def _add_choice(self, piece: _ChoicePiece) -> None:
         index = piece.index if type(piece.index) is int else 0
         choice = self._choices.get(index) or self._choices.setdefault(index, _Choice(self._content))
         if piece.finish_reason:
             choice.finish_reason = piece.finish_reason
         if piece.usage:  # Moonshot's place for it
-            self._envelope["usage"] = piece.usage
+            self._add_usage(piece.usage)
         if piece.error:
             self._envelope["error"] = piece.error
         text = piece.text

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
+from spanloom.formats.billing import read_bill
 from spanloom.formats.members import Endpoint, Json, count, dimensions, obj, string, strings
-from spanloom.formats.openai.usage import read_bill
 from spanloom_conventions.model.records import Embeddings
 
 

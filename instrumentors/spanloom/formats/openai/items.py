@@ -97,6 +97,8 @@ def parts(item: Json) -> list[Part]:
         if item.get("execution") == "server" or kind == "program_output":
             return [messages.server_tool_result(call_id, kind.removesuffix("_output"), _outcome(item))]
         return [messages.tool_result(call_id, _outcome(item).get("output"))]
+    if kind.endswith("_result"):
+        return [messages.server_tool_result(call_id, kind.removesuffix("_result"), evidence.readable(item))]
     if kind == "image_generation_call":
         told = {name: item.get(name) for name in ("type", "revised_prompt", "error")}
         image = [messages.blob("image", None, item.get("result"))]

@@ -4,28 +4,29 @@ from __future__ import annotations
 
 from typing import Any
 
-from spanloom.formats.billing import amount, check_total, note_units
+from spanloom.formats.billing import check_total, note_units, read_bill
 from spanloom.formats.members import Json, count, members_of, total
-from spanloom_conventions.model.records import Inference, ModelCall
+from spanloom_conventions.model.records import Inference
 
 # A breakdown is looked for in the details, and then beside the totals.
 _CACHE_READS = ("cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens")
 _CACHE_WRITES = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens")
 _BREAKDOWNS = frozenset((*_CACHE_READS, *_CACHE_WRITES, "reasoning_tokens", "citation_tokens"))
-_BILLS = frozenset(("cost", "cost_in_usd_ticks", "estimated_cost"))
 _FEES = frozenset((
     "num_search_queries", "num_sources_used", "num_server_side_tools_used", "server_tool_use",
     "server_tool_use_details", "prompt_audio_seconds",
 ))  # fmt: skip
-_TICKS_TO_A_DOLLAR = 1e10
 
 
 def read_usage(record: Inference, given: Any) -> None:
     """`given` is a dict or an object, of Chat Completions or of Responses."""
     usage = members_of(given)
     get = usage.get
-    fresh = total(get("prompt_tokens") if "prompt_tokens" in usage else get("input_tokens"))
-    made = total(get("completion_tokens") if "completion_tokens" in usage else get("output_tokens"))
+    read_bill(record, usage)
+    fresh = total(get("prompt_tokens") or get("input_tokens", get("prompt_tokens")))
+    made = total(get("completion_tokens") or get("output_tokens", get("completion_tokens")))
+    if not (fresh or made):
+        return  # A server that does not count sends zeros.
     record.input_tokens, record.output_tokens = fresh, made
     read = members_of(
         get("prompt_tokens_details") or get("input_tokens_details") or get("input_token_details")
@@ -33,14 +34,11 @@ def read_usage(record: Inference, given: Any) -> None:
     wrote = members_of(get("completion_tokens_details") or get("output_tokens_details"))
     if any(read.values()) or any(wrote.values()) or not _BREAKDOWNS.isdisjoint(usage):
         _read_breakdowns(record, usage, read, wrote)
-    if not _BILLS.isdisjoint(usage):
-        read_bill(record, usage)
     if not _FEES.isdisjoint(usage):
         _read_fees(record, usage)
-    if fresh is not None and made is not None:
-        stated = count(get("total_tokens"))
-        if stated != fresh + made or "citation_tokens" in usage:
-            _add_counts_kept_apart(record, usage, stated)
+    stated = count(get("total_tokens"))
+    if fresh is not None and (stated != fresh + (made or 0) or "citation_tokens" in usage):
+        _add_counts_kept_apart(record, usage, stated)
 
 
 def _first(names: tuple[str, ...], *places: Json) -> int | None:
@@ -92,18 +90,3 @@ def _read_fees(record: Inference, usage: Json) -> None:
         audio_seconds=usage.get("prompt_audio_seconds"),
         input_audio_seconds=usage.get("prompt_audio_seconds"),
     )
-
-
-def read_bill(record: ModelCall, usage: Json) -> None:
-    """What the server says that it charged: OpenRouter, LiteLLM, Perplexity, xAI and DeepInfra do."""
-    cost = usage.get("cost", usage.get("estimated_cost"))
-    billed = amount(members_of(cost).get("total_cost", cost))
-    if billed is None and (ticks := amount(usage.get("cost_in_usd_ticks"))):
-        billed = ticks / _TICKS_TO_A_DOLLAR
-    if billed is None:
-        return
-    # With the customer's own key, OpenRouter's `cost` is only its fee, and the provider bills the rest.
-    if usage.get("is_byok"):
-        upstream = amount(members_of(usage.get("cost_details")).get("upstream_inference_cost"))
-        billed, record.cost_partial = billed + (upstream or 0), upstream is None or None
-    record.billed_usd = billed

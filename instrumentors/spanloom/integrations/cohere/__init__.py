@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -48,11 +48,21 @@ def _begin(runtime: Runtime, client: Any, args: Args, kwargs: Kwargs) -> ModelRe
         if (outer := ModelRequest.current()) is not None:
             outer.trying()
         return None
-    origin, body = origin_of(client.get_base_url(kwargs.get("base_url")), "cohere"), obj(kwargs.get("json"))
+    origin, body = _origin(client, kwargs), obj(kwargs.get("json"))
     request = ModelRequest.start(runtime, endpoint, origin, body.get("model"), body)
     if request is not None and endpoint is RERANK and request.operation.is_merged:
         request.endpoint = RERANK_FOR_FRAMEWORK
     return request
+
+
+def _origin(client: Any, kwargs: Kwargs) -> Mapping[str, Any]:
+    """The clients for AWS keep Cohere's URL, and send each request elsewhere from a hook."""
+    for hook in getattr(client.httpx_client, "event_hooks", {}).get("request", ()):
+        if getattr(hook, "__module__", None) == "cohere.aws_client":
+            given = inspect.getclosurevars(hook).nonlocals
+            service = "bedrock-runtime" if given["service"] == "bedrock" else "runtime.sagemaker"
+            return origin_of(f"https://{service}.{given['aws_region']}.amazonaws.com", "aws.sagemaker")
+    return origin_of(client.get_base_url(kwargs.get("base_url")), "cohere")
 
 
 def _follow_streams(patcher: Patcher, runtime: Runtime) -> None:

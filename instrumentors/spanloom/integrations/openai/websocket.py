@@ -70,7 +70,7 @@ def _note_event(call: Invocation, data: bytes) -> None:
     except msgspec.DecodeError:
         return  # The SDK raises for it.
     lanes, lane = _lanes_of(call.instance), string(event.stream_id)
-    if event.type == "response.created" and lane not in lanes.waiting:
+    if event.type == "response.created" and not lanes.waiting.get(lane):
         _start(call, {"stream_id": lane})  # The request was sent as bytes, or before the connection was open.
     if waiting := lanes.waiting.get(lane):
         request = waiting[0]
@@ -78,8 +78,6 @@ def _note_event(call: Invocation, data: bytes) -> None:
         request.received_event(data)
         if event.type in (*FINAL_EVENTS, "error"):
             waiting.popleft().returned(None)
-            if not waiting:
-                del lanes.waiting[lane]
 
 
 def _note_failure(call: Invocation, error: BaseException) -> None:
