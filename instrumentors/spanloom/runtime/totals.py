@@ -46,7 +46,7 @@ class Totals:
         self.calls: dict[tuple[str | None, str], object] = {}  # by tool and arguments: the first such call
         self.identities: set[Identity] = set()  # of the operations that named their own
         self.cost_partial = False
-        self.awaited: set[str] = set()  # the ids of background responses that have not been fetched
+        self.awaited: dict[str | None, bool] = {}  # by background response: whether its usage is still due
         self.paused = False  # the last agent or workflow directly beneath the root is waiting for a person
         self.first_token: int | None = None  # nanoseconds since the epoch
         self.first_token_stated = False
@@ -87,13 +87,13 @@ class Totals:
         for name in _SUMMED:
             if (amount := get(name)) or (amount is not None and name not in _LEFT_OUT_IF_ZERO):
                 counts[name] = counts.get(name, 0) + amount
-        if get("background") and get("input_tokens") is None and get("cost_partial") and record.response_id:
-            self.awaited.add(record.response_id)
+        if get("background") and get("input_tokens") is None and get("cost_partial"):
+            self.awaited.setdefault(record.response_id, True)  # A framework's span may end after the fetch.
         elif get("cost_partial"):
             self.cost_partial = True
         if get("fetched"):  # The call was counted when it was made.
             if get("input_tokens") is not None:
-                self.awaited.discard(record.response_id or "")
+                self.awaited[record.response_id] = False
             return
         self._note_use(f"model {get('request_model')} {get('prompt_version')}")
         if isinstance(record, Inference):
@@ -117,7 +117,7 @@ class Totals:
             record.config_hash = hashlib.sha256(ascii(used).encode()).hexdigest()[:12]
         if record.cost_usd is not None:
             record.cost_usd = round(record.cost_usd * 1e12) / 1e12
-        if self.cost_partial or self.awaited:
+        if self.cost_partial or any(list(self.awaited.values())):
             record.cost_partial = True
         if self.first_token is not None:
             record.ttft_ms = (self.first_token - started) / 1e6
