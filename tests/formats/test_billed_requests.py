@@ -168,6 +168,7 @@ async def test_media(telemetry, is_async, call, reply, cost):
     assert b"Said" in telemetry.otlp_bytes() and b"SEALED" not in telemetry.otlp_bytes()
 
 
+@recent
 def test_a_streamed_transcript(telemetry):
     telemetry.instrument(capture_content=True)
     events = [
