@@ -74,7 +74,7 @@ def any_record(draw, kinds=(*[records.Inference] * 5, *records.RECORD_TYPES)):
     if "texts" in chosen:
         chosen -= {"input", "output"}
     if kind is records.Retrieval:
-        chosen.discard("input")
+        chosen -= {"input", "output"} if "documents" in chosen else {"input"}
     elif kind is records.Attempt:
         chosen.discard("name")
     elif kind is records.Workflow and "attempt" in chosen:
