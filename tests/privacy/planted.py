@@ -291,7 +291,7 @@ async def hand_written_agent(plant):
     with spanloom.turn("helper", user=plant.never(), input=plant("question"), output=plant("answer")):
         tools["look"](plant("arguments"))
         with spanloom.retrieval(
-            "kb", query=plant("query"), documents=documents, filters={"a": plant.never()}
+            "kb", query=plant("query"), documents=documents, filters={"a": plant("filter")}
         ):
             pass
         with spanloom.rerank("m", query=plant("rerank"), input_documents=documents, documents=documents):
