@@ -312,6 +312,7 @@ def test_a_score_joins_by_response_id_and_stands_alone_when_its_trace_is_absent(
     any_file.add(1, Agent())
     any_file.add(2, Inference(request_model="gpt", response_id="r1"), 1)
     assert any_file.listed() == "ac"
+    assert "★ grounded 0.25" in any_file.show("--span", "00000002")
     lines = any_file.show("--trace", "b").splitlines()
     assert (lines[-2][:11], lines[-1].strip()) == ("└─ chat gpt", "★ grounded 0.25")
     assert f"→ links to trace {'f' * 32}" in any_file.show("--trace", "c")
@@ -470,6 +471,16 @@ odd_values = st.recursive(
 )
 
 
+def assert_every_command_works(file):
+    for view in (*VIEWS, ["--trace", "a", "--html", "-"]):
+        assert file.show(*view, "--background")
+    assert file.listed("--grep", "no such text") == ""
+    for by in ("model", "index", "tenant"):
+        assert file.run("stats", "--by", by)
+    for kind in ("jsonl", "csv", "otlp"):
+        assert file.run("export", "--format", kind)
+
+
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow], max_examples=25)
 @given(st.sampled_from(RECORD_TYPES), odd_values, st.integers(0, 2**64 - 1))
 def test_no_attribute_value_breaks_a_view(file, kind, value, time):
@@ -479,8 +490,7 @@ def test_no_attribute_value_breaks_a_view(file, kind, value, time):
     file.add(2, kind(), attributes=dict.fromkeys(keys, value), endTimeUnixNano=time)
     file.trace = "b"
     file.add(3, kind(), startTimeUnixNano=time)
-    for view in VIEWS:
-        assert file.show(*view)
+    assert_every_command_works(file)
 
 
 def test_json_that_no_float_or_stack_can_hold(file):
@@ -489,8 +499,7 @@ def test_json_that_no_float_or_stack_can_hold(file):
     file.add(2, Tool(name="t"), 1, attributes={"gen_ai.tool.call.arguments": "[" * 900 + "]" * 900})
     file.trace = "b"
     file.add(3, Retrieval())
-    for view in VIEWS:
-        assert file.show(*view)
+    assert_every_command_works(file)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ from spanloom.cli import units
 from spanloom.cli.terminal import BAD, GOOD, QUIET, WARNING, Fact
 from spanloom.cli.turns.trace import Node, SpanRef, Trace
 from spanloom.cli.turns.turn import Score, prompt_of
-from spanloom.runtime import fates
 from spanloom_conventions.model import records
 from spanloom_conventions.model.messages import Document
 
@@ -33,6 +32,7 @@ _COLOURS: dict[type, str] = {
     records.Tool: "yellow",
     records.Guardrail: "green",
 }
+_UNTOLD_FATES = ("", "retrieved", "kept")  # The list of documents already says this much.
 VERSIONS = {
     "env": "env",
     "deployment_ring": "ring",
@@ -207,8 +207,8 @@ def about_documents(trace: Trace, node: Node) -> Iterator[tuple[Document, str, l
         about += _say("{}", None if document.get("source") == document.get("id") else document.get("source"))
         if places.get(document.get("id"), place) != place:
             about.append(Fact(f"was #{places[document['id']]}"))
-        if (fate := trace.fates.get(str(document.get("id")))) not in (None, fates.RETRIEVED, fates.KEPT):
-            about += _say("{}", str(fate).replace("_", " "), style=GOOD if fate == fates.IN_PROMPT else QUIET)
+        if (fate := trace.fates.get(str(document.get("id")), "")) not in _UNTOLD_FATES:
+            about.append(Fact(fate.replace("_", " "), GOOD if fate == "in_prompt" else QUIET))
         yield document, figure, about
 
 

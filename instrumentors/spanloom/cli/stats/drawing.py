@@ -13,7 +13,6 @@ from spanloom.cli.terminal import BAD, QUIET, WARNING, Fact, Terminal
 _BARS = "▁▂▃▄▅▆▇█"
 _UNKNOWN = "−"
 _HEADINGS = ("turns", "errors", "flags", "p50", "p95", "tokens", "cost", "/success")
-_NARROWEST_NAME = 10
 _MAX_LISTED = 4
 
 
@@ -67,7 +66,7 @@ def draw_groups(
     rows = [(Fact(title), [Fact(heading) for heading in _HEADINGS])]
     rows += [(Fact(name, "bold"), _cells(figures)) for name, figures, _ in groups]
     widths = [max(len(cells[column].text) for _, cells in rows) + 2 for column in range(len(_HEADINGS))]
-    room = max(terminal.width - sum(widths), _NARROWEST_NAME)
+    room = terminal.width - sum(widths)
     name_width = max(
         size for name, _ in rows if (size := terminal.text(name).cell_len) <= room or name is rows[0][0]
     )

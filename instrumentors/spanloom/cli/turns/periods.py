@@ -13,6 +13,7 @@ Moment = datetime | time  # a time of day gets its date from the traces
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 _LENGTH = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) *([a-z]*)")
+_EPOCH = datetime.fromtimestamp(0, UTC)
 _DAY = timedelta(days=1)
 
 
@@ -30,11 +31,11 @@ def moment(text: str) -> Moment:
         if re.match("[0-9]{1,2}:", word):
             of_day = time.fromisoformat(word if word[1] != ":" else "0" + word)
             return of_day if of_day.tzinfo else of_day.replace(tzinfo=UTC)
-        if re.match("[0-9]{4}-", word):
+        if re.match("[12][0-9]{3}-", word):
             given = datetime.fromisoformat(word)
             return given if given.tzinfo else given.replace(tzinfo=UTC)
         if word[-1:].isalpha():
-            return datetime.now(UTC) - timedelta(seconds=length(word))
+            return max(datetime.now(UTC) - timedelta(seconds=length(word)), _EPOCH)
     except (ValueError, OverflowError, argparse.ArgumentTypeError):
         pass
     raise argparse.ArgumentTypeError(
