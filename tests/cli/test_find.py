@@ -187,3 +187,11 @@ def test_no_line_is_parsed_more_than_twice(file, monkeypatch):
     monkeypatch.setattr(otlp_reader, "parse_typed", lambda data: parsed.append(data) or parse(data))
     assert len(file.run("export").splitlines()) == 30
     assert len(parsed) == 6
+
+
+def test_a_diff_shows_a_tool_result_that_the_answer_repeats(file):
+    for file.trace, text in (("a", "14 days"), ("b", "60 days")):
+        file.add(2, Tool(name="search", output=text), 1)
+        file.add(1, asked("How long?", text))
+    out = file.show("--diff", "a", "b")
+    assert "answer 14 days → 60 days" in out and "result 14 days → 60 days" in out

@@ -15,7 +15,7 @@ from spanloom.cli.terminal import Terminal
 from spanloom.cli.turns import conversation, query
 from spanloom.cli.turns.query import Query, find_trace, id_prefix, only
 from spanloom.cli.turns.table import Table
-from spanloom.cli.turns.trace import Node
+from spanloom.cli.turns.trace import Node, Trace
 from spanloom.cli.turns.turn import Turn
 
 _TREES, _ROWS = 10, 50  # how many turns are shown by default
@@ -80,14 +80,7 @@ def _show_named(asked: Query, arguments: argparse.Namespace) -> int:
         if arguments.content:
             asked.stored.reveal(nodes)
         if arguments.html is not None:
-            files.refuse_to_overwrite(asked.paths, arguments.html)
-            with files.output(arguments.html) as output:
-                output.write(html_page(traces[0], asked.redacted).encode(errors="replace"))
-            say(
-                f"Wrote {arguments.html}."
-                + " It has no stored content; --content adds it." * _is_stored(nodes)
-            )
-            return 0
+            return _write_page(asked, traces[0], arguments.html)
         if span_prefix is not None:
             draw_span(terminal, owners[nodes[0]], nodes[0], table.lines)
         elif arguments.diff:
@@ -96,6 +89,16 @@ def _show_named(asked: Query, arguments: argparse.Namespace) -> int:
             TreeView(terminal, table.lines, complete=True).draw(traces[0])
     if _is_stored(nodes):
         terminal.footnotes([_IN_STORE])
+    return 0
+
+
+def _write_page(asked: Query, trace: Trace, path: str) -> int:
+    files.refuse_to_overwrite(asked.paths, path)
+    with files.output(path) as output:
+        output.write(html_page(trace, asked.redacted).encode(errors="replace"))
+    say(f"Wrote {path}.")
+    if _is_stored(trace.nodes):
+        say("It lacks the content, which is in a store. --content adds it.")
     return 0
 
 

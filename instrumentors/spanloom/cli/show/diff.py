@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from difflib import SequenceMatcher
 from typing import Any
 
 from spanloom.cli import units
 from spanloom.cli.show import facts
+from spanloom.cli.show.changes import compared, document_changes, text_changes
 from spanloom.cli.terminal import BAD, GOOD, QUIET, WARNING, Fact, Terminal
 from spanloom.cli.turns import conversation
 from spanloom.cli.turns.flags import flags_of
@@ -18,7 +18,6 @@ from spanloom_conventions.model.messages import text_of
 
 Pair = tuple[Node | None, Node | None]
 
-_ABSENT = "none"
 _VERSIONS = facts.VERSIONS | {
     "request_model": "models asked for",
     "response_model": "models served",
@@ -38,8 +37,6 @@ _SPAN_FIELDS = (
     "fallback_used", "ended_early",
 )  # fmt: skip
 _MAX_TEXT_LINES = 4
-_SHORT_TEXT = 40  # characters
-_CONTEXT_WORDS, _MAX_WORDS, _MAX_PLACES = 4, 5000, 8
 
 
 def draw_diff(terminal: Terminal, before: Trace, after: Trace) -> None:
@@ -49,35 +46,25 @@ def draw_diff(terminal: Terminal, before: Trace, after: Trace) -> None:
     terminal.heading("Totals")
     terminal.table(_totals(before, after))
     versions = [(label, _used(before, field), _used(after, field)) for field, label in _VERSIONS.items()]
-    if rows := [(label, [_compared(old, new)]) for label, old, new in versions if old or new]:
+    if rows := [(label, [compared(old, new)]) for label, old, new in versions if old or new]:
         terminal.heading("Versions")
         terminal.table(rows)
-    drawn: set[tuple[str | None, str | None]] = set()  # Each change of a text is drawn once.
+    drawn: set[tuple[str | None, str | None]] = set()  # Model calls repeat these, so each is drawn once.
     for label, find in (("question", conversation.question), ("answer", conversation.answer)):
         was, now = (None if (said := find(trace)) is None else said.text for trace in (before, after))
         if was != now:
             if not drawn:
                 terminal.heading("Conversation")
             drawn.add((was, now))
-            for change in _text_changes(label, was, now):
+            for change in text_changes(label, was, now):
                 terminal.paragraph([change], "  ", _MAX_TEXT_LINES)
     terminal.heading("Spans")
     for depth, old, new in _aligned(before.roots, after.roots):
         _draw_pair(terminal, "  " * min(depth, terminal.width // 6), old, new, drawn)
 
 
-def _compared(old: Any, new: Any, label: str = "") -> Fact:
-    old, new = (_ABSENT if value in (None, "") else _words(value) for value in (old, new))
-    return Fact(label + old) if old == new else Fact(f"{label}{old} → {new}", WARNING)
-
-
-def _words(value: Any) -> str:
-    is_words = isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
-    return ", ".join(value) or _ABSENT if is_words else units.as_text(value)
-
-
 def _totals(before: Trace, after: Trace) -> Iterator[tuple[str, list[Fact]]]:
-    yield "outcome", [_compared(facts.outcome(before.outcome).text, facts.outcome(after.outcome).text)]
+    yield "outcome", [compared(facts.outcome(before.outcome).text, facts.outcome(after.outcome).text)]
     whole = "{:,}".format
     measures: list[tuple[str, Callable[[Trace], Any], Callable[[Any], str]]] = [
         ("duration", lambda trace: trace.end - trace.start, units.duration),
@@ -92,7 +79,7 @@ def _totals(before: Trace, after: Trace) -> Iterator[tuple[str, list[Fact]]]:
     for label, measure, spell in measures:
         old, new = measure(before), measure(after)
         was, now = (None if value is None else spell(value) for value in (old, new))
-        row = [_compared(was, now)]
+        row = [compared(was, now)]
         if old and new and row[0].style != QUIET:
             row.append(Fact(f"{new / old - 1:+,.0%}", ""))
         if label == "cost" and (before.usage.cost_partial or after.usage.cost_partial):
@@ -153,7 +140,7 @@ def _by_identity(nodes: list[Node]) -> dict[tuple[Any, int], Node]:
 def _draw_pair(terminal: Terminal, indent: str, old: Node | None, new: Node | None, drawn: set[Any]) -> None:
     if old is not None and new is not None:
         changes = list(_changes(old, new, drawn))
-        name = _compared(old.name, new.name)
+        name = compared(old.name, new.name)
         is_changed = bool(changes) or name.style != QUIET
         sign, style = ("~", WARNING) if is_changed else (" ", QUIET)
         head = [Fact(name.text, "bold" if is_changed else QUIET)]
@@ -163,7 +150,7 @@ def _draw_pair(terminal: Terminal, indent: str, old: Node | None, new: Node | No
         sign, style = ("−", BAD) if new is None else ("+", GOOD)
         head = [Fact(node.name, style), *facts.about_span(node)]
         changes = [Fact(f"✗ {node.error}", BAD)] if node.failed else []
-        changes += _document_changes(old, new)
+        changes += document_changes(old, new)
     terminal.paragraph(head, Fact(f"{sign} {indent}", style), 1)
     for change in changes:
         terminal.paragraph([change], f"      {indent}", _MAX_TEXT_LINES)
@@ -178,35 +165,15 @@ def _changes(old: Node, new: Node, drawn: set[Any]) -> Iterator[Fact]:
     values["error"] = [old.error, new.error]
     values["scores"] = [[facts.about_score(score)[0].text for score in node.scores] for node in (old, new)]
     for field, (was, now) in values.items():
-        if was != now and (change := _compared(was, now, field.replace("_", " ") + " ")).style != QUIET:
+        if was != now and (change := compared(was, now, field.replace("_", " ") + " ")).style != QUIET:
             yield change._replace(style="")
     later = _texts(new)
     for label, text in _texts(old).items():
-        if (pair := (text or None, later.get(label) or None)) not in drawn:
+        pair = text or None, later.get(label) or None
+        if pair not in drawn or not isinstance(old.record, records.Inference):
             drawn.add(pair)
-            yield from _text_changes(label, *pair)
-    yield from _document_changes(old, new)
-
-
-def _text_changes(label: str, old: str | None, new: str | None) -> Iterator[Fact]:
-    """In a long text, only the words that differ and their neighbours."""
-    if old == new:
-        return
-    if not old or not new or max(len(old), len(new)) <= _SHORT_TEXT:
-        yield Fact(_compared(old, new, label + " ").text, "")
-        return
-    before, after = old.split(), new.split()
-    # Matching takes quadratic time at worst, so it starts near the first difference and is limited.
-    same = next((at for at, pair in enumerate(zip(before, after, strict=False)) if pair[0] != pair[1]), None)
-    skip = max((min(len(before), len(after)) if same is None else same) - _CONTEXT_WORDS, 0)
-    matcher = SequenceMatcher(None, before[skip : skip + _MAX_WORDS], after[skip : skip + _MAX_WORDS])
-    places = list(matcher.get_grouped_opcodes(_CONTEXT_WORDS))
-    yield Fact(f"{label} differs in {units.counted(len(places), 'place') if places else 'spacing'}", "")
-    for steps in places[:_MAX_PLACES]:
-        for sign, style, words, side in (("−", BAD, before, 1), ("+", GOOD, after, 3)):
-            start, end = skip + int(steps[0][side]), skip + int(steps[-1][side + 1])
-            excerpt = ["…"] * (start > 0) + words[start:end] + ["…"] * (end < len(words))
-            yield Fact(f"{sign} {' '.join(excerpt)}", style)
+            yield from text_changes(label, *pair)
+    yield from document_changes(old, new)
 
 
 def _texts(node: Node) -> dict[str, str | None]:
@@ -218,28 +185,3 @@ def _texts(node: Node) -> dict[str, str | None]:
     if isinstance(record, records.Tool):
         values = {"arguments": record.input, "result": record.output}
     return {label: None if value is None else units.as_text(value) for label, value in values.items()}
-
-
-def _document_changes(before: Node | None, after: Node | None) -> Iterator[Fact]:
-    olds, news = _documents(before), _documents(after)
-    for sign, style, these, others in (("−", BAD, olds, news), ("+", GOOD, news, olds)):
-        for name, about in these.items():
-            if name not in others:
-                yield Fact(f"{sign} {name}  " + ", ".join(f"{k} {v}" for k, v in about.items() if v), style)
-    for name, about in news.items():
-        if name in olds and olds[name] != about:
-            changed = [label for label in about if olds[name][label] != about[label]]
-            moves = (_compared(olds[name][label], about[label], label + " ").text for label in changed)
-            yield Fact(f"~ {name}  {', '.join(moves)}", WARNING)
-
-
-def _documents(node: Node | None) -> dict[str, dict[str, Any]]:
-    found: dict[str, dict[str, Any]] = {}
-    for rank, document in enumerate(getattr(node and node.record, "documents", None) or (), 1):
-        score = document.get("score")
-        about = {"rank": rank, "score": None if score is None else units.number(score)}
-        found.setdefault(
-            str(document.get("id", f"#{rank}")),
-            about | {name: document.get(name) for name in ("version", "date")},
-        )
-    return found

@@ -88,7 +88,7 @@ def _count(asked: Query, arguments: argparse.Namespace) -> int:
     ]
     if len(shown) < len(groups):
         notes.append((f"The dearest {len(shown)} of {len(groups):,}", "--all shows more"))
-    terminal.footnotes(notes + [_PARTIAL] * total[0].cost_partial)
+    terminal.footnotes([*notes, _PARTIAL] if total[0].cost_partial else notes)
     return 0
 
 
@@ -114,5 +114,5 @@ def _compare(asked: Query, arguments: argparse.Namespace) -> int:
     drawing.draw_moves(terminal, moves)
     for side, used in zip(sides, only_in, strict=True):
         drawing.draw_only_in(terminal, side.name, used)
-    terminal.footnotes([_PARTIAL] * any(each.cost_partial for each in figures))
+    terminal.footnotes([_PARTIAL] if any(each.cost_partial for each in figures) else [])
     return 0

@@ -97,10 +97,8 @@ def moves(before: list[Turn], after: list[Turn], dimensions: Sequence[str] = ())
     traffic = _per_turn(before, "tenant", lambda share: 1)
     for measure, (usual, amount) in _MEASURES.items():
         old, new = (sum(amount(turn.whole) for turn in turns) / len(turns) for turns in (before, after))
-        least = max(
-            _SMALLEST_CHANGE * max(old, new), _SMALLEST_RATE_CHANGE * (measure in ("errors", "flagged"))
-        )
-        if abs(new - old) <= least:
+        is_noise = measure in ("errors", "flagged") and abs(new - old) < _SMALLEST_RATE_CHANGE
+        if is_noise or abs(new - old) <= _SMALLEST_CHANGE * max(old, new):
             continue
         found, direction = [], 1 if new > old else -1
         for dimension in dict.fromkeys((*usual, *dimensions)):

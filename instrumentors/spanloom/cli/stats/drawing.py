@@ -14,6 +14,7 @@ _BARS = "▁▂▃▄▅▆▇█"
 _UNKNOWN = "−"
 _HEADINGS = ("turns", "errors", "flags", "p50", "p95", "tokens", "cost", "/success")
 _MAX_LISTED = 4
+_NOTABLE_GROWTH = 0.2
 
 
 def _seconds(seconds: float) -> str:
@@ -108,26 +109,20 @@ def _compared_rows(before: Figures, after: Figures) -> Iterator[tuple[str, list[
 def draw_sides(terminal: Terminal, names: Sequence[str], before: Figures, after: Figures) -> None:
     width = min(max(12, *(len(name) + 2 for name in names)), max((terminal.width - 26) // 2, 10))
 
-    def draw(label: str, cells: Sequence[str], style: str, change: Fact) -> None:
+    def draw(label: str, cells: Sequence[str], style: str, growth: float = 0) -> None:
+        percent = f"{growth:+,.0%}" if round(growth, 2) else ""
+        change = Fact(percent.rjust(9), WARNING if abs(growth) >= _NOTABLE_GROWTH else QUIET)
         first = terminal.fit(terminal.text(Fact(label)), 16, pad=True)
         terminal.print(first, *(Fact(cell[2 - width :].rjust(width), style) for cell in cells), change)
 
-    draw("", names, "bold", Fact(""))
+    draw("", names, "bold")
     for label, (old, new), spell in _compared_rows(before, after):
         if old is not None or new is not None:
-            ratio = new / old - 1 if old and new is not None else 0
-            change = Fact(
-                f"{ratio:+,.0%}".rjust(9) if abs(ratio) >= 0.005 else "",
-                WARNING if abs(ratio) >= 0.2 else QUIET,
-            )
-            draw(label, [_UNKNOWN if value is None else spell(value) for value in (old, new)], "", change)
-    draw(
-        "dearest",
-        [(side.dearest_trace or _UNKNOWN)[: units.SHORT_ID] for side in (before, after)],
-        QUIET,
-        Fact(""),
-    )
-    draw("slowest", [side.slowest_trace[: units.SHORT_ID] for side in (before, after)], QUIET, Fact(""))
+            cells = [_UNKNOWN if value is None else spell(value) for value in (old, new)]
+            draw(label, cells, "", new / old - 1 if old and new is not None else 0)
+    for label in ("dearest", "slowest"):
+        trace_ids = [getattr(side, f"{label}_trace") or _UNKNOWN for side in (before, after)]
+        draw(label, [trace_id[: units.SHORT_ID] for trace_id in trace_ids], QUIET)
 
 
 def draw_moves(terminal: Terminal, moves: Sequence[Move]) -> None:
