@@ -92,7 +92,7 @@ def instructions(record: Record) -> str:
     parts = list(getattr(record, "system_instructions", None) or ())
     for message in getattr(record, "input_messages", None) or ():
         parts += message["parts"] if message["role"] in ("system", "developer") else ()
-    return "\n".join(map(_part_text, parts))
+    return "\n".join(dict.fromkeys(map(_part_text, parts)))  # Some spans have them in both places.
 
 
 def all_passages(record: Record) -> list[Passage]:

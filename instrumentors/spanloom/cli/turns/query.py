@@ -17,7 +17,8 @@ from spanloom.cli.turns.turn import Turn
 from spanloom.config.settings import OPTIONS, resolve
 from spanloom.export.file import configured_path
 from spanloom.privacy.policy.gate import Gate
-from spanloom.privacy.policy.treatments import Counts, Treatment
+from spanloom.privacy.policy.policy import Treatment
+from spanloom.privacy.redact.rules import Counts
 
 _FILTERS = (
     "user", "tenant", "session", "since", "until", "grep", "error", "flagged", "outcome",
