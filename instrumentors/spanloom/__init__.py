@@ -9,6 +9,7 @@ from spanloom.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from spanloom.api.guardrails import guardrail as guardrail
+    from spanloom.api.hand_written.registries import instrument_tools as instrument_tools
     from spanloom.api.handles import current_guardrail as current_guardrail
     from spanloom.api.handles import current_retrieval as current_retrieval
     from spanloom.api.handles import current_tool as current_tool
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from spanloom.instrumentors import *  # noqa: F403
     from spanloom.instrumentors import instrument as instrument
     from spanloom.instrumentors import uninstrument as uninstrument
-    from spanloom.integrations.tools.registries import instrument_tools as instrument_tools
     from spanloom.privacy.policy.policy import limit_capture as limit_capture
 
 # Names load on first use, because every process under zero-code launch imports this package.
@@ -39,7 +39,7 @@ _EXPORTS = {
     "spanloom.api.handles": "current_guardrail current_retrieval current_tool current_turn",
     "spanloom.api.references": "current_ref",
     "spanloom.api.scores": "score",
-    "spanloom.integrations.tools.registries": "instrument_tools",
+    "spanloom.api.hand_written.registries": "instrument_tools",
     "spanloom.export.file": "FileSpanExporter",
     "spanloom.export.tail": "TailSampler",
     "spanloom.privacy.policy.policy": "limit_capture",

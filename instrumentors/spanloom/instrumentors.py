@@ -191,7 +191,7 @@ class ToolRegistryInstrumentor(Integration):
     """Traces the functions and registries that the `trace` setting lists."""
 
     name = "tools"
-    hooks = "spanloom.integrations.tools:HOOKS"
+    hooks = "spanloom.api.hand_written:HOOKS"
 
     def is_needed(self, settings: Settings) -> bool:
         return "trace" in settings.sections
@@ -203,7 +203,7 @@ class ToolRegistryInstrumentor(Integration):
 
 def _release_registries() -> None:
     """Undo `instrument_tools`, if it was ever called."""
-    if (registries := sys.modules.get("spanloom.integrations.tools.registries")) is not None:
+    if (registries := sys.modules.get("spanloom.api.hand_written.registries")) is not None:
         registries.uninstrument_tools()
 
 

@@ -220,7 +220,7 @@ def test_graph_module_imported_before_langchain():
     program = (
         "import spanloom; spanloom.instrument()\n"
         "from langgraph.pregel import Pregel\n"
-        "print(type(vars(Pregel)['stream']).__module__)"
+        "print(Pregel.stream.__globals__['__name__'])"
     )
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (result.stdout.startswith("spanloom"), "spanloom:" in result.stderr) == (True, False)

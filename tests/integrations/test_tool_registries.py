@@ -72,7 +72,7 @@ def test_shapes_of_registry(telemetry, make, pick):
         "query": "q"
     }
     spanloom.uninstrument()
-    assert "Wrapped" not in type(pick(registry)).__name__ and "Bound" not in type(pick(registry)).__name__
+    assert (pick(registry)("q")[0], len(telemetry.spans), vars(search)) == ("q", 1, {})
 
 
 async def test_async_tool_stays_async_and_schemas_stay(telemetry):
@@ -90,9 +90,9 @@ def test_tools_added_later(telemetry):
     telemetry.instrument()
     plain, holder = {}, spanloom.instrument_tools(Holder())
     live = spanloom.instrument_tools(plain)
-    live["at_once"] = search
+    live["at_once"] = lambda query: None
     plain["at_once"]("q")
-    plain["after_reply"] = search
+    plain["after_reply"] = lambda query: None
     ask()
     plain["after_reply"]("q")
     holder.register(search)
@@ -118,9 +118,9 @@ def test_registry_made_for_each_request_is_freed(telemetry):
     assert gone() is None
 
 
-def test_tuple_cannot_be_changed_in_place():
-    with pytest.raises(TypeError, match="not tuple"):
-        spanloom.instrument_tools((search,))
+def test_a_function_is_no_registry():
+    with pytest.raises(TypeError, match="not function"):
+        spanloom.instrument_tools(search)
 
 
 @pytest.mark.parametrize("in_turn", [True, False])

@@ -84,7 +84,7 @@ def test_returned_table_prints_and_grows_as_the_original(telemetry):
     listed, named = spanloom.instrument_tools([]), spanloom.instrument_tools({})
     assert (repr(listed), repr(named)) == ("[]", "{}")
     listed += [add]
-    named |= {"sum": add}
+    named |= {"sum": lambda a: a + 1}
     assert (listed[0](1), named["sum"](1)) == (2, 2)
     assert telemetry.tree() == ["execute_tool add", "execute_tool sum"]
 

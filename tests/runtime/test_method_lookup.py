@@ -71,7 +71,7 @@ def test_a_mock_of_a_mixins_method_is_called(family):
     mixin, model, calls = family
     with mock.patch.object(mixin, "run", return_value="mock"):
         assert model().run() == "mock"
-    assert (model().run(), model.run(model()), len(calls)) == ("mixin", "mixin", 3)
+    assert (model().run(), model.run(model()), len(calls)) == ("mixin", "mixin", 2)
 
 
 def test_an_override_later_in_the_order_is_called(family):

@@ -18,6 +18,8 @@ import msgspec
 
 MAX_DEPTH = 24
 MAX_NODES = 10_000
+_LONGEST_WHOLE_TEXT = 65_536
+_SAMPLE = 4096
 VECTOR = "<vector>"  # stands for an embedding, from which its text could be recovered
 _SHORTEST_EMBEDDING = 96  # for one that is not named as such
 _EMBEDDING_KEYS = frozenset(("embedding", "embeddings", "dense_vector", "query_vector"))
@@ -96,6 +98,18 @@ def plain(value: Any, max_nodes: int = MAX_NODES, stand_in: Callable[[Any], Any]
     `stand_in` sees each object and container first, and returns it or what to record in its place.
     """
     return _Snapshot(max_nodes, stand_in).of(value, 0)
+
+
+def outline(value: Any, max_nodes: int) -> Any:
+    """As `plain(parsed(value))`, but with a sample of each long text. For hashing at a bounded cost."""
+    return _Outline(max_nodes, None).of(parsed(_sampled(value)), 0)
+
+
+def _sampled(value: Any) -> Any:
+    if not issubclass(type(value), str) or len(value) <= _LONGEST_WHOLE_TEXT:
+        return value
+    step = len(value) // _SAMPLE
+    return f"{len(value)}:{value[:_SAMPLE]}{value[::step]}{value[-_SAMPLE:]}"
 
 
 class _Snapshot:
@@ -198,6 +212,16 @@ def _is_embedding(sample: list[Any]) -> bool:
     """Small floats of both signs. A series of prices or measurements is rarely that."""
     is_floats = all(type(item).__name__.startswith("float") for item in sample)
     return is_floats and -10 < min(sample) < 0 < max(sample) < 10
+
+
+class _Outline(_Snapshot):
+    __slots__ = ()
+
+    def of(self, value: Any, depth: int) -> Any:
+        return super().of(_sampled(value), depth)
+
+    def _mapping(self, value: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+        return {key: _sampled(item) for key, item in super()._mapping(value, depth).items()}
 
 
 def _huge_integer(value: int) -> str:

@@ -2,66 +2,36 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import partial
 from types import FrameType, TracebackType
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
+from spanloom.api.functions import Function
 from spanloom.api.handles import Handle
 from spanloom.diagnostics import guarded, warn_once
-from spanloom.patching.calls import Args, CallObserver, Kwargs, Wrapper, observing
+from spanloom.kinds.grading import read_step
+from spanloom.patching.calls import Args, CallObserver, Kwargs, observing
 from spanloom.patching.context import enter, leave
-from spanloom.patching.wrappers import Wrapped
+from spanloom.patching.frames import move_recursion_limit
+from spanloom.patching.futures import follow_future, is_future
+from spanloom.patching.wrappers import METHOD_KINDS, Decorated
 from spanloom.runtime import active
 from spanloom.runtime.generator_blocks import GeneratorBlock, generator_frame
+from spanloom.runtime.hooks import Call
 from spanloom.runtime.operation import Operation, current_operation
 from spanloom.runtime.runtime import Runtime
 
 H = TypeVar("H", bound=Handle)
 F = TypeVar("F", bound=Callable[..., Any])
 
-
-class Function:
-    """A decorated function, as far as it can be inspected."""
-
-    def __init__(self, target: Any) -> None:
-        self.target: Any = target.__func__ if isinstance(target, (classmethod, staticmethod)) else target
-        named = getattr(self.target, "func", self.target)  # a partial has no name of its own
-        self.name: str = getattr(named, "__name__", type(named).__name__)
-        self.description = named.__doc__ and inspect.cleandoc(named.__doc__)
-
-    @cached_property
-    def _positions(self) -> list[str]:
-        try:
-            parameters = inspect.signature(self.target).parameters.values()
-        except (TypeError, ValueError):
-            return []
-        return [
-            each.name
-            for each in parameters
-            if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
-        ]
-
-    def arguments(self, instance: Any, args: Args, kwargs: Kwargs) -> dict[str, Any]:
-        """By name, and without `self`."""
-        is_unbound_method = instance is not None and not inspect.ismethod(self.target)
-        names = self._positions[is_unbound_method:]
-        named = dict(zip(names, args, strict=False))
-        if len(args) > len(names):
-            named["args"] = args[len(names) :]
-        return named | kwargs
-
-    def accepts(self, instance: Any, args: Args, kwargs: Kwargs) -> bool:
-        own = (instance,) if instance is not None and not inspect.ismethod(self.target) else ()
-        try:
-            inspect.signature(self.target).bind(*own, *args, **kwargs)
-        except TypeError:
-            return False
-        except ValueError:
-            pass
-        return True
+_MAX_ITEMS = 100_000
+# Traced calls nested this deep raise the recursion limit by the frames that tracing adds, until they end.
+# The upper bound lets endless recursion overflow.
+_REFUNDED_DEPTHS = range(8, 1000)
+_FRAMES_PER_CALL = 3
+_FRAMES_FOR_A_SPAN = 100
 
 
 class _Entry(NamedTuple):
@@ -89,12 +59,14 @@ class Block(Generic[H]):
     """Subclasses say which record to start, and what a function's arguments and result mean."""
 
     handle: ClassVar[type[Handle]]
+    follows_futures: ClassVar[bool] = True  # a function that returns a future lasts until that is done
+    reads_defaults: ClassVar[bool] = False  # a parameter's default, such as `k=4`, is worth recording
 
     def __init__(self, name: str | None, facts: Mapping[str, object]) -> None:
         if callable(name):
             raise TypeError("call it to get the decorator, as in `@spanloom.tool()`")
         self.handle.check(facts)
-        self._name = None if name is None else str(name)
+        self.name = None if name is None else str(name)
         self._facts = facts
         self._entered: list[_Entry] = []
 
@@ -120,7 +92,7 @@ class Block(Generic[H]):
         self, function: Function | None, arguments: dict[str, Any]
     ) -> tuple[Operation[Any] | None, bool]:
         """The operation, and whether it is this block's own to end."""
-        name = self._name or (function.name if function else None)
+        name = self.name or (function.name if function else None)
         operation = self.already_open(name)
         is_own = operation is None
         if is_own:
@@ -163,77 +135,90 @@ class Block(Generic[H]):
         self._exit(sys._getframe(1), error)
 
     def __call__(self, function: F) -> F:
-        target: object = function
-        if not callable(target) and not isinstance(target, classmethod):
+        target: Any = function
+        if type(target) in METHOD_KINDS:
+            return cast(F, type(target)(self(target.__func__)))
+        if not callable(target):
             kind = type(target).__name__
             warn_once(f"a {kind} cannot be decorated; put Spanloom's decorator directly on its function")
             return function
-        return cast(F, Wrapped(function, self.wrapper_for(function)))
+        described = Function(target)
 
-    def wrapper_for(self, target: Any) -> Wrapper:
-        function = Function(target)
+        def begin(_: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
+            return self.begin_call(described, args, kwargs, described.arguments(args, kwargs))
 
-        def begin(instance: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
-            arguments = function.arguments(instance, args, kwargs)
-            operation, is_own = self._open(function, arguments)
-            if operation is None or not is_own:
-                return None
-            return _CallWatch(self, operation, function, (instance, args, kwargs), arguments)
+        decorated = Decorated(target, observing(begin, target))
+        decorated._self_block = self
+        return cast(F, decorated)
 
-        wrapper = observing(begin, target)
-        vars(wrapper)["block"] = self
-        return wrapper
+    def decorates(self, decorated: Decorated) -> bool:
+        """Whether the decorator is a block of this kind."""
+        return type(getattr(decorated, "_self_block", None)) is type(self)
 
-    @classmethod
-    def traces(cls, function: Any) -> bool:
-        """Whether the function's outermost wrapper is a block of this kind."""
-        return isinstance(getattr(getattr(function, "_self_wrapper", None), "block", None), cls)
+    def begin_call(
+        self, function: Function, args: Args, kwargs: Kwargs, arguments: dict[str, Any]
+    ) -> CallObserver | None:
+        operation, is_own = self._open(function, arguments)
+        if operation is None or not is_own:
+            return None
+        return BlockCall(self, function, args, kwargs, arguments).attach(operation)
 
 
-class _CallWatch(CallObserver):
+class BlockCall(Call[Any]):
+    """One call of a function that a block traces."""
+
+    follows_shared = False
+
     def __init__(
-        self,
-        block: Block[Any],
-        operation: Operation[Any],
-        function: Function,
-        call: tuple[Any, Args, Kwargs],
-        arguments: dict[str, Any],
+        self, block: Block[Any], function: Function, args: Args, kwargs: Kwargs, arguments: dict[str, Any]
     ) -> None:
-        super().__init__(operation.context())
-        self._block, self._operation, self._function, self._call = block, operation, function, call
+        self.instance, self.args, self.kwargs = None, args, kwargs
+        self.block, self._function, self._arguments = block, function, arguments
         self._items: list[Any] = []
-        if operation.observed:
-            guarded(lambda: self._infer(block.read_arguments(arguments)))
+        self._depth = self._refunded = 0
+
+    def started(self) -> None:
+        self._depth = (outer._depth if (outer := self.enclosing()) else 0) + 1
+        if self._depth in _REFUNDED_DEPTHS:
+            is_first = self._depth == _REFUNDED_DEPTHS.start
+            self._refunded = _FRAMES_FOR_A_SPAN if is_first else _FRAMES_PER_CALL
+            move_recursion_limit(self._refunded)
 
     def _infer(self, facts: Mapping[str, object]) -> None:
         """What the application stated beats what its arguments and result suggest."""
-        stated = self._operation.record.present()
+        stated = self.record.present()
         unstated = {k: v for k, v in facts.items() if k not in stated and f"{k}_messages" not in stated}
-        self._block.handle(self._operation).state(unstated)
+        self.block.handle(self.operation).state(unstated)
 
-    def yielded(self, item: Any) -> None:
-        keeps_items = self._operation.wants_content or "documents" in self._operation.record.annotations
-        if keeps_items and self._operation.observed and len(self._items) < _MAX_ITEMS:
+    def read_request(self) -> None:
+        self._infer(self.block.read_arguments(self._arguments))
+
+    def read_item(self, item: Any) -> None:
+        if (self.wants_content or "documents" in self.record.annotations) and len(self._items) < _MAX_ITEMS:
             self._items.append(item)
 
-    def _read(self, result: Any) -> None:
+    def read_result(self, result: Any) -> None:
         if items := self._items:
-            is_text = "documents" not in self._operation.record.annotations
+            is_text = "documents" not in self.record.annotations
             result = "".join(items) if is_text and all(type(item) is str for item in items) else items
-        if self._operation.observed:
-            self._infer(self._block.read_result(self._operation, result))
+        self._infer(self.block.read_result(self.operation, result))
+        read_step(self.operation, self._arguments, result)
+
+    def read_error(self, error: BaseException) -> None:
+        if self._items:
+            self.read_result(None)
+        is_checked = isinstance(error, TypeError) and "args_valid" in self.record.annotations
+        if is_checked and not self._function.accepts(self.args, self.kwargs):
+            self.record.args_valid = False
 
     def returned(self, result: Any) -> None:
-        guarded(self._read, result)
-        self._block.finish(self._operation, None)
+        if self.block.follows_futures and is_future(result):
+            follow_future(self, result)
+        else:
+            super().returned(result)
 
-    def raised(self, error: BaseException) -> None:
-        if self._items:
-            guarded(self._read, None)
-        record = self._operation.record
-        if isinstance(error, TypeError) and "args_valid" in record.annotations:
-            record.args_valid = guarded(self._function.accepts, *self._call) and record.args_valid
-        self._block.finish(self._operation, error)
-
-
-_MAX_ITEMS = 100_000
+    def end(self, error: BaseException | None = None) -> None:
+        self.block.finish(self.operation, error)
+        if refunded := self._refunded:
+            self._refunded = 0
+            move_recursion_limit(-refunded)

@@ -7,7 +7,8 @@ from numbers import Real
 from typing import Any, Unpack
 
 from spanloom.api import handles
-from spanloom.api.block import Block, Function
+from spanloom.api.block import Block
+from spanloom.api.functions import Function
 from spanloom.kinds.hits import member
 from spanloom.runtime.operation import Operation
 from spanloom.runtime.runtime import Runtime

@@ -10,10 +10,11 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Link, NonRecordingSpan
 
 from spanloom.api import handles
-from spanloom.api.block import Block, Function
+from spanloom.api.block import Block, BlockCall
+from spanloom.api.functions import Function
 from spanloom.api.references import referenced
+from spanloom.kinds import tool as tool_rules
 from spanloom.kinds.fingerprints import fingerprint
-from spanloom.kinds.grading import read_step
 from spanloom.runtime import call_ids, merging
 from spanloom.runtime.context import OPERATION_KEY, SPAN_KEY
 from spanloom.runtime.operation import Layer, Operation, current_context, current_operation
@@ -49,6 +50,7 @@ class turn(Block[handles.TurnHandle]):
     """
 
     handle = handles.TurnHandle
+    follows_futures = False  # It may be a worker's, which would keep the turn open for other users' jobs.
 
     def __init__(
         self,
@@ -103,14 +105,7 @@ class step(Block[handles.StepHandle]):
     def start(
         self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
     ) -> Operation[Any] | None:
-        operation = runtime.start(records.Step(name=name))
-        if operation is not None:
-            operation.call = arguments
-        return operation
-
-    def read_result(self, operation: Operation[Any], result: Any) -> Mapping[str, object]:
-        read_step(operation, operation.call, result)
-        return super().read_result(operation, result)
+        return runtime.start(records.Step(name=name))
 
 
 class tool(Block[handles.ToolHandle]):
@@ -122,18 +117,18 @@ class tool(Block[handles.ToolHandle]):
         super().__init__(name, facts)
 
     def already_open(self, name: str | None) -> Operation[Any] | None:
-        return merging.same_tool_call(name, self)
+        running = BlockCall.current()
+        return merging.same_tool_call(name, running if running and running.block is self else self)
 
     def start(
         self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
     ) -> Operation[Any] | None:
-        record = records.Tool(name=name, tool_type="function", declared=function is not None or None)
-        operation = runtime.start(record)
+        operation = runtime.start(tool_rules.record(name, declared=function is not None))
         if operation is not None:
             operation.call = self
-            record.call_id = call_ids.claim(operation, name) if name else None
+            operation.record.call_id = call_ids.claim(operation, name) if name else None
             if function is not None and operation.wants_content:
-                record.description = function.description
+                operation.record.description = function.description
         return operation
 
     def read_arguments(self, arguments: dict[str, Any]) -> Mapping[str, object]:
@@ -144,6 +139,7 @@ class retrieval(Block[handles.RetrievalHandle]):
     """A search of one data source."""
 
     handle = handles.RetrievalHandle
+    reads_defaults = True
 
     def __init__(self, data_source: str | None = None, **facts: Unpack[handles.RetrievalFacts]) -> None:
         super().__init__(data_source, facts)
@@ -165,6 +161,7 @@ class rerank(Block[handles.RerankHandle]):
     """A reordering of documents. A traced rerank client beneath fills in this span."""
 
     handle = handles.RerankHandle
+    reads_defaults = True
 
     def __init__(self, model: str | None = None, **facts: Unpack[handles.RerankFacts]) -> None:
         super().__init__(model, facts)
@@ -172,7 +169,7 @@ class rerank(Block[handles.RerankHandle]):
     def start(
         self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
     ) -> Operation[Any] | None:
-        record = records.Rerank(request_model=name) if self._name else records.Rerank(name=name)
+        record = records.Rerank(request_model=name) if self.name else records.Rerank(name=name)
         return runtime.start(record, layer=Layer.FRAMEWORK)
 
     def read_arguments(self, arguments: dict[str, Any]) -> Mapping[str, object]:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import inspect
 import sys
+import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from functools import partial
 from time import time_ns
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType, MethodType
 from typing import Any, NoReturn
 
 from opentelemetry.context import Context
 
 from spanloom.diagnostics import contain, guarded
 from spanloom.patching.context import current, enter, leave
+from spanloom.patching.frames import hidden
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -24,6 +26,7 @@ class CallObserver:
     """Told how a call goes. `context` is current while the call runs, and never while its caller does."""
 
     follows = True  # False: it covers the call alone, and not a generator that the call hands back
+    follows_shared = True  # False: it leaves alone a generator that anything but the caller can reach
     asked_at = 0  # when the reader last asked for an item, in nanoseconds since the epoch
 
     def __init__(self, context: Context | None) -> None:
@@ -44,17 +47,18 @@ Begin = Callable[[Any, Args, Kwargs], CallObserver | None]
 
 
 def observing(begin: Begin, function: Any) -> Wrapper:
-    """A wrapt wrapper for `function`. Coroutines and generators begin when they first run, as they would."""
+    """A wrapper for `function`. Coroutines and generators begin when they first run, as they would."""
     function = getattr(function, "__func__", function)
     if inspect.iscoroutinefunction(function):
         drive: Callable[..., Any] = _await
     elif inspect.isasyncgenfunction(function):
         drive = _iterate_async
-    elif inspect.isgeneratorfunction(function):
+    elif inspect.isgeneratorfunction(function) and not _makes_awaitables(function):
         drive = _iterate
     else:
-        return partial(_call, begin)
+        return MethodType(_call, begin)  # Unlike a partial, this is called without using the C stack.
 
+    @hidden
     def wrapper(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
         try:
             # Called at once, so that wrong arguments raise where they would without us.
@@ -68,6 +72,12 @@ def observing(begin: Begin, function: Any) -> Wrapper:
     return wrapper
 
 
+def _makes_awaitables(function: Any) -> bool:
+    """Whether it has `types.coroutine` on it. Our generator in its place could not be awaited."""
+    return hasattr(function, "__code__") and bool(function.__code__.co_flags & inspect.CO_ITERABLE_COROUTINE)
+
+
+@hidden
 def _call(begin: Begin, wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
     try:
         observer = begin(instance, args, kwargs)
@@ -85,14 +95,29 @@ def _call(begin: Begin, wrapped: Any, instance: Any, args: Args, kwargs: Kwargs)
     finally:
         if token is not None:
             leave(token)
+    if not observer.follows_shared:
+        unshared = object()
+        observer.follows = sys.getrefcount(result) <= sys.getrefcount(unshared) and _is_untouched(result)
     return follow(observer, result)
+
+
+def _is_untouched(result: Any) -> bool:
+    """Whether it is a coroutine or generator that has not started, and that nothing refers to weakly."""
+    if type(result) not in _DRIVERS or weakref.getweakrefcount(result):
+        return False
+    if type(result) is CoroutineType:
+        return inspect.getcoroutinestate(result) == inspect.CORO_CREATED
+    if type(result) is GeneratorType:
+        return inspect.getgeneratorstate(result) == inspect.GEN_CREATED and not inspect.isawaitable(result)
+    # Python 3.11 does not tell, but there the event loop refers weakly to each one that has started.
+    return not getattr(result, "ag_suspended", False)
 
 
 def follow(observer: CallObserver, result: Any) -> Any:
     """A call that hands back a coroutine or a generator lasts until that has ended."""
     drive = _DRIVERS.get(type(result)) if observer.follows else None
     if drive is not None:
-        return _drive(drive, result, _Pending(observer).claim)
+        return _drive(drive, result, Pending(observer).claim)
     try:
         observer.returned(result)
     except Exception as failure:
@@ -101,12 +126,12 @@ def follow(observer: CallObserver, result: Any) -> Any:
 
 
 def _drive(drive: Callable[..., Any], source: Any, begin: Callable[[], CallObserver | None]) -> Any:
-    driven = drive(_Source(source) if drive is _await else source, begin)
+    driven = drive(_UnstartedCoroutine(source) if drive is _await else source, begin)
     driven.__name__, driven.__qualname__ = source.__name__, source.__qualname__
     return driven
 
 
-class _Source:
+class _UnstartedCoroutine:
     """Holds a coroutine, and closes it if ours never runs, so that Python warns no more than it would."""
 
     __slots__ = ("coroutine",)
@@ -119,8 +144,8 @@ class _Source:
             self.coroutine.close()
 
 
-class _Pending:
-    """A watch that has begun. It is abandoned if its coroutine or generator is dropped before it runs."""
+class Pending:
+    """An observer whose call has handed back work. If that is dropped unfinished, the call is abandoned."""
 
     __slots__ = ("observer",)
 
@@ -136,14 +161,20 @@ class _Pending:
             guarded(self.observer.raised, GeneratorExit())
 
 
-async def _await(source: _Source, begin: Callable[[], CallObserver | None]) -> Any:
+@hidden
+async def _await(source: _UnstartedCoroutine, begin: Callable[[], CallObserver | None]) -> Any:
     observer = begin()
     coroutine, source.coroutine = source.coroutine, None
     if observer is None:
         return await coroutine
-    return follow(observer, await _step_async(observer, coroutine, ()))
+    result = await _step_async(observer, coroutine, ())
+    if not observer.follows_shared:
+        unshared = object()
+        observer.follows = sys.getrefcount(result) <= sys.getrefcount(unshared) and _is_untouched(result)
+    return follow(observer, result)
 
 
+@hidden
 async def _step_async(observer: CallObserver, step: Awaitable[Any], normal_endings: tuple[type, ...]) -> Any:
     observer.asked_at = time_ns()
     token = None if observer.context is None else enter(observer.context)
@@ -165,6 +196,7 @@ async def _step_async(observer: CallObserver, step: Awaitable[Any], normal_endin
                 pass  # It was resumed in another context than it began in, which has nothing to undo.
 
 
+@hidden
 def _iterate(
     source: Generator[Any, Any, Any], begin: Callable[[], CallObserver | None]
 ) -> Generator[Any, Any, Any]:
@@ -204,11 +236,13 @@ def _iterate(
     return result
 
 
+@hidden
 def _close(source: Generator[Any, Any, Any], error: GeneratorExit) -> NoReturn:
     source.close()
     raise error
 
 
+@hidden
 async def _iterate_async(
     source: AsyncGenerator[Any, Any], begin: Callable[[], CallObserver | None]
 ) -> AsyncGenerator[Any, Any]:
@@ -240,7 +274,7 @@ async def _iterate_async(
 
 
 def _first_step(source: AsyncGenerator[Any, Any]) -> Any:
-    """Start it unknown to the event loop, which would else close it and its driver at once, and collide."""
+    """Hide the generator from the event loop, which at shutdown would close both it and its driver."""
     hooks = sys.get_asyncgen_hooks()
     sys.set_asyncgen_hooks(None, _leave_to_driver)
     try:

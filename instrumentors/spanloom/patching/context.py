@@ -11,7 +11,7 @@ from opentelemetry.context.contextvars_context import ContextVarsRuntimeContext
 
 
 def _fastest_access() -> tuple[Callable[[], Any], Callable[[Context], Any], Callable[[Any], None]]:
-    """OpenTelemetry's functions are two calls deep above a ContextVar, which tells on every chunk."""
+    """Use OpenTelemetry's ContextVar itself. Its own functions add two calls, for every chunk."""
     token = otel_context.attach(get_current())
     otel_context.detach(token)
     if type(getattr(otel_context, "_RUNTIME_CONTEXT", None)) is ContextVarsRuntimeContext:

@@ -1,22 +1,9 @@
-"""Looks at a library's calls and classes without importing it."""
+"""Looks at a library's classes without importing it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
-
-from spanloom.patching.calls import Args, Kwargs
-
-
-def argument(args: Args, kwargs: Kwargs, position: int, *names: str) -> Any:
-    """The argument at this position, or under the first of these names that was given."""
-    if position < len(args):
-        return args[position]
-    for name in names:
-        if (value := kwargs.get(name)) is not None:
-            return value
-    return None
 
 
 class Framework:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -14,16 +14,16 @@ import wrapt
 from spanloom.diagnostics import contain, guarded, warn_once
 from spanloom.patching.calls import Args, Begin, Kwargs, Wrapper, observing
 from spanloom.patching.imports import has_vanished, when_imported
-from spanloom.patching.wrappers import Internal, Wrapped
+from spanloom.patching.wrappers import METHOD_KINDS, Patch, patch_of, stand_in
 
-_MAX_WRAPPER_DEPTH = 64
+_IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 
 
 class Patcher:
     """A target is written `module:Class.method`. One that has vanished costs one warning, unless optional."""
 
     def __init__(self) -> None:
-        # wrapt passes a call straight through once this is empty, so wrappers that others hold go inert.
+        # Emptied on undo, so that wrappers which others still hold pass each call straight through.
         self._switch = [True]
         self._patched: WeakKeyDictionary[Any, dict[str, bool]] = WeakKeyDictionary()
         self._undo_steps: list[Callable[[], object]] = []
@@ -50,7 +50,7 @@ class Patcher:
         self._undo_steps.append(step)
 
     def observe(self, target: str, begin: Begin, *, optional: bool = False) -> None:
-        """Follow each call with the `Watch` that `begin` returns."""
+        """Follow each call with the observer that `begin` returns."""
         self.wrap_with(target, partial(observing, begin), optional=optional)
 
     def before(
@@ -68,7 +68,7 @@ class Patcher:
         self.wrap(target, wrapper, optional=optional)
 
     def wrap(self, target: str, wrapper: Wrapper, *, optional: bool = False) -> None:
-        """Apply a raw wrapt wrapper, which must guard its own work."""
+        """Apply a wrapper that takes what wrapt's do. It must guard its own work."""
         self.wrap_with(target, lambda _: wrapper, optional=optional)
 
     def wrap_with(
@@ -77,9 +77,7 @@ class Patcher:
         """As `wrap`, for a wrapper that depends on the function."""
 
         def apply(owner: Any, name: str) -> None:
-            self.wrap_attribute(
-                owner, name, wrapper_for(inspect.getattr_static(owner, name)), _kind_for(name)
-            )
+            self.wrap_attribute(owner, name, wrapper_for(inspect.getattr_static(owner, name)))
 
         self.resolve(target, apply, optional=optional)
 
@@ -106,35 +104,61 @@ class Patcher:
         warn_once(f"{target} was not found, so what depends on it is not traced")
 
     def observe_attribute(self, owner: Any, name: str, begin: Begin) -> None:
-        self.wrap_attribute(
-            owner, name, observing(begin, inspect.getattr_static(owner, name)), _kind_for(name)
-        )
+        self.wrap_attribute(owner, name, observing(begin, inspect.getattr_static(owner, name)))
 
-    def wrap_attribute(self, owner: Any, name: str, wrapper: Wrapper, kind: type = Wrapped) -> None:
+    def wrap_attribute(self, owner: Any, name: str, wrapper: Wrapper) -> None:
         """`owner` is a class or a module."""
-        self._patched.setdefault(owner, {}).setdefault(name, name in vars(owner))
-        setattr(owner, name, kind(inspect.getattr_static(owner, name), wrapper, self._switch))
+        self._wrap_where_defined(owner, name, wrapper, owner)
+
+    def _wrap_where_defined(self, owner: Any, name: str, wrapper: Wrapper, family: Any) -> None:
+        """Patch an inherited method in its own class, so that `Sub.method is Base.method` stays true.
+
+        There it is wrapped only for instances of `family`.
+        """
+        value, is_class = inspect.getattr_static(owner, name), isinstance(owner, type)
+        home = _home(owner, name) if is_class else owner
+        if home is not owner and (home.__flags__ & _IMMUTABLE_TYPE or not isinstance(value, FunctionType)):
+            home = owner
+        only_for = family if is_class and family not in home.__mro__ else None
+        self._patched.setdefault(home, {}).setdefault(name, name in vars(home))
+
+        def wrapped(value: Any, is_method: bool) -> Any:
+            if type(value) in METHOD_KINDS:
+                return type(value)(wrapped(value.__func__, type(value) is classmethod))
+            if _is_foreign_proxy(value) and name in vars(home):
+                # Ours goes beneath, because another suite undoes its patch by taking off the top one.
+                value.__wrapped__ = wrapped(value.__wrapped__, is_method)
+                return value
+            return stand_in(Patch(value, wrapper, self._switch, only_for), is_method=is_method)
+
+        setattr(home, name, wrapped(value, is_class))
 
     def wrapped(self, function: Any, wrapper: Wrapper) -> Any:
         """A wrapper that goes inert on `undo`, for the caller to put in place."""
-        return Wrapped(function, wrapper, self._switch)
+        return stand_in(Patch(function, wrapper, self._switch, None), is_method=False)
 
     def is_ours(self, function: Any) -> bool:
-        return type(function) in (Wrapped, Internal) and function._self_enabled is self._switch
+        return any(self._patches_in(function))
+
+    def _patches_in(self, value: Any) -> Iterator[Patch]:
+        while (patch := patch_of(value)) or type(value) in METHOD_KINDS or _is_foreign_proxy(value):
+            if patch is not None and patch.switch is self._switch:
+                yield patch
+            value = value.__wrapped__
 
     def observe_subclasses(self, base: type, methods: Mapping[str, Begin]) -> None:
-        """Watch these methods on `base` and every subclass, also later ones.
+        """Observe these methods on `base` and every subclass, also later ones.
 
-        An override that calls `super()` is watched twice, so `begin` must recognise re-entry.
+        An override that calls `super()` is observed twice, so `begin` must recognise re-entry.
         """
 
         def adopt(cls: type) -> None:
             for name, begin in methods.items():
                 method = inspect.getattr_static(cls, name, None)
-                is_concrete = callable(method) and not getattr(method, "__isabstractmethod__", False)
-                if is_concrete and not any(map(self.is_ours, _chain(method, overrides=False))):
-                    wrapper = observing(begin, method) if name in vars(cls) else _inheriting(cls, name, begin)
-                    self.wrap_attribute(cls, name, wrapper)
+                is_method = callable(method) and hasattr(type(method), "__get__")  # which a mock is not
+                is_covered = any(each.only_for in (None, *cls.__mro__) for each in self._patches_in(method))
+                if is_method and not is_covered and not getattr(method, "__isabstractmethod__", False):
+                    self._wrap_where_defined(cls, name, observing(begin, method), base)
 
         previous = vars(base).get("__init_subclass__")
 
@@ -148,7 +172,9 @@ class Patcher:
 
         def undo() -> None:
             if vars(base).get("__init_subclass__") is hook:
-                _restore(base, "__init_subclass__", previous, previous is not None)
+                delattr(base, "__init_subclass__")
+                if previous is not None:
+                    base.__init_subclass__ = previous  # type: ignore[method-assign]
 
         hook: Any = classmethod(init_subclass)
         base.__init_subclass__ = hook  # type: ignore[method-assign]
@@ -166,53 +192,34 @@ class Patcher:
             guarded(self._undo_steps.pop())
 
     def _unwrap(self, owner: Any, name: str, was_own: bool) -> None:
-        """Take ours out of the chain. Beneath a wrapper that cannot be re-pointed it stays, inert."""
-        above = None
-        for link in list(_chain(vars(owner).get(name), overrides=True)):
-            if not self.is_ours(link):
-                above = link
-            elif above is None:
-                _restore(owner, name, link.__wrapped__, was_own or self.is_ours(link.__wrapped__))
-            elif issubclass(type(above), wrapt.FunctionWrapper):
-                above.__wrapped__ = link.__wrapped__
+        value = vars(owner).get(name)
+        if (original := self._without_ours(value)) is not value:
+            if was_own or patch_of(original):
+                setattr(owner, name, original)
+            else:
+                delattr(owner, name)
+
+    def _without_ours(self, value: Any) -> Any:
+        """Beneath someone's plain function, which cannot be re-pointed, ours stays and is inert."""
+        if not self.is_ours(value):
+            return value
+        inner = self._without_ours(value.__wrapped__)
+        if type(value) in METHOD_KINDS:
+            return type(value)(inner)
+        if (patch := patch_of(value)) is not None:
+            if patch.switch is self._switch:
+                return inner
+            patch.function = inner
+        value.__wrapped__ = inner
+        return value
 
 
-def _kind_for(name: str) -> type:
-    return Internal if name.startswith("_") and not name.endswith("__") else Wrapped
+def _is_foreign_proxy(value: Any) -> bool:
+    return issubclass(type(value), wrapt.FunctionWrapper) and patch_of(value) is None
 
 
-def _inheriting(cls: type, name: str, begin: Begin) -> Wrapper:
-    """Watches a mixin's method from `cls`, without hiding a mock of it or an override later in the MRO."""
-    first = inspect.getattr_static(cls, name)
-    usual = observing(begin, first)
-
-    def wrapper(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-        bases = type(instance).__mro__
-        later = bases[bases.index(cls) + 1 :] if cls in bases else ()
-        method = next((vars(base)[name] for base in later if name in vars(base)), first)
-        if method is first:
-            return usual(wrapped, instance, args, kwargs)
-        return observing(begin, method)(getattr(super(cls, instance), name), instance, args, kwargs)
-
-    return wrapper
-
-
-def _restore(owner: Any, name: str, original: Any, was_own: bool) -> None:
-    if was_own:
-        setattr(owner, name, original)
-    else:
-        delattr(owner, name)
-
-
-def _chain(function: Any, *, overrides: bool) -> Iterator[Any]:
-    """A function and what it wraps. Plain functions are looked through only with `overrides`."""
-    for _ in range(_MAX_WRAPPER_DEPTH):
-        if function is None:
-            return
-        yield function
-        if not overrides and not issubclass(type(function), wrapt.FunctionWrapper):
-            return
-        function = getattr(function, "__wrapped__", None)
+def _home(cls: type, name: str) -> type:
+    return next((base for base in cls.__mro__ if name in vars(base)), cls)
 
 
 def _family(base: type) -> Iterator[type]:

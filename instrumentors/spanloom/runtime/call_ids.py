@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from spanloom.runtime.operation import Operation
+from spanloom.runtime.operation import Operation, current_operation
 from spanloom_conventions.model.records import Inference
 
 # Called after each model reply, before the application can act on it.
@@ -34,8 +34,14 @@ def remember(operation: Operation[Inference]) -> None:
 
 def claim(operation: Operation[Any], name: str) -> str | None:
     """The id of the one call of this tool that the last reply asked for. It is given out once."""
-    above = operation.parent
+    return _requested(operation.parent).pop(name, None)
+
+
+def is_requested(name: str) -> bool:
+    return name in _requested(current_operation())
+
+
+def _requested(above: Operation[Any] | None) -> dict[str, str]:
     while above is not None and not above.requested_calls:
         above = above.parent
-    calls = _rootless.get() if above is None else above.requested_calls
-    return calls.pop(name, None) if calls else None
+    return (_rootless.get() if above is None else above.requested_calls) or {}

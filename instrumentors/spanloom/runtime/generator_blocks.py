@@ -96,10 +96,18 @@ def generator_frame(frame: FrameType | None) -> FrameType | None:
     """The generator that a `with` statement in this frame really belongs to, if any."""
     while frame is not None:
         is_generator = frame.f_code.co_flags & _GENERATOR_FLAGS
-        if _package(frame.f_back if is_generator else frame) not in _CONTEXT_MANAGERS:
+        if _package(_reader(frame) if is_generator else frame) not in _CONTEXT_MANAGERS:
             return frame if is_generator else None
         frame = frame.f_back
     return None
+
+
+def _reader(generator: FrameType) -> FrameType | None:
+    """Who reads the generator, behind the frames that trace it."""
+    frame = generator.f_back
+    while frame is not None and _package(frame) == "spanloom":
+        frame = frame.f_back
+    return frame
 
 
 def _package(frame: FrameType | None) -> str:

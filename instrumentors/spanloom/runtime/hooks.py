@@ -36,8 +36,7 @@ class _Signature(NamedTuple):
     defaults: dict[str, Any]
 
 
-@lru_cache(maxsize=1024)
-def _signature(owner: Any, name: str) -> _Signature:
+def _read_signature(owner: Any, name: str) -> _Signature:
     """The parameters as a caller sees them, without `self`."""
     try:
         parameters = list(inspect.signature(getattr(owner, name)).parameters.values())
@@ -50,6 +49,9 @@ def _signature(owner: Any, name: str) -> _Signature:
         {each.name: position for position, each in enumerate(parameters) if each.kind in _POSITIONAL},
         {each.name: each.default for each in parameters if each.default is not each.empty},
     )
+
+
+_signature: Callable[[Any, str], _Signature] = lru_cache(maxsize=1024)(_read_signature)
 
 
 class Invocation(CallObserver):
@@ -171,6 +173,10 @@ class Call(Invocation, Generic[R]):
             return None
         if (operation := self.open(record)) is None:
             return None
+        return self.attach(operation)
+
+    def attach(self, operation: Operation[R]) -> Self:
+        """Make the operation this call's own, to fill in and to end."""
         operation.call = self
         self.operation, self.record, self.wants_content = operation, operation.record, operation.wants_content
         self.context = operation.context()

@@ -1,22 +1,20 @@
-"""Finds the places in a registry that hold a tool's function."""
+"""Finds the tools in a registry."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, MutableMapping, MutableSequence
+from collections.abc import Iterator, Mapping, MutableMapping, MutableSequence
 from functools import partial
 from types import MemberDescriptorType, ModuleType
 from typing import Any
 
-from spanloom.patching.wrappers import Wrapped
-
 # Where an entry that describes a tool keeps its function.
 _FUNCTION_MEMBERS = ("function", "func", "fn", "handler", "callable", "callback")
 _TABLE_WORDS = ("tool", "func", "handler", "registry")
-TABLES = (MutableMapping, MutableSequence)
+TABLES = (Mapping, MutableSequence, tuple, set, frozenset)
 
-# A place that holds a tool: its name if the registry gives one, the function, and how to replace it.
-_Slot = tuple[str | None, Any, Callable[[Any], None]]
+# A tool's name if the registry gives one, its callable, and the class that it is a method of.
+_Found = tuple[str | None, Any, type | None]
 
 
 def _is_tool(value: Any) -> bool:
@@ -43,60 +41,46 @@ def tables_of(holder: Any) -> list[Any]:
         value
         for name, value in attributes.items()
         if type(value) is not dict or not name.startswith("__")
-        if isinstance(value, TABLES)
+        if isinstance(value, (MutableMapping, MutableSequence))
         if any(word in name.lower() for word in _TABLE_WORDS)
-        or (isinstance(value, MutableMapping) and next(_table_slots(value), None) is not None)
+        or (isinstance(value, MutableMapping) and next(_table_tools(value), None) is not None)
     ]
 
 
-def slots_of(registry: Any) -> Iterator[_Slot]:
+def tools_of(registry: Any) -> Iterator[_Found]:
     if isinstance(registry, TABLES):
-        yield from _table_slots(registry)
+        yield from _table_tools(registry)
     elif tables := tables_of(registry):
         for table in tables:
-            yield from _table_slots(table)
+            yield from _table_tools(table)
     else:
-        yield from _attribute_slots(registry)
+        yield from _attribute_tools(registry)
 
 
-def _attribute_slots(holder: Any) -> Iterator[_Slot]:
+def _attribute_tools(holder: Any) -> Iterator[_Found]:
     """A module, class or instance whose public functions are the tools."""
     found = {name: value for name, value in vars(holder).items() if not name.startswith("_")}
     if isinstance(holder, ModuleType):
         found = {name: v for name, v in found.items() if getattr(v, "__module__", None) == holder.__name__}
     for name, value in found.items():
         if _is_function(value):
-            yield name, value, partial(setattr, holder, name)
+            yield name, value, None
     if not isinstance(holder, (type, ModuleType)):
         kind = type(holder)
         for name, method in methods_of(kind).items():
-            yield name, method, partial(setattr, kind, name)
+            yield name, method, kind
 
 
-def _table_slots(table: Any) -> Iterator[_Slot]:
-    is_mapping = isinstance(table, MutableMapping)
-    # A subclass may refuse a name that it has, or announce each new entry.
-    store: Any = next((kind for kind in (dict, list) if isinstance(table, kind)), type(table)).__setitem__
-    for key, entry in list(table.items() if is_mapping else enumerate(table)):
-        name, put = key if isinstance(key, str) else None, partial(store, table, key)
+def _table_tools(table: Any) -> Iterator[_Found]:
+    for key, entry in list(table.items() if isinstance(table, Mapping) else enumerate(table)):
         members = _members(entry)
-        inner = next((member for member in _FUNCTION_MEMBERS if _is_tool(members.get(member))), None)
-        if name is None and isinstance(members.get("name"), str):
-            name = members["name"]
-        if isinstance(entry, tuple):
-            functions = [position for position, item in enumerate(entry) if _is_tool(item)]
-            if len(functions) == 1 and not hasattr(entry, "__dict__"):
-                yield name, entry[functions[0]], partial(_put_in_tuple, put, entry, functions[0])
-        elif inner is not None:
-            assign: Any = type(entry).__setitem__ if isinstance(entry, dict) else object.__setattr__
-            yield name, members[inner], partial(assign, entry, inner)
-        elif _is_tool(entry) and not _is_traced_by_its_class(entry):
-            yield name, entry, put
-
-
-def _is_traced_by_its_class(entry: Any) -> bool:
-    """As a framework's tool is."""
-    return type(inspect.getattr_static(type(entry), "__call__", None)) is Wrapped
+        name = next((each for each in (key, members.get("name")) if isinstance(each, str)), None)
+        candidates = entry if isinstance(entry, tuple) else map(members.get, _FUNCTION_MEMBERS)
+        functions = list(filter(_is_tool, candidates))
+        if len(functions) == 1 or (functions and not isinstance(entry, tuple)):
+            yield name, functions[0], None
+        elif _is_tool(entry):
+            yield name, entry, None
 
 
 def _members(entry: Any) -> dict[str, Any]:
@@ -110,7 +94,3 @@ def _members(entry: Any) -> dict[str, Any]:
     names = ("name", *_FUNCTION_MEMBERS)
     slotted = (name for name in names if type(getattr(type(entry), name, None)) is MemberDescriptorType)
     return {name: getattr(entry, name, None) for name in slotted} | getattr(entry, "__dict__", {})
-
-
-def _put_in_tuple(put: Callable[[Any], None], entry: tuple[Any, ...], position: int, function: Any) -> None:
-    put(tuple.__new__(type(entry), (*entry[:position], function, *entry[position + 1 :])))

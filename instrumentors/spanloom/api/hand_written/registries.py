@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import sys
+from collections.abc import MutableMapping, MutableSequence
 from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any, Self, TypeVar, cast
@@ -11,9 +12,10 @@ from weakref import WeakValueDictionary
 
 import wrapt
 
+from spanloom.api.hand_written.discovery import TABLES, methods_of, tables_of, tools_of
+from spanloom.api.hand_written.tracing import FunctionTracer
 from spanloom.api.operations import tool
 from spanloom.diagnostics import guarded, warn_once
-from spanloom.integrations.tools.slots import TABLES, methods_of, slots_of, tables_of
 from spanloom.patching.calls import Args, Kwargs
 from spanloom.patching.patcher import Patcher
 from spanloom.runtime import call_ids
@@ -28,6 +30,7 @@ class Registries:
 
     def __init__(self, patcher: Patcher) -> None:
         self._patcher = patcher
+        self.tracer = FunctionTracer(patcher)
         self._holders: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._tables: dict[int, Any] = {}  # those that take no weak reference
         self._hooked: set[type] = set()
@@ -36,27 +39,28 @@ class Registries:
 
     def add(self, registry: Any) -> bool:
         """Whether it is something that can hold tools."""
-        if isinstance(registry, (tuple, str, FunctionType)) or not (
+        if isinstance(registry, (str, FunctionType)) or not (
             isinstance(registry, TABLES) or hasattr(registry, "__dict__")
         ):
             return False
         self._remember(registry)
         self.refresh(registry)
-        if isinstance(registry, TABLES) and registry and next(slots_of(registry), None) is None:
+        if isinstance(registry, TABLES) and registry and next(tools_of(registry), None) is None:
             warn_once(
                 "a tool registry is not traced, because no function was found in its entries; "
                 "decorate the tools' methods, or list them under `tools` in [trace]"
             )
         if not isinstance(registry, (*TABLES, type, ModuleType)) and tables_of(registry):
-            self._refresh_round_methods(type(registry))
+            self._refresh_around_methods(type(registry))
         return True
 
     def refresh(self, registry: Any) -> None:
         if not self._patcher.active:
             return
-        for name, function, replace in slots_of(registry):
-            if not tool.traces(function):
-                guarded(replace, self._patcher.wrapped(function, tool(name).wrapper_for(function)))
+        for name, function, family in tools_of(registry):
+            if guarded(self.tracer.trace, function, tool(name), family) is False:
+                label = name or getattr(function, "__name__", type(function).__name__)
+                warn_once(f"the tool {label} is not traced, because it runs no Python function")
 
     def _remember(self, registry: Any) -> None:
         try:
@@ -64,7 +68,7 @@ class Registries:
         except TypeError:
             self._forget_dropped()
             self._tables[id(registry)] = registry
-            # A table of its owner's methods never looks dropped. The first are the lasting ones.
+            # A table of its owner's methods never looks dropped, so keep only the oldest and the newest.
             for key in list(self._tables)[_KEPT_TABLES:-_KEPT_TABLES]:
                 self._tables.pop(key, None)
 
@@ -82,7 +86,7 @@ class Registries:
             if sys.getrefcount(self._tables.get(key)) <= 2:  # ours and the call's
                 self._tables.pop(key, None)
 
-    def _refresh_round_methods(self, kind: type) -> None:
+    def _refresh_around_methods(self, kind: type) -> None:
         """Such an object adds and finds tools through its methods."""
 
         def wrapper(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -102,10 +106,6 @@ class Registries:
 
     def _undo(self) -> None:
         call_ids.reply_listeners.remove(self._refresh_all)
-        for registry in self._known():
-            for _, function, replace in slots_of(registry):
-                while self._patcher.is_ours(function):
-                    replace(function := function.__wrapped__)
         self._holders.clear()
         self._tables.clear()
 
@@ -173,7 +173,8 @@ def instrument_tools(registry: T) -> T:
         raise TypeError(
             f"expected a dict, a list or an object that holds tools, not {type(registry).__name__}"
         )
-    return cast(T, LiveTable(registry, registries)) if isinstance(registry, TABLES) else registry
+    can_grow = isinstance(registry, (MutableMapping, MutableSequence))
+    return cast(T, LiveTable(registry, registries)) if can_grow else registry
 
 
 def uninstrument_tools() -> None:

@@ -14,9 +14,10 @@ from typing import Any
 from spanloom.api import operations
 from spanloom.api.block import Block
 from spanloom.api.guardrails import guardrail
+from spanloom.api.hand_written.registries import Registries
+from spanloom.api.hand_written.script import Wanted, may_be_the_script, when_script_defines
+from spanloom.api.hand_written.tracing import FunctionTracer
 from spanloom.diagnostics import guarded, warn_once
-from spanloom.integrations.tools.registries import Registries
-from spanloom.integrations.tools.script import Wanted, is_the_script, when_script_defines
 from spanloom.kinds import cross_encoder
 from spanloom.patching.patcher import Patcher
 from spanloom.runtime import call_ids
@@ -39,7 +40,7 @@ def install(patcher: Patcher, runtime: Runtime) -> None:
     if listed.rerankers:
         cross_encoder.install(patcher)
     targets: list[tuple[str, _Apply]] = [
-        (path, partial(_trace_function, patcher, make))
+        (path, partial(_trace_function, registries.tracer, make))
         for kind, make in _BLOCKS.items()
         for path in getattr(listed, kind)
     ]
@@ -49,7 +50,7 @@ def install(patcher: Patcher, runtime: Runtime) -> None:
 
     unseen = {path for path, _ in targets}
 
-    def found(path: str, apply: _Apply, module: ModuleType) -> None:
+    def found(path: str, apply: _Apply, module: object) -> None:
         unseen.discard(path)
         guarded(_apply_to, module, path, apply)
 
@@ -60,8 +61,8 @@ def install(patcher: Patcher, runtime: Runtime) -> None:
             unseen.discard(path)
             _warn(path, "it is not of the form module:name")
             continue
-        if is_the_script(module):
-            in_script.append((name.partition(".")[0], partial(found, path, apply)))
+        if may_be_the_script(module):
+            in_script.append((module, name.partition(".")[0], partial(found, path, apply)))
         if module != "__main__":
             patcher.on_import(module, partial(found, path, apply))
     if in_script:
@@ -73,7 +74,7 @@ def _warn(path: str, why: str) -> None:
     warn_once(f"{path} in [trace] is not traced: {why}")
 
 
-def _apply_to(module: ModuleType, path: str, apply: _Apply) -> None:
+def _apply_to(module: object, path: str, apply: _Apply) -> None:
     owner: Any = module
     *parents, name = path.partition(":")[2].split(".")
     for parent in parents:
@@ -81,44 +82,14 @@ def _apply_to(module: ModuleType, path: str, apply: _Apply) -> None:
     if not hasattr(owner, name):
         _warn(path, "the module has no such name")
     elif apply(owner, name) is False:
-        _warn(path, "it is not a function, or holds none")
+        _warn(path, "it is not a Python function, or holds none")
 
 
-def _trace_function(patcher: Patcher, make: Callable[[], Block[Any]], owner: Any, name: str) -> bool:
-    is_namespace = isinstance(owner, (type, ModuleType))
-    function = inspect.getattr_static(owner, name) if is_namespace else getattr(owner, name)
-    if isinstance(function, type) or not (callable(function) or isinstance(function, classmethod)):
-        return False
-    if not is_namespace and name in getattr(owner, "__dict__", ()):
-        traced = vars(owner)[name] = patcher.wrapped(function, make().wrapper_for(function))
-        patcher.on_undo(partial(_put_back, vars(owner), name, traced, function))
-        return True
-    if not is_namespace:
-        owner, function = type(owner), inspect.getattr_static(type(owner), name, None)
-        if function is None or inspect.isdatadescriptor(function):
-            return False
-    patcher.wrap_attribute(owner, name, make().wrapper_for(function))
-    if isinstance(owner, ModuleType):
-        _repoint_tables(patcher, owner, function, vars(owner)[name])
-    return True
-
-
-def _repoint_tables(patcher: Patcher, module: ModuleType, original: Any, traced: Any) -> None:
-    """The module may have put the function in a dispatch table before it could be wrapped."""
-    for table in list(vars(module).values()):
-        if type(table) in (dict, list):
-            for key, value in list(table.items() if type(table) is dict else enumerate(table)):
-                if value is original:
-                    table[key] = traced
-                    patcher.on_undo(partial(_put_back, table, key, traced, original))
-
-
-def _put_back(table: Any, key: Any, traced: Any, original: Any) -> None:
-    try:
-        if table[key] is traced:
-            table[key] = original
-    except LookupError:
-        pass
+def _trace_function(tracer: FunctionTracer, make: Callable[[], Block[Any]], owner: Any, name: str) -> bool:
+    function = inspect.getattr_static(owner, name, None) or getattr(owner, name)
+    is_own = name in getattr(owner, "__dict__", ()) or isinstance(owner, ModuleType)
+    family = None if is_own else owner if isinstance(owner, type) else type(owner)
+    return not isinstance(function, type) and tracer.trace(function, make(), family)
 
 
 def _warn_later_of_missing_modules(patcher: Patcher, unseen: set[str]) -> None:
