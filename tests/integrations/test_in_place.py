@@ -238,3 +238,19 @@ async def test_streaming_responses_keep_their_own_turns(telemetry, kind):
     tenants = sorted((span.name[13:], span.attributes.get("app.tenant")) for span in telemetry.spans)
     assert tenants == [("a", "a")] * 3 + [("after", None)] * 2 + [("b", "b")] * 3
     assert len({span.context.trace_id for span in telemetry.spans}) == 4
+
+
+def test_function_that_a_route_took_is_traced(telemetry, monkeypatch):
+    from fastapi import FastAPI
+    from fastapi.testclient import TestClient
+
+    app = FastAPI()
+
+    @app.get("/")
+    async def answer(question: str):
+        return question
+
+    monkeypatch.setitem(globals(), "answer", answer)
+    listed = {"agents": [f"{__name__}:answer"]}
+    assert_unchanged(telemetry, lambda: TestClient(app).get("/?question=why").json(), trace=listed)
+    assert telemetry.one("invoke_agent answer")

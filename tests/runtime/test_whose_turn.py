@@ -161,6 +161,17 @@ def helper(name):
         yield
 
 
+class Helper:
+    def __init__(self, name):
+        self.block = spanloom.turn(name, tenant=name)
+
+    def __enter__(self):
+        return self.block.__enter__()
+
+    def __exit__(self, *error):
+        return self.block.__exit__(*error)
+
+
 def route(name, block=lambda name: spanloom.turn(name, tenant=name)):
     with block(name):
         work(f"{name}1")
@@ -193,7 +204,9 @@ def assert_two_turns_and_a_reader(telemetry):
     assert labels(telemetry) == {"reader": None} | {t + n: t for t in "ab" for n in ("", "1", "2", "3")}
 
 
-@pytest.mark.parametrize("options", [{}, {"block": helper}], ids=["direct", "through a context manager"])
+@pytest.mark.parametrize(
+    "options", [{}, {"block": helper}, {"block": Helper}], ids=["direct", "contextlib", "class"]
+)
 @pytest.mark.parametrize("in_copies", [False, True], ids=["one context", "a new context for each read"])
 def test_generators_read_in_turns_keep_their_own_turns(telemetry, options, in_copies):
     telemetry.instrument()

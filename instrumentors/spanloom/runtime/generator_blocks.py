@@ -96,7 +96,8 @@ def generator_frame(frame: FrameType | None) -> FrameType | None:
     """The generator that a `with` statement in this frame really belongs to, if any."""
     while frame is not None:
         is_generator = frame.f_code.co_flags & _GENERATOR_FLAGS
-        if _package(_reader(frame) if is_generator else frame) not in _CONTEXT_MANAGERS:
+        package = _package(_reader(frame) if is_generator else frame)
+        if package not in _CONTEXT_MANAGERS and frame.f_code.co_name not in ("__enter__", "__aenter__"):
             return frame if is_generator else None
         frame = frame.f_back
     return None
