@@ -23,11 +23,18 @@ from spanloom_conventions.model.records import Inference, ModelCall, Record, Run
 from spanloom_conventions.model.values import parsed
 from spanloom_conventions.tables import genai, neutral
 from spanloom_conventions.tables.key_classes import Holds
+from spanloom_conventions.translation import key_index
 from spanloom_conventions.translation.key_index import PLACES
 from spanloom_conventions.translation.reader import read_span
 
 _NAMING_WORDS = frozenset(("invoke_agent", "invoke_workflow", "execute_tool", "chat", "generate_content"))
-_UNNAMED = "execute_step"
+_FUNCTION_WORDS = {
+    **dict.fromkeys(("completion", "responses", "messages", "generate_content"), "chat"),
+    "embed": "embeddings",
+    "rerank": "rerank",
+}
+_UNNAMED = ""
+_MODEL, _REASONS = "gen_ai.request.model", "gen_ai.response.finish_reasons"
 _READ_KEYS = (neutral.ERROR_TYPE, "server.address", "server.port")
 _TOOL_EVENTS = {"gen_ai.tool.message": ("input", "content"), "gen_ai.choice": ("output", "message")}
 _TYPE, _MESSAGE, _FRAMES = (neutral.EXCEPTION_KEYS[f"error_{each}"] for each in ("type", "message", "frames"))
@@ -35,13 +42,20 @@ _TYPE, _MESSAGE, _FRAMES = (neutral.EXCEPTION_KEYS[f"error_{each}"] for each in 
 
 def operation_of(span: Any, is_library: bool, is_parent: bool) -> str | None:
     """The operation that a span stands for so far, or None if it is no span to adopt."""
-    word, first = span._attributes.get(genai.OPERATION), span.name.partition(" ")[0]
+    attributes = span._attributes
+    word, first = attributes.get(genai.OPERATION), span.name.partition(" ")[0]
     if not is_library:
         # A library may write on the application's span, but does not rename it.
         return first if word == first else None
+    if isinstance(word, str) and key_index.kind_of({}, word, Step) is Step and _MODEL in attributes:
+        # A gateway may give the name of its function, such as `acompletion`.
+        word = next((known for part, known in _FUNCTION_WORDS.items() if part in word), word)
     if isinstance(word, str) or first in _NAMING_WORDS:
         return str.__str__(word or first)
-    return _UNNAMED if is_parent and span.kind is SpanKind.INTERNAL else None
+    if is_parent:
+        return _UNNAMED if span.kind is SpanKind.INTERNAL else None
+    kind = key_index.kind_of(attributes, key_index.operation_of(attributes), Step)
+    return kind.operation if issubclass(kind, ModelCall) and _MODEL in attributes else None
 
 
 def _attributes(span: Any, with_content: bool = True) -> dict[str, Any]:
@@ -54,10 +68,14 @@ def _attributes(span: Any, with_content: bool = True) -> dict[str, Any]:
 
 
 def read(span: Any, word: str, *, is_outermost: bool = False, with_content: bool = False) -> Record:
-    if word == _UNNAMED and genai.OPERATION not in span.attributes:
+    if word == _UNNAMED:
         return Workflow(name=span.name) if is_outermost else Step(name=span.name)
-    attributes = _attributes(span, with_content) | {genai.OPERATION: word}
-    record = read_span(attributes, span.events if with_content else ()).record
+    record: Record = Step(operation=word)
+    if key_index.kind_of({}, word, Step) is not Step:
+        attributes = _attributes(span, with_content) | {genai.OPERATION: word}
+        if _REASONS in attributes:  # Some write the list as JSON.
+            attributes[_REASONS] = parsed(attributes[_REASONS])
+        record = read_span(attributes, span.events if with_content else ()).record
     if getattr(record, record.subject) is None and span.name.startswith(f"{word} "):
         setattr(record, record.subject, span.name.removeprefix(f"{word} "))
     if isinstance(record, ModelCall) and record.provider:
@@ -76,10 +94,11 @@ def opening(stated: Record, known: Record, span: Any, runtime: Runtime) -> Recor
     return record
 
 
-def complete(operation: Operation[Any], span: Any, known: Record, raising: BaseException | None) -> None:
+def complete(
+    operation: Operation[Any], span: Any, word: str, known: Record, raising: BaseException | None
+) -> None:
     """Give the record what the framework has written, where nothing beneath has filled it in."""
     record = operation.record
-    word = record.operation if genai.OPERATION in span.attributes else _UNNAMED
     stated = read(span, word, with_content=operation.wants_content or not operation.is_filled_in)
     skipped = set(stated.inherited_fields)
     if isinstance(record, Run) and not operation.wants_content:
@@ -101,12 +120,16 @@ def complete(operation: Operation[Any], span: Any, known: Record, raising: BaseE
 
 def _read_failure(operation: Operation[Any], span: Any, raising: BaseException | None) -> None:
     record, failed = operation.record, span.status.status_code is StatusCode.ERROR
+    ending = Record()
     if raising is not None:
-        failures.describe(ending := Record(), raising, False)
-        if ending.error_type is None:  # It is control flow, such as a cancellation.
-            record.ended_early, record.error_type = ending.ended_early, None
-            return
-    if not (failed or record.error_type):
+        failures.describe(ending, raising, False)
+    is_control_flow = raising is not None and ending.error_type is None  # such as a cancellation
+    if is_control_flow or not (failed or record.error_type):
+        # A framework may cancel a stream whose request has failed, and only then report the failure.
+        client = operation.merged_call.record if operation.merged_call else Record()
+        record.error_type, record.error_message = client.error_type, client.error_message
+        record.error_frames = client.error_frames
+        record.ended_early = None if client.error_type else ending.ended_early
         return
     raised = [event.attributes for event in span.events if event.name == neutral.EXCEPTION_EVENT]
     details = raised[-1] if raised else {}
@@ -137,10 +160,7 @@ def _complete_tool(operation: Operation[Tool], span: Any) -> None:
 
 def _complete_inference(operation: Operation[Inference]) -> None:
     record = operation.record
-    reasons = record.finish_reasons or ()
-    # Some write the list as JSON, and most use their provider's words.
-    listed = [each for reason in reasons for each in (parsed(reason) if reason[:1] == "[" else [reason])]
-    record.finish_reasons = [messages.finish_reason(reason) for reason in listed] or None
+    record.finish_reasons = [messages.finish_reason(each) for each in record.finish_reasons or ()] or None
     if not operation.is_filled_in and record.system_instructions:
         texts = [part.get("content") for part in record.system_instructions]
         prompt_versions.read_instructions(operation, texts)

@@ -36,6 +36,7 @@ class AdoptableSpan(ForeignSpan):
         self._handling = sys.exception()  # It is no failure of this span's.
         self._lock = RLock()
         self._operation: Operation[Any] | None = None
+        self._word = ""  # the operation that the span names
         self._is_decided = False
         self.is_duplicate = False  # another span stands for the same request
         self.identity = Record()  # what the framework knows, and does not put on its span
@@ -71,7 +72,7 @@ class AdoptableSpan(ForeignSpan):
         operation = runtime.start(
             record, self._context, layer=Layer.FRAMEWORK, start_time=span.start_time, adopted=span
         )
-        self._operation = operation
+        self._operation, self._word = operation, word
         self.is_duplicate = operation is not None and operation.span is not span
 
     def _repeats(self, span: Any, stated: ModelCall, library: str) -> bool:
@@ -96,7 +97,7 @@ class AdoptableSpan(ForeignSpan):
         raising = None if sys.exception() is self._handling else sys.exception()
         self._handling = None
         if operation is not None:
-            guarded(adopted_records.complete, operation, span, self.identity, raising)
+            guarded(adopted_records.complete, operation, span, self._word, self.identity, raising)
             if not self.is_duplicate:
                 guarded(self._take_over, operation, span)
             operation.end(end_time=end_time)
@@ -125,7 +126,7 @@ def follow(span: Any, parent: Context | None, setup: Setup, is_our_provider: boo
     setattr(span, FOLLOWED, AdoptableSpan(span, context, setup) if may_adopt else ForeignSpan(context))
 
 
-def identity_of_current_span() -> Record:
-    """The record to tell whose run the framework's current span is, before anything starts beneath it."""
-    span = followed(trace.get_current_span(current_context()))
-    return span.identity if isinstance(span, AdoptableSpan) else Record()
+def identity_of(span: Any) -> Record:
+    """The record to tell whose run a framework's span is, before anything starts beneath it."""
+    found = followed(span)
+    return found.identity if isinstance(found, AdoptableSpan) else Record()

@@ -7,7 +7,7 @@ from typing import Any
 
 from opentelemetry import metrics, trace
 
-from spanloom.kinds.adoption import identity_of_current_span
+from spanloom.kinds.adoption import identity_of
 from spanloom.patching.calls import Args, Kwargs
 from spanloom.patching.patcher import Patcher
 from spanloom.runtime.runtime import Runtime
@@ -66,9 +66,9 @@ class SelfTracing:
             patcher.wrap(f"{_INSTRUMENTS}:{method}", measure)
 
 
-def identify(runtime: Runtime, *sources: Any) -> None:
-    """Read the user, tenant and conversation of the framework's current span from mappings or objects."""
-    runtime.identities.read(identity_of_current_span(), *sources)
+def identify(runtime: Runtime, *sources: Any, span: trace.Span | None = None) -> None:
+    """Read from mappings or objects whose run the framework's span is. By default, the current span."""
+    runtime.identities.read(identity_of(span or trace.get_current_span()), *sources)
 
 
 def options(runtime: Runtime) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from spanloom.privacy.foreign.spans import Source, clean_span
 from spanloom.privacy.policy.gate import Gate
 from spanloom.privacy.policy.policy import NOTHING
 from spanloom.runtime.operation import Operation
+from spanloom.runtime.totals import existing_totals
 from spanloom_conventions.model.records import Record
 
 
@@ -34,9 +35,12 @@ def clean(operation: Operation[Any], gate: Gate, own: Mapping[str, Any], is_ai: 
     span._events, span._status = span._new_events(), Status(status.status_code)
 
     source = source_within(operation, Source("", False, operation.trace_id, errors.known(), is_ai=is_ai))
-    if not operation.wants_content:
-        source = source._replace(policy=NOTHING)
-    result = clean_span(gate, added, events, status.description, source=source)
+    policy = operation.policy if operation.wants_content else NOTHING
+    # The operation may have learnt its tenant since it started, also from the work beneath it.
+    totals = None if operation.scope.identity.tenant else existing_totals(operation)
+    for each in (operation.record, *(totals.identities if totals else ())):
+        policy = policy.narrowed(gate.tenant_limit(each.tenant))
+    result = clean_span(gate, added, events, status.description, source=source._replace(policy=policy))
     span.set_attributes(result.attributes)
     for pair, event in zip(result.events, events, strict=True):
         span._events.append(Event(*pair, event.timestamp))

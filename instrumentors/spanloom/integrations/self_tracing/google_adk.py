@@ -9,7 +9,7 @@ def _identify(call: Invocation) -> None:
     invocation = call.argument("ctx")
     session, metadata = invocation.session, getattr(invocation.run_config, "custom_metadata", None)
     ids = {"user_id": session.user_id, "session_id": session.id}
-    self_tracing.identify(call.runtime, ids, metadata, session.state)
+    self_tracing.identify(call.runtime, ids, metadata, session.state, span=call.argument("span"))
 
 
 HOOKS = [
