@@ -92,6 +92,8 @@ def test_a_private_conversation_id_or_tenant_gets_a_pseudonym_that_still_joins(t
         "acme", "Acme Corp", "42", "4111111111111111", "550e8400-e29b-41d4-a716-446655440000",
         "thread_abc123XYZ", "session-2026-03-09T14:00:00", "slack:C024BE91L:1700000000.123456",
         "01ARZ3NDEKTSV4RRFFQ69G5FAV", "chat-4012888888881881", "eu/acme.example.com",
+        "doc-0269673936", "thread-ccaaf07e-0753-4565-9530-ef12a9931caf",
+        "EF236471-4704-4ED3-B328-2CC63E6D914C",
     ],
 )  # fmt: skip
 def test_an_ordinary_id_is_left_alone(ordinary):

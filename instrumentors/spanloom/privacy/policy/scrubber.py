@@ -126,8 +126,8 @@ class Scrubber:
             return value
         found = Counts()
         self._redactor_for(Role.IDENTIFIER).text(text, found)
-        # An IP address is personal here, but a long number is an id even if it could be a card's.
-        self._redactor_for(Role.WORD).text(re.sub(r"[0-9]{12,}", "0", text), found)
+        # An IP address is personal here, but a long number is an id even if it could be a card or phone.
+        self._redactor_for(Role.WORD).text(re.sub(r"[0-9]{9,}", "0", text), found)
         return self.digest(text) if found else value
 
     def _tool_name(self, value: Any, counts: Counts) -> Any:

@@ -107,7 +107,7 @@ PERSONAL = (
     Detector(
         "CARD",
         rf"{PART_START}{_CARD_START}(?:{GAP}{{1,2}}|\.)[0-9]{{4,6}}(?:{GAP}{{1,2}}|\.)[0-9]{{4}}",
-        rf"{PART_START}{NUMBER_START}(?<![0-9a-f]{{8}}-)"
+        rf"{PART_START}{NUMBER_START}"
         rf"(?P<secret>[0-9]{{4}}(?:(?:{GAP}{{1,2}}|\.)[0-9]{{1,6}}(?![A-Za-z0-9])){{2,4}})",
         _longest_groups(_is_card),
     ),
@@ -115,8 +115,7 @@ PERSONAL = (
     Detector(
         "CARD",
         rf"{_CARD_WORD}[^0-9]{{0,32}}{_CARD_START}(?:{GAP}?[0-9]){{8}}",
-        rf"{_CARD_WORD}[^0-9]{{0,32}}(?P<secret>{_CARD_START}(?:{GAP}?[0-9]){{8,15}})"
-        rf"{NUMBER_END}(?!-[0-9]{0, 12}[a-f])",
+        rf"{_CARD_WORD}[^0-9]{{0,32}}(?P<secret>{_CARD_START}(?:{GAP}?[0-9]){{8,15}}){NUMBER_END}",
         _longest_groups(_has_check_digit),
         sieve=LONG_NUMBER,
     ),

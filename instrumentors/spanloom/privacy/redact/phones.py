@@ -103,7 +103,9 @@ PHONES = (
     ),
     _shaped(r"00[1-9][0-9]{0,2} [0-9]{1,4} [0-9]{3,4} [0-9]{3,4}"),
     _shaped(_BARE_NATIONAL)._replace(
-        unless_after=CODE_OR_ID_LABEL, sieve=NOT_DECIMALS + _BARE_NATIONAL, in_identifiers=False
+        unless_after=f"{CODE_OR_ID_LABEL}|[A-Za-z][_-]",
+        sieve=NOT_DECIMALS + _BARE_NATIONAL,
+        in_identifiers=False,
     ),
     _after(_PHONE_WORD, rf"{_NUMBER_WORD}(?:[ _]?[0-9](?=[\\\":]))?[_/-]?{LABEL_END}", 7),
     _after(_PHONE_WORD, rf"{_NUMBER_WORD}\b{_WORDS_BETWEEN}{_LINK} ", 8),

@@ -19,6 +19,7 @@ MAX_CANDIDATES = 10_000
 _LONGEST_EMAIL_NAME = 128
 _LONGEST_LABEL = 100
 _GROUPED = ("PHONE", "CARD", "IBAN", "SSN")
+_UUID = re.compile(rb"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _ESCAPE = r"\\u[0-9a-fA-F]{4}|\\/"
 # Not those of control characters or of halves of surrogate pairs.
 _PRINTABLE_ESCAPE = re.compile(rb"(?<!\\)\\++u(?!00[01]|[dD][89a-fA-F])([0-9a-fA-F]{4})")
@@ -185,6 +186,11 @@ class Scanner:
 
 
 def _is_exempt(detector: Detector, data: bytes, start: int) -> bool:
+    """Whether the candidate is a part of a UUID, or follows a label that rules it out."""
+    if detector.type in _GROUPED:
+        uuid = _UUID.search(data, max(start - 35, 0), start + 36)
+        if uuid and uuid.start() <= start < uuid.end():
+            return True
     if detector.unless_after is None:
         return False
     label = _compile_bytes(rf"(?:{detector.unless_after})\Z")
