@@ -123,7 +123,10 @@ class tool(Block[handles.ToolHandle]):
     def start(
         self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
     ) -> Operation[Any] | None:
-        operation = runtime.start(tool_rules.record(name, declared=function is not None))
+        record = tool_rules.record(name)
+        if function is None:
+            record.declared = None  # A block's name may be the application's word or the model's.
+        operation = runtime.start(record)
         if operation is not None:
             operation.call = self
             operation.record.call_id = call_ids.claim(operation, name) if name else None
