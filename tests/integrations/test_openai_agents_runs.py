@@ -1,7 +1,8 @@
 """Whose run it is, what its root says, and models that are not called over HTTP."""
 
 import json
-from dataclasses import dataclass
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
 
 import pytest
 
@@ -100,15 +101,18 @@ async def test_usage_details_that_are_objects(telemetry, run):
     assert sorted(counts.values()) == [15, 20, 60, 100]
 
 
-def test_the_websocket_model_works_as_untraced(telemetry, run, monkeypatch):
+@asynccontextmanager
+async def websocket_model(sent, drops=()):
+    """It asks for the weather and then answers. The server hangs up on the requests numbered in `drops`."""
     serve = pytest.importorskip("websockets.asyncio.server").serve
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    sent = []
     asks = {"type": "function_call", "id": "fc_1", "call_id": "call_1", "name": "weather"}
+    before = len(sent)
 
     async def answer(connection):
         async for frame in connection:
             sent.append(request := json.loads(frame))
+            if len(sent) - before in drops:
+                return
             is_answered = request["input"][-1].get("type") == "function_call_output"
             whole = replies.response(
                 output=None if is_answered else [asks | {"arguments": '{"city":"Oslo"}'}]
@@ -116,15 +120,47 @@ def test_the_websocket_model_works_as_untraced(telemetry, run, monkeypatch):
             for event in replies.response_events(whole):
                 await connection.send(json.dumps(event))
 
+    async with serve(answer, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+        model = agents.OpenAIResponsesWSModel(replies.MODEL, AsyncOpenAI(base_url=url, api_key="unused"))
+        yield model
+        await model.close()
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    return []
+
+
+def test_the_websocket_model_works_as_untraced(telemetry, run, sent):
     async def program():
-        async with serve(answer, "127.0.0.1", 0) as server:
-            url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
-            model = agents.OpenAIResponsesWSModel(replies.MODEL, AsyncOpenAI(base_url=url, api_key="unused"))
-            result = await run(Agent("triage", model=model, tools=[weather]), max_turns=3)
-            await model.close()
-        return result.final_output
+        async with websocket_model(sent) as model:
+            return (await run(Agent("triage", model=model, tools=[weather]), max_turns=2)).final_output
 
     assert assert_unchanged(telemetry, program, requests=sent) == "Sunny."
     chat = "  chat gpt-4o-mini"
     assert telemetry.tree() == ["invoke_agent triage", chat, "  execute_tool weather", chat]
     assert telemetry.attributes("invoke_agent")["gen_ai.usage.input_tokens"] == 46
+
+
+@pytest.mark.skipif(not hasattr(agents.Model, "_reports_dispatch"), reason="it counts all turns alike")
+def test_a_dropped_websocket_request_costs_the_same_turns(telemetry, run, sent):
+    """The SDK counts a turn differently for a model whose methods seem to be overridden."""
+    settings = agents.ModelSettings(reasoning={"experimental": {"persistent": {"deadline": "24h"}}})
+
+    async def program():
+        async with websocket_model(sent, drops=[2]) as model:
+            agent = Agent("triage", model=model, tools=[replace(weather, needs_approval=True)])
+            paused = await run(agent, max_turns=2)
+            state, outcomes = paused.to_state(), []
+            state.approve(paused.interruptions[0])
+            for _ in range(2):
+                try:
+                    result = await run(agent, state, run_config=RunConfig(model_settings=settings))
+                    outcomes.append(result.final_output)
+                except Exception as error:
+                    outcomes.append(type(error).__name__)
+            return outcomes
+
+    assert assert_unchanged(telemetry, program, requests=sent) == ["RuntimeError", "MaxTurnsExceeded"]
