@@ -86,6 +86,8 @@ CHAT_USAGES = {
     "itemised bill": (usage(cost={"request_cost": 0.1, "total_cost": 0.5}), (100, 20, 0.5, False)),
     "zeros": (usage(0, 0, 0), (None, None, None, True)),
     "no output but a total": (usage(completion=None), (100, 20, PLAIN_COST, False)),
+    "no output": (usage(completion=None, total=None), (100, None, mini(input_tokens=100), True)),
+    "no input": (usage(None, total=None), (None, 20, mini(output_tokens=20), True)),
     "none": (None, (None, None, None, True)),
 }
 

@@ -12,6 +12,7 @@ from spanloom.formats.gemini.generate import GENERATE_STREAM
 from spanloom.formats.gemini.interactions import INTERACTIONS
 from spanloom.formats.openai.chat import CHAT
 from spanloom.formats.openai.responses import RESPONSES
+from tests.integrations.test_model_contract_wire import variants
 from tests.support import anthropic_replies, cohere_replies, google_replies, openai_replies
 
 WORDS = ("Do", " not", " refund", " it.", "\n", " ", "é漢😀", '"', "{")
@@ -263,3 +264,16 @@ def test_a_stream_gives_the_record_of_the_plain_reply(make, content):
         assert streamed.present() == plain.present(), seed
         recorded = json.dumps(plain.present())
         assert [json.dumps(text) in recorded for text in draw.texts] == [content] * len(draw.texts), seed
+
+
+@pytest.mark.parametrize("make", FORMATS, ids=lambda make: make.__name__)
+def test_an_odd_value_in_any_place_raises_nothing(make):
+    endpoint, (whole, events) = FORMATS[make], make(Draw(5))
+    odd_values = ("x", -1, [[]], {"type": []})
+    for reply in variants(whole, odd_values):
+        endpoint.read_reply(record := endpoint.new_record(), reply, True)
+        assert all(type(each["id"]) is str for each in record.documents or ())
+    for changed in variants(events, odd_values[-2:]):
+        assembler = endpoint.new_assembler(True)
+        assembler.add([msgspec.convert(each, assembler.event_type) for each in changed if type(each) is dict])
+        endpoint.read_reply(endpoint.new_record(), assembler.reply(), True)

@@ -81,7 +81,7 @@ class ReplyStream:
         operation.before_end = self._before_end
 
     def feed(self, chunk: bytes, asked_at: int) -> None:
-        """Runs between the SDK's own steps, where work costs several times what it does in a batch."""
+        """Only notes the chunk, because decoding it now costs several times what it does in a batch."""
         self._arrivals.append((chunk, asked_at, time_ns()))
         self._room -= len(chunk)
         if self._room < 0:
@@ -94,7 +94,7 @@ class ReplyStream:
         waits, first = [], 0
         for chunk, asked_at, arrived_at in arrivals:
             if chunk.startswith(_KEEP_ALIVE_STARTS) and _KEEP_ALIVES.fullmatch(chunk):
-                # It is not the model's word, so the wait for that goes on.
+                # A keep-alive is no chunk, so the wait for the next one goes on.
                 self._idle += arrived_at - asked_at
             else:
                 waits.append(arrived_at - asked_at + self._idle)
@@ -104,7 +104,7 @@ class ReplyStream:
             self._clock.add(waits, first)
         if arrivals:
             self._last_read = arrivals[-1][2]
-        self.digest(last)
+        self.consume(last)
 
     def drop(self) -> None:
         """End a stream that the collector found, as of its last read and not of the collection."""
@@ -112,8 +112,8 @@ class ReplyStream:
             early=ABANDONED, end_time=self._arrivals[-1][2] if self._arrivals else self._last_read
         )
 
-    def digest(self, last: bool) -> None:
-        """Consume what can be consumed of `pending`."""
+    def consume(self, last: bool) -> None:
+        """Take all that is complete out of `pending`."""
         raise NotImplementedError
 
     def reply(self) -> tuple[Json | None, bool]:
@@ -142,7 +142,7 @@ class ReplyStream:
 class PlainBody(ReplyStream):
     """One JSON document that the application reads for itself."""
 
-    def digest(self, last: bool) -> None:
+    def consume(self, last: bool) -> None:
         if sum(map(len, self.pending)) > _MAX_PLAIN_BODY_BYTES:
             self.pending.clear()
 
@@ -154,7 +154,7 @@ class PlainBody(ReplyStream):
 class MediaBody(ReplyStream):
     """Audio or another file, which is not kept."""
 
-    def digest(self, last: bool) -> None:
+    def consume(self, last: bool) -> None:
         self.pending.clear()
 
     def reply(self) -> tuple[Json | None, bool]:
@@ -175,14 +175,14 @@ class Documents(ReplyStream):
         documents, self.pending = self.pending, []
         return self._decode(documents, documents)
 
-    def digest(self, last: bool) -> None:
+    def consume(self, last: bool) -> None:
         self._assembler.add(self.take_events(last))
 
     def reply(self) -> tuple[Json | None, bool]:
         return self._assembler.reply(), self.saw_end or self._assembler.complete
 
     def _decode(self, documents: list[bytes], one_by_one: Iterable[bytes]) -> list[Any]:
-        """All in one go, unless one is damaged, unfinished, spread over several lines or not an object."""
+        """Decode all in one go. If one is damaged, spread over lines or no object, take them one by one."""
         kind = self._assembler.event_type
         try:
             events: list[Any] = _decoder(kind)(b"[%b]" % b",".join(documents))

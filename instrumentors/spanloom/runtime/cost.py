@@ -140,7 +140,7 @@ def _flat_cost(price: Price, fields: dict[str, Any]) -> tuple[float, bool]:
         micro_usd += stored * (price.cache_write - price.input)
     if (reasoning := get("reasoning_tokens") or 0) and price.reasoning is not None:
         micro_usd += reasoning * (price.reasoning - price.output)
-    return micro_usd / 1e6, cached + stored <= read and reasoning <= written
+    return micro_usd / 1e6, cached + stored <= read and reasoning <= written and (read > 0 or written == 0)
 
 
 def _itemised_cost(tariff: _Tariff, fields: dict[str, Any], units: Mapping[str, float]) -> tuple[float, bool]:

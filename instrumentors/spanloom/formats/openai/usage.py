@@ -78,6 +78,8 @@ def _add_counts_kept_apart(record: Inference, usage: Json, stated: int | None) -
         note_units(record, unexplained=reasoning and abs(missing - reasoning))
     elif stated is None and reasoning > made:
         record.output_tokens = made + reasoning
+    elif stated is None and record.output_tokens is None:
+        note_units(record, unexplained=1)
     check_total(record, stated)
 
 
