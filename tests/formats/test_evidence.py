@@ -105,6 +105,9 @@ async def test_documents_sent_to_anthropic(telemetry, block):
     telemetry.instrument(capture_content=True)
     await CLAUDE.ask(CLAUDE.client(Script(CLAUDE.reply(False))), prompt=[block])
     assert SAID in str(parts(telemetry, "input")) and SEALED.encode() not in telemetry.otlp_bytes()
+    telemetry.instrument(capture_content=True, privacy={"retrieved_content": "drop"}).clear()
+    await CLAUDE.ask(CLAUDE.client(Script(CLAUDE.reply(False))), prompt=[block])
+    assert SAID.encode() not in telemetry.otlp_bytes()
 
 
 @pytest.mark.parametrize(

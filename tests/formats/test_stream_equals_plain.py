@@ -12,8 +12,8 @@ from spanloom.formats.gemini.generate import GENERATE_STREAM
 from spanloom.formats.gemini.interactions import INTERACTIONS
 from spanloom.formats.openai.chat import CHAT
 from spanloom.formats.openai.responses import RESPONSES
-from tests.integrations.test_model_contract_wire import variants
 from tests.support import anthropic_replies, cohere_replies, google_replies, openai_replies
+from tests.support.variants import variants
 
 WORDS = ("Do", " not", " refund", " it.", "\n", " ", "é漢😀", '"', "{")
 

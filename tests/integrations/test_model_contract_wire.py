@@ -1,6 +1,5 @@
 """Whatever a server sends, and however the network cuts it, the span is right and the caller unharmed."""
 
-import copy
 import json
 import zlib
 from itertools import pairwise
@@ -15,6 +14,7 @@ from spanloom.http.model_request import ModelRequest
 from tests.support import anthropic_replies, cohere_replies, google_replies, openai_replies
 from tests.support.http import Reply, Script, json_reply
 from tests.support.model_apis import APIS, Anthropic
+from tests.support.variants import variants
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")  # legacy completions
 every_api = pytest.mark.parametrize("api", APIS, ids=[type(api).__name__ for api in APIS])
@@ -101,18 +101,6 @@ def test_event_over_several_lines_beside_a_damaged_one(telemetry):
     ]
     api.create(api.client(Script(api.streamed([b"data: {oops\n\n", *frames]))), True, "Hi").response.read()
     assert last_attributes(telemetry) == api.attributes()
-
-
-def variants(value, odd_values):
-    """The value with each of its members in turn replaced by each odd value."""
-    members = (
-        value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    )
-    for key, member in members:
-        for replacement in (*odd_values, *variants(member, odd_values)):
-            changed = copy.copy(value)
-            changed[key] = replacement
-            yield changed
 
 
 def outcome(api, client, stream):

@@ -45,13 +45,23 @@ def sources(items: list[Json]) -> list[Json]:
 
 
 def _parts(block: Json) -> list[Part]:
-    if block.get("type") != "document":
+    kind = block.get("type")
+    if kind not in ("document", "search_result"):
         return [part] if (part := _part(block)) else []
+    # A source that the application supplies counts as a result, so the rules for retrieved content hold.
+    text, media = _supplied(block)
+    return [messages.server_tool_result(None, kind, {"output": text}), *media] if text else media
+
+
+def _supplied(block: Json) -> tuple[str, list[Part]]:
+    """The text of a document or a search result, and its media."""
     source = obj(block.get("source"))
-    heading = "".join(f"{line}\n" for name in ("title", "context") if (line := string(block.get(name))))
-    if source.get("type") in ("text", "content"):
-        return parts(heading) + parts(source.get("data") or source.get("content"))
-    return [*parts(heading), _media("document", source)]
+    if source and source.get("type") not in ("text", "content"):
+        inner = [_media("document", source)]
+    else:
+        inner = parts(source.get("data") or source.get("content") or block.get("content"))
+    lines = [*map(block.get, ("title", "source", "context")), *(part.get("content") for part in inner)]
+    return "".join(f"{line}\n" for line in lines if string(line)), [p for p in inner if "content" not in p]
 
 
 def _part(block: Json) -> Part | None:
@@ -75,8 +85,6 @@ def _part(block: Json) -> Part | None:
         return messages.server_tool_result(string(block.get("tool_use_id")), name, details)
     if kind == "compaction" and (summary := string(block.get("content"))):
         return messages.text(summary)
-    if kind == "search_result":
-        return messages.server_tool_result(None, kind, {"output": _search_result(block)})
     return evidence.unknown_part("anthropic", kind, block)
 
 
@@ -95,10 +103,9 @@ def tool_output(content: Any) -> Any:
         return content
     found: list[Part] = []
     for block in objs(content):
-        found += parts(_search_result(block)) if block.get("type") == "search_result" else _parts(block)
+        if block.get("type") in ("document", "search_result"):
+            text, media = _supplied(block)
+            found += parts(text) + media
+        else:
+            found += _parts(block)
     return joined_text(found)
-
-
-def _search_result(block: Json) -> str:
-    lines = (block.get("title"), block.get("source"), *(b.get("text") for b in objs(block.get("content"))))
-    return "".join(f"{line}\n" for line in lines if string(line))
