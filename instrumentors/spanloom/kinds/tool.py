@@ -16,7 +16,7 @@ from spanloom.runtime.hooks import Call
 from spanloom.runtime.operation import Layer, Operation, current_operation
 from spanloom.runtime.runtime import Runtime
 from spanloom_conventions.model.records import Tool
-from spanloom_conventions.model.values import MAX_NODES, canonical, parsed, plain
+from spanloom_conventions.model.values import canonical, outline, parsed, plain
 
 ERROR_RESULT = "tool_error"
 NOT_FOUND = "tool_not_found"
@@ -53,10 +53,10 @@ def read_request(operation: Operation[Tool], arguments: Any, description: object
 def read_arguments(operation: Operation[Tool], arguments: Any) -> None:
     """As content if that is wanted, and always as a keyed hash. They may be JSON text."""
     if operation.recording:
-        data = plain(parsed(arguments), MAX_NODES if operation.wants_content else _HASHED_NODES)
-        operation.record.arguments_hash = operation.runtime.pseudonym(canonical(data))[:12]
+        hashed = canonical(outline(arguments, _HASHED_NODES))
+        operation.record.arguments_hash = operation.runtime.pseudonym(hashed)[:12]
         if operation.wants_content:
-            operation.record.input = data
+            operation.record.input = plain(parsed(arguments))
 
 
 def read_result(operation: Operation[Tool], result: Any, convert: Callable[[Any], Any] = plain) -> None:
