@@ -41,10 +41,11 @@ def _readable(value: Any) -> Any:
     if type(value) is list:
         return [_readable(item) for item in value]
     if type(value) is dict:
+        is_media = value.get("type") != "text" and _is_encoded(value.get("data"), 0)
         return {
             name: item if name in _ARGUMENTS else _readable(item)
             for name, item in value.items()
-            if item is not None and not _is_opaque(name) and not (name == "data" and _is_encoded(item, 0))
+            if item is not None and not _is_opaque(name) and not (name == "data" and is_media)
         }
     return f"<{len(value) * 3 // 4} bytes>" if _is_encoded(value, _LONGEST_WORD) else value
 
