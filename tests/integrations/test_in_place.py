@@ -8,6 +8,7 @@ import inspect
 import json
 import pickle
 import sys
+import tracemalloc
 import types
 import warnings
 import weakref
@@ -105,6 +106,18 @@ def test_later_failure_of_a_future_is_recorded_and_still_logged(telemetry, make)
 
     assert_unchanged(telemetry, program, **LISTED)
     assert telemetry.attributes()["error.type"] == "KeyError"
+
+
+@pytest.mark.parametrize("shape", [str, lambda text: "{" + text, lambda text: {"rows": [text + "é"]}])
+def test_large_values_are_not_copied_with_content_off(telemetry, shape):
+    telemetry.instrument(**LISTED)
+    same("warm")
+    value = shape("x" * 20_000_000)
+    tracemalloc.start()
+    same(value)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1_000_000
 
 
 def test_entries_that_share_a_function_keep_their_names(telemetry):

@@ -23,6 +23,7 @@ _DECISIONS = {
     **dict.fromkeys(("block", "blocked", "deny", "denied", "reject", "rejected"), BLOCK),
     **{word: word for word in ("redact", "modify", "warn", "flag", "escalate")},
 }
+_LONGEST_DECISION = 32  # A guardrail may return the whole text that it checked.
 _PASSED = ("allowed", "passed", "ok", "safe", "valid", "is_valid")
 _FLAGGED = ("blocked", "flagged", "tripwire_triggered")
 
@@ -71,7 +72,7 @@ class guardrail(Block[handles.GuardrailHandle]):
         if isinstance(flagged := _scalar(member(result, _FLAGGED)), bool):
             return BLOCK if flagged else ALLOW
         word = _scalar(member(result, ("decision",))) or verdict
-        return _DECISIONS.get(word.lower()) if isinstance(word, str) else None
+        return _DECISIONS.get(word[:_LONGEST_DECISION].lower()) if isinstance(word, str) else None
 
     def finish(self, operation: Operation[Any], error: BaseException | None) -> None:
         # Raising is how many guardrails block, and then it is no failure of theirs.
