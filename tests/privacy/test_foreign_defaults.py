@@ -99,6 +99,17 @@ def test_ordinary_telemetry_loses_credentials(telemetry, key, value):
     assert ("shoes" in str(telemetry.attributes()[key])) == ("shoes" in str(value))
 
 
+def test_a_value_that_was_clean_under_one_key_is_scanned_under_another(telemetry):
+    telemetry.instrument()
+    for key in ("size", "size", "password"):
+        telemetry.tracer.start_span(key, attributes={key: "large", f"db.{key}": 4711}).end()
+    assert (
+        telemetry.attributes("password")["password"]
+        == telemetry.attributes("password")["db.password"]
+        == "<SECRET>"
+    )
+
+
 def test_what_an_ai_library_writes_follows_the_policy(telemetry):
     def write():
         tracer = telemetry.provider.get_tracer(SUITE)

@@ -38,7 +38,9 @@ class CoveredSpan(ReadableSpan):
     def __init__(
         self, span: ReadableSpan, changes: Callable[[], Parts], source: Source | None = None
     ) -> None:
-        vars(self).update((name, value) for name, value in vars(span).items() if name not in _PARTS)
+        self.__dict__ = members = vars(span).copy()
+        for part in _PARTS:
+            members.pop(part, None)
         self._changes = changes
         # In a function, so that an exporter which copies or prints the whole object does not reach it.
         self.uncovered: Callable[[], tuple[ReadableSpan, Source | None]] = lambda: (span, source)

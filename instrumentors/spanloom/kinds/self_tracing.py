@@ -10,6 +10,8 @@ from opentelemetry import metrics, trace
 from spanloom.kinds.adoption import identity_of
 from spanloom.patching.calls import Args, Kwargs
 from spanloom.patching.patcher import Patcher
+from spanloom.privacy.foreign import errors
+from spanloom.privacy.policy.policy import NOTHING
 from spanloom.runtime.runtime import Runtime
 from spanloom_conventions.model.records import RECORD_TYPES
 from spanloom_conventions.tables.instruments import instruments_for
@@ -69,6 +71,14 @@ class SelfTracing:
 def identify(runtime: Runtime, *sources: Any, span: trace.Span | None = None) -> None:
     """Read from mappings or objects whose run the framework's span is. By default, the current span."""
     runtime.identities.read(identity_of(span or trace.get_current_span()), *sources)
+
+
+def note_error(call: object, error: BaseException) -> None:
+    """An exception has left the framework's run. If that was not sampled, no adopted span has seen it."""
+    span = trace.get_current_span()
+    trace_id = span.get_span_context().trace_id
+    if not span.is_recording() and errors.known().find(str(error), trace_id, True) is None:
+        errors.remember(error, NOTHING, trace_id)
 
 
 def options(runtime: Runtime) -> dict[str, Any]:

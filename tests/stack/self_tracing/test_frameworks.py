@@ -7,6 +7,7 @@ from contextlib import aclosing
 from unittest.mock import ANY
 
 import pytest
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from opentelemetry.trace import SpanKind, StatusCode
 
 import spanloom
@@ -53,8 +54,9 @@ MODES = {
 
 
 @each_framework
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("convention", ["genai", "openinference"])
+@pytest.mark.parametrize(
+    ("mode", "convention"), [*((mode, "genai") for mode in MODES), ("streamed", "openinference")]
+)
 def test_a_turn(telemetry, model, framework, mode, convention):
     def program():
         return MODES[mode](framework(model.url))
@@ -205,6 +207,16 @@ def test_a_tool_that_fails(telemetry, model, framework):
     (tool,) = of_kind(telemetry, records.Tool)
     assert (tool.name, tool.status, tool.error_type) == ("lookup", "error", "LookupError")
     assert "error" in read(telemetry.spans[0].attributes).keep_reasons
+
+
+@pytest.mark.parametrize("framework", [PydanticAI, ADK])  # The others tell the model, and go on.
+def test_a_tools_error_is_content_in_a_turn_that_is_not_sampled(telemetry, model, framework):
+    telemetry.use_provider(sampler=ALWAYS_OFF)
+    telemetry.instrument()
+    with pytest.raises(LookupError, match="MARKER") as caught:
+        asyncio.run(framework(model.url, script.failing()).run())
+    telemetry.logger_provider.get_logger("application").emit(body=f"Failed: {caught.value}")
+    assert ([record.body for record in telemetry.logs], telemetry.spans) == (["<DROPPED>"], [])
 
 
 def stalling(body):

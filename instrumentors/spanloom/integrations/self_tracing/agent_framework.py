@@ -13,5 +13,8 @@ def _identify(call: Invocation) -> None:
 
 
 HOOKS = [
-    self_tracing.SelfTracing("agent_framework", Listener("agent_framework._agents:RawAgent.run", _identify))
+    self_tracing.SelfTracing(
+        "agent_framework",
+        Listener("agent_framework._agents:RawAgent.run", _identify, error=self_tracing.note_error),
+    )
 ]

@@ -14,6 +14,8 @@ def _identify(call: Invocation) -> None:
 
 HOOKS = [
     self_tracing.SelfTracing(
-        "gcp.vertex.agent", Listener("google.adk.telemetry.tracing:trace_agent_invocation", _identify)
+        "gcp.vertex.agent",
+        Listener("google.adk.telemetry.tracing:trace_agent_invocation", _identify),
+        Listener("google.adk.agents.base_agent:BaseAgent.run_async", error=self_tracing.note_error),
     )
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any
 
 from spanloom.extend import Args, Invocation, Kwargs, Listener, Patcher, Runtime, self_tracing
@@ -14,10 +15,9 @@ def _switch_on(patcher: Patcher, runtime: Runtime) -> None:
     ours: list[object] = []
 
     def set_default(owner: Any, name: str) -> None:
-        from pydantic_ai.models.instrumented import InstrumentationSettings
-
         if getattr(owner, name) is False:  # Otherwise the application has chosen.
-            settings = InstrumentationSettings(**self_tracing.options(runtime), include_binary_content=False)
+            make = resolve_name("pydantic_ai.models.instrumented:InstrumentationSettings")
+            settings = make(**self_tracing.options(runtime), include_binary_content=False)
             setattr(owner, name, settings)
             ours.append(settings)
             patcher.on_undo(partial(_switch_off, owner, name, settings))
@@ -45,5 +45,6 @@ HOOKS = [
         "pydantic-ai",
         _switch_on,
         Listener(f"{_TRACING}:_agent_run_baggage", _identify),
+        Listener(f"{_TRACING}:Instrumentation.wrap_run", error=self_tracing.note_error),
     )
 ]

@@ -13,6 +13,7 @@ def _identify(call: Invocation) -> None:
 
 HOOKS = [
     self_tracing.SelfTracing(
-        "strands.telemetry.tracer", Listener("strands.agent.agent:Agent._run_loop", _identify)
+        "strands.telemetry.tracer",
+        Listener("strands.agent.agent:Agent._run_loop", _identify, error=self_tracing.note_error),
     )
 ]

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from spanloom.privacy.foreign import scopes
 from spanloom.privacy.foreign.errors import KnownErrors
@@ -27,6 +28,9 @@ _is_prose = re.compile(r"error|exception|message|msg|reason|detail|description|^
 _QUERY_PARAMETER = re.compile(r"(?:^|(?<=[?&;#]))([\w.\[\]%-]{1,80})=[^&;#]+")
 # In a URL these names hold credentials too.
 _SECRET_PARAMETERS = frozenset(("key", "sig", "signature", "auth", "jwt", "jsessionid", "tempauth"))
+# Most attributes repeat from span to span, so the pairs that a gate found clean are not scanned again.
+_clean_pairs: WeakKeyDictionary[Gate, set[tuple[str, str | None]]] = WeakKeyDictionary()
+_MAX_KNOWN_PAIRS, _LONGEST_KNOWN_TEXT = 4096, 256
 
 
 class Source(NamedTuple):
@@ -101,6 +105,7 @@ class _Cleaner:
         self._failed = failed
         self._is_ai = source.is_ai or scopes.is_ai_library(source.scope) or key_classes.describes_ai(given)
         self._credentials = gate.redactor(Treatment.KEEP)
+        self._known_clean = _clean_pairs.setdefault(gate, set())
         self._counts = Counts()
         self._wrappers: dict[str, Policy] = {}  # the messages of exceptions raised from a known one
         self._filter: KeyFilter | None = None
@@ -160,11 +165,22 @@ class _Cleaner:
         return attributes
 
     def _without_credentials(self, key: str, value: Any) -> Any:
-        if isinstance(value, str) and "=" in value and classify(key).holds is Holds.URL:
-            value = _QUERY_PARAMETER.sub(self._parameter, value)
+        is_short = type(value) is str and len(value) <= _LONGEST_KNOWN_TEXT
+        # Only its key can make a credential of a number.
+        pair = (key, value) if is_short else (key, None) if type(value) in (int, float) else None
+        if pair in self._known_clean:
+            return value
         data = value if isinstance(value, (str, int, float)) else plain(value)
-        clean = self._credentials.member(key, data, self._counts)
-        return value if clean is data else clean
+        scanned = data
+        if isinstance(value, str) and "=" in value and classify(key).holds is Holds.URL:
+            scanned = _QUERY_PARAMETER.sub(self._parameter, value)
+        if (clean := self._credentials.member(key, scanned, self._counts)) != data:
+            return clean
+        if pair is not None:
+            if len(self._known_clean) >= _MAX_KNOWN_PAIRS:
+                self._known_clean.clear()
+            self._known_clean.add(pair)
+        return value
 
     def _parameter(self, parameter: re.Match[str]) -> str:
         name = parameter[1]
