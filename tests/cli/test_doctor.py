@@ -10,6 +10,7 @@ import pytest
 from spanloom.cli import main
 from spanloom.instrumentors import SQLAlchemyInstrumentor, integrations
 from spanloom.integration import Library
+from tests.support.releases import needs
 
 DISABLED = "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"
 # Importing every library is slow, so most tests leave only SQLAlchemy on.
@@ -118,7 +119,58 @@ def test_settings_come_with_their_source(doctor):
     assert found["detail"] == ("steps", "file")
     assert found["capture_content"] == ("NO_CONTENT", "default")
     assert "keep_share 0.5" in found["sampling"][0]
-    assert "random in each process" in report["notes"][0]
+
+
+def privacy(report):
+    return {item["name"]: item["state"] for item in report["privacy"]}
+
+
+def test_privacy_by_default(doctor):
+    report = doctor()
+    found = privacy(report)
+    assert (found["content"], found["hash key"], found["tenant rules"]) == (
+        "none leaves",
+        "this machine's",
+        "none",
+    )
+    assert "the rest loses only credentials" in found["other libraries"]
+    assert found["user"].startswith("from user_id, ")
+    assert any("On another machine" in note for note in report["notes"])
+
+
+@needs("fastapi>=0.170")
+def test_privacy_as_configured(doctor):
+    rules = "[privacy]\nforeign_spans = false\n[privacy.tenants.hooli]\nuser_content = 'drop'\n"
+    report = doctor(rules)
+    assert privacy(report)["other libraries"] == "not covered (here: fastapi)"
+    assert privacy(report)["tenant rules"] == "for 1 tenant; without effect while no content leaves"
+    assert any("fastapi sends query strings" in note for note in report["notes"])
+
+    rules = "capture_content = 'SPAN_ONLY'\n" + rules.replace("false", "true")
+    report = doctor(rules)
+    assert privacy(report)["content"].startswith("SPAN_ONLY: user_content redact, ")
+    assert privacy(report)["other libraries"].startswith("all their spans")
+    assert any("set tenant in [identity]" in note for note in report["notes"])
+
+    report = doctor(rules + "[identity]\ntenant = 'org'\n")
+    assert privacy(report)["tenant"].startswith("from org, tenant_id")
+    assert "[identity]" not in str(report["notes"]) and "hooli" not in str(report)
+
+
+def test_a_hash_key_that_cannot_be_saved_is_a_problem(doctor, tmp_path):
+    (blocked := tmp_path / "file").touch()
+    report = doctor(XDG_STATE_HOME=str(blocked), TMPDIR=str(blocked))
+    assert privacy(report)["hash key"] == "random in each process"
+    assert "No key for pseudonyms" in report["problems"][0]
+
+
+def test_an_ai_library_that_is_not_traced_is_named(doctor, tmp_path, monkeypatch):
+    (info := tmp_path / "semantic_kernel-1.5.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: semantic-kernel\nVersion: 1.5\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    report = doctor()
+    assert by("distribution", report["untraced"])["semantic-kernel"]["version"] == "1.5"
+    assert any("no integration for semantic-kernel" in note for note in report["notes"])
 
 
 @pytest.mark.parametrize("as_json", [True, False])
@@ -134,7 +186,7 @@ def test_no_secret_is_reported(doctor, as_json):
     )
     assert "secret" not in str(report)
     assert "http://127.0.0.1:9/v1" in str(report)
-    assert "random in each process" not in str(report)
+    assert "key for pseudonyms" not in str(report)
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,10 @@ class IdentityReader:
         self._labels = frozenset(_names(table.labels))
         self._captures_content = captures_content
 
+    def keys_for(self, field: str) -> tuple[str, ...]:
+        """The keys that can hold a field of `Identity`, in the order in which they are tried."""
+        return self._configured.get(field, ()) + _USUAL_KEYS[field]
+
     def read(self, record: Record, *sources: Any) -> None:
         """Fill in what the record lacks from these mappings or objects. An earlier source wins."""
         tables = [members for source in sources if (members := _members(source))]

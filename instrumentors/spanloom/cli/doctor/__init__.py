@@ -14,7 +14,9 @@ from spanloom.cli.doctor import libraries, paths
 from spanloom.cli.doctor.configuration import check_settings
 from spanloom.cli.doctor.exporters import check_exporters
 from spanloom.cli.doctor.findings import Findings
+from spanloom.cli.doctor.privacy import check_privacy
 from spanloom.cli.doctor.suites import check_suites
+from spanloom.cli.doctor.untraced import check_untraced
 from spanloom.cli.terminal import BAD, GOOD, QUIET, WARNING, Fact, Terminal
 from spanloom.config.sections import Traced
 from spanloom.config.settings import resolve
@@ -55,7 +57,9 @@ def _examine() -> dict[str, Any]:
             "python": platform.python_version(),
         },
         "libraries": list(map(asdict, checked)),
+        "untraced": check_untraced(findings),
         "settings": check_settings(settings, findings),
+        "privacy": check_privacy(settings, findings),
         "exporters": check_exporters(findings),
         "trace": paths.check_paths(settings.sections.get("trace") or Traced(), findings),
         "other_suites": check_suites(traced, findings),
@@ -82,16 +86,29 @@ def _exporter(item: dict[str, Any]) -> list[Fact]:
     return _facts((item["name"], ""), (absent, BAD), (item["destination"], ""), (item["source"], QUIET))
 
 
+def _libraries(items: list[dict[str, Any]]) -> list[tuple[str, list[Fact]]]:
+    """A second integration of one distribution goes by its own name. The absent ones share a row."""
+    rows: dict[str, list[Fact]] = {}
+    for item in (item for item in items if item["version"]):
+        name = item["name"] if item["distribution"] in rows else item["distribution"]
+        rows[name] = _facts(_status(item), (item["version"], ""), (item["reason"], QUIET))
+    if absent := dict.fromkeys(item["distribution"] for item in items if not item["version"]):
+        rows["not installed"] = [Fact(", ".join(absent), QUIET)]
+    return list(rows.items())
+
+
 def _draw(terminal: Terminal, report: dict[str, Any]) -> None:
     terminal.paragraph(Fact(f"{name} {number}") for name, number in report["versions"].items())
     sections = {
-        "Libraries": [
-            (item["distribution"], _facts(_status(item), (item["version"], ""), (item["reason"], QUIET)))
-            for item in report["libraries"]
+        "Libraries": _libraries(report["libraries"]),
+        "Not traced": [
+            (item["distribution"], _facts((item["version"], ""), (item["reason"], QUIET)))
+            for item in report["untraced"]
         ],
         "Settings": [
             (item["name"], _setting(item)) for item in report["settings"] if item["value"] is not None
         ],
+        "Privacy": [(item["name"], [Fact(item["state"])]) for item in report["privacy"]],
         "Exporters": [(item["signal"], _exporter(item)) for item in report["exporters"]],
         "Functions in [trace]": [
             (item["path"], _facts(_status(item), (item["reason"], QUIET))) for item in report["trace"]

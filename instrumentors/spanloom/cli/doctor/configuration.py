@@ -24,11 +24,6 @@ def check_settings(settings: Settings, findings: Findings) -> list[dict[str, Any
             findings.problems.append(
                 f"{name} is not a setting." + "".join(f" Did you mean {g}?" for g in guess)
             )
-    if settings.hash_key is None:
-        findings.notes.append(
-            "The key for pseudonyms is random in each process, so a user's hash differs between workers and "
-            f"restarts. Set {OPTIONS['hash_key'].variable} to a secret to keep it the same."
-        )
     values = {name: _shown(name, getattr(settings, name)) for name in OPTIONS}
     values |= {name: _summary(name, table) for name, table in settings.sections.items()}
     return [

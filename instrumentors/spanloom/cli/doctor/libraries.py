@@ -25,6 +25,8 @@ PATCHED, PARTIAL, SKIPPED, UNSUPPORTED, FAILED = (
     "unsupported",
     "failed",
 )
+# What "patched" does not say.
+_REMARKS = {"litellm": 'traced on its OpenAI routes, and on all with litellm.callbacks = ["otel"]'}
 
 
 @dataclass
@@ -51,7 +53,7 @@ def check_libraries(findings: Findings) -> list[Checked]:
 
 def _by_version(name: str, library: Library) -> Checked:
     version = library.installed_version()
-    status, reason = PATCHED, None
+    status, reason = PATCHED, _REMARKS.get(name)
     if version is None:
         status, reason = SKIPPED, "not installed"
     elif launch.is_disabled(name):

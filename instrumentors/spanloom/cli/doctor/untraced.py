@@ -1,0 +1,43 @@
+"""Installed AI libraries that no integration covers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from spanloom.cli.doctor.findings import Findings
+from spanloom.instrumentors import integrations
+from spanloom.integration import Library
+
+# By what a user gets without an integration. A library leaves this list by itself when it gains one.
+_KNOWN = {
+    "its calls are not traced": (
+        "ai21 assemblyai azure-ai-inference azure-search-documents cerebras-cloud-sdk claude-agent-sdk "
+        "deepgram-sdk elevenlabs fireworks-ai google-cloud-aiplatform google-generativeai gpt4all groq "
+        "ibm-watsonx-ai llama-cpp-python marqo ollama replicate together turbopuffer vllm voyageai "
+        "writer-sdk xai-sdk zhipuai"
+    ),
+    "only its model calls through a traced client are traced": (
+        "ag2 autogen-agentchat baml-py camel-ai guardrails-ai guidance instructor langroid letta llm marvin "
+        "mem0ai mirascope nemoguardrails outlines pipecat-ai semantic-kernel txtai"
+    ),
+    "its calls are traced only with MISTRAL_SDK_TELEMETRY=global": "mistralai",
+    "Bedrock calls are not traced": "aioboto3 boto3",
+    "its inference calls are not traced": "huggingface-hub",
+}
+# Most applications that have these use them for something else.
+_GENERAL = ("aioboto3", "boto3", "huggingface-hub")
+
+
+def check_untraced(findings: Findings) -> list[dict[str, Any]]:
+    covered = {kind.library.distribution for kind in integrations() if kind.library}
+    found = [
+        {"distribution": name, "version": version, "reason": reason}
+        for reason, names in _KNOWN.items()
+        for name in names.split()
+        if name not in covered and (version := Library(name, name, "").installed_version())
+    ]
+    if names := ", ".join(each["distribution"] for each in found if each["distribution"] not in _GENERAL):
+        findings.notes.append(
+            f"Spanloom has no integration for {names}. List the functions that call them in [trace]."
+        )
+    return found
