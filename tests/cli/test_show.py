@@ -25,7 +25,7 @@ from spanloom_conventions.model.records import (
     Sql,
     Tool,
 )
-from spanloom_conventions.tables import dialects
+from spanloom_conventions.tables import key_maps
 
 NEGATIVE = {"name": "thumbs", "score": 0.0, "source": "user", "keep_reasons": ["negative_feedback"]}
 
@@ -458,7 +458,7 @@ def test_memory_does_not_follow_the_size_of_the_file(file, monkeypatch):
     assert peak < file.path.stat().st_size / 5
 
 
-KEYS = sorted({row.key for kind in RECORD_TYPES for row in dialects.rows(kind, "both", "1.41")})
+KEYS = sorted({row.key for kind in RECORD_TYPES for row in key_maps.rows(kind, "both", "1.41")})
 odd_values = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats() | st.text(max_size=5),
     lambda inner: (

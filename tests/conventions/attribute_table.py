@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from spanloom_conventions.model import records
-from spanloom_conventions.tables import dialects, legacy, neutral, openinference
+from spanloom_conventions.tables import key_maps, legacy, neutral, openinference
 from spanloom_conventions.tables.rows import Derived, Flat, Spread, rows_for
 from spanloom_conventions.tables.unmapped import OPENINFERENCE_UNMAPPED
 
@@ -26,20 +26,20 @@ HEADER = "| Field | Tier | GenAI | OpenInference | Also read from |\n|---|---|--
 def _keys(rows, field):
     found = []
     for row in rows:
-        if field in dialects.fields_held(row) or getattr(row, "field", None) == field:
+        if field in row.holds or getattr(row, "field", None) == field:
             ending = ".N.*" if isinstance(row, Flat) else ".*" if isinstance(row, Spread) else ""
             key = f"`{row.key}{ending}`"
-            found.append(key if dialects.fields_held(row) else f"*{key}*")
+            found.append(key if row.holds else f"*{key}*")
     return list(dict.fromkeys(found))
 
 
 def _line(kind, field):
-    older, newer = (_keys(dialects.rows(kind, "genai", version), field) for version in ("1.41", "0.1"))
+    older, newer = (_keys(key_maps.rows(kind, "genai", version), field) for version in ("1.41", "0.1"))
     genai = [key if key in newer else f"{key} (1.41)" for key in older]
     genai += [f"{key} (0.1)" for key in newer if key not in older]
     columns = (
         genai,
-        _keys(dialects.rows(kind, "openinference", "1.41"), field),
+        _keys(key_maps.rows(kind, "openinference", "1.41"), field),
         _keys(rows_for(legacy.TABLE, kind), field),
     )
     return f"| `{field}` | {kind.tiers[field]} | " + " | ".join("<br>".join(keys) for keys in columns) + " |"
@@ -55,7 +55,7 @@ def render():
     common = _lines(records.Record)
     sections = [INTRODUCTION, "## Every span\n", HEADER, *common]
     for kind in records.RECORD_TYPES:
-        rows = dialects.rows(kind, "openinference", "1.41")
+        rows = key_maps.rows(kind, "openinference", "1.41")
         computed = [f"*`{row.key}`*" for row in rows if isinstance(row, Derived) and not row.holds]
         names = [
             kind.operation and f"The operation is `{kind.operation}`.",

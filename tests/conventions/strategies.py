@@ -5,7 +5,7 @@ import random
 from hypothesis import strategies as st
 
 from spanloom_conventions.model import messages, records
-from spanloom_conventions.tables import openinference
+from spanloom_conventions.model.providers import PROVIDERS
 
 DIALECTS = [("genai", "1.41"), ("genai", "0.1"), ("openinference", "1.41"), ("both", "1.41"), ("both", "0.1")]
 
@@ -55,7 +55,7 @@ BY_ANNOTATION = {
     "list[Document]": st.lists(documents, min_size=1, max_size=3),
     "list[ToolDefinition]": st.lists(tools, min_size=1, max_size=3),
 }
-BY_FIELD = {"provider": st.sampled_from(["openai", "groq", *openinference.PROVIDERS])}
+BY_FIELD = {"provider": st.sampled_from(["groq", *PROVIDERS])}
 # What tells these types from an unrelated span, since neither has an operation name.
 IDENTIFYING = {records.Sql: {"system"}, records.Attempt: {"attempt"}}
 # OpenInference has one key for each pair, and no integration sets both.

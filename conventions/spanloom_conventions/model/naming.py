@@ -1,14 +1,17 @@
-"""A record's span name and kind, which are the same in every convention."""
+"""A record's span name and kind."""
 
 from __future__ import annotations
 
-from spanloom_conventions.model.records import Attempt, Record, Rerank, Sql
+from spanloom_conventions.model.records import Attempt, Embeddings, Record, Rerank, Sql
 from spanloom_conventions.model.values import encodable
 
 MAX_NAME_LENGTH = 255
+OPENINFERENCE_EMBEDDINGS = "CreateEmbeddings"  # the one span name that OpenInference requires
 
 
-def span_name(record: Record) -> str:
+def span_name(record: Record, convention: str = "genai") -> str:
+    if convention == "openinference" and isinstance(record, Embeddings):
+        return OPENINFERENCE_EMBEDDINGS
     subject = getattr(record, record.subject)
     if isinstance(record, Sql):
         name = subject or record.system or "sql"

@@ -31,7 +31,7 @@ class Record(Fields):
     # The field that completes the span's name.
     subject: ClassVar[str] = "name"
     # Fields that samplers see when the span starts. Their values must be hashable.
-    opening: ClassVar[tuple[str, ...]] = ("operation", "name")
+    start_fields: ClassVar[tuple[str, ...]] = ("operation", "name")
 
     operation: str | None = None
     name: str | None = label()
@@ -82,7 +82,7 @@ class Metered(Record):
 
 class ModelCall(Metered):
     subject = "request_model"
-    opening: ClassVar[tuple[str, ...]] = (
+    start_fields: ClassVar[tuple[str, ...]] = (
         "operation",
         "provider",
         "request_model",
@@ -168,7 +168,7 @@ class Embeddings(ModelCall):
 
 
 class Rerank(ModelCall):
-    opening = (*ModelCall.opening, "name")
+    start_fields = (*ModelCall.start_fields, "name")
 
     operation: str | None = "rerank"
     top_n: int | None = None
@@ -180,7 +180,7 @@ class Rerank(ModelCall):
 
 class Retrieval(Record):
     subject = "data_source"
-    opening = ("operation", "data_source")
+    start_fields = ("operation", "data_source")
 
     operation: str | None = "retrieval"
     data_source: str | None = identifier()
@@ -236,13 +236,13 @@ class Attempt(Record):
     """One try of an operation that was retried. It carries no usage."""
 
     subject = "attempt"
-    opening = ("operation", "attempt")
+    start_fields = ("operation", "attempt")
 
 
 class Tool(Record):
     """`input` holds the arguments and `output` the result."""
 
-    opening = ("operation", "name", "tool_type")
+    start_fields = ("operation", "name", "tool_type")
 
     operation: str | None = "execute_tool"
     name: str | None = tool_name()
@@ -292,14 +292,23 @@ class Evaluation(Record):
 
 class Prompt(Templated):
     subject = "prompt_name"
-    opening = ("operation", "prompt_name")
+    start_fields = ("operation", "prompt_name")
 
     operation: str | None = "render_prompt"
 
 
 class Sql(Record):
     subject = "summary"
-    opening = ("system", "namespace", "server_address", "server_port", "summary", "text", "tables", "role")
+    start_fields = (
+        "system",
+        "namespace",
+        "server_address",
+        "server_port",
+        "summary",
+        "text",
+        "tables",
+        "role",
+    )
 
     system: str | None = None
     namespace: str | None = identifier()

@@ -7,6 +7,7 @@ from typing import Any
 
 from spanloom_conventions.model import records
 from spanloom_conventions.tables.rows import (
+    DOUBLE,
     JSON,
     NESTED,
     SCALAR,
@@ -43,6 +44,7 @@ def table(version: str, nested: bool | None = None) -> Table:
     any_value = TEXT_OR_NESTED if nested else TEXT_OR_JSON
     documents = Key("documents", "gen_ai.retrieval.documents", structured)
     searched = [Key("query", "gen_ai.retrieval.query.text"), documents]
+    top_k = versioned(DOUBLE, SCALAR)
     response_id = Key("response_id", "gen_ai.response.id")
     return {
         records.Record: [
@@ -78,10 +80,10 @@ def table(version: str, nested: bool | None = None) -> Table:
         ],
         records.Inference: [
             documents,
+            Key("top_k", "gen_ai.request.top_k", top_k),
             *keys(
                 temperature="gen_ai.request.temperature",
                 top_p="gen_ai.request.top_p",
-                top_k="gen_ai.request.top_k",
                 frequency_penalty="gen_ai.request.frequency_penalty",
                 presence_penalty="gen_ai.request.presence_penalty",
                 max_tokens="gen_ai.request.max_tokens",
@@ -107,10 +109,8 @@ def table(version: str, nested: bool | None = None) -> Table:
             dimensions="gen_ai.embeddings.dimension.count", encoding_formats="gen_ai.request.encoding_formats"
         ),
         records.Retrieval: [
-            *keys(
-                data_source="gen_ai.data_source.id",
-                top_k=versioned("gen_ai.request.top_k", "gen_ai.retrieval.top_k"),
-            ),
+            Key("data_source", "gen_ai.data_source.id"),
+            Key("top_k", versioned("gen_ai.request.top_k", "gen_ai.retrieval.top_k"), top_k),
             *searched,
         ],
         records.Rerank: searched,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from spanloom_conventions.model import records
 from spanloom_conventions.model.fields import Role
-from spanloom_conventions.tables import dialects, genai, legacy, neutral
+from spanloom_conventions.tables import genai, key_maps, legacy, neutral
 from spanloom_conventions.tables.rows import Derived, Flat, Key, Row, rows_for
 
 
@@ -102,9 +102,9 @@ _INDEXED = re.compile(r"(.+?)\.\d+(?:\.|$)")
 def _class_of_row(kind: type[records.Record], row: Row) -> KeyClass:
     if isinstance(row, Derived):
         return KeyClass(Holds.NAME)
-    is_view = isinstance(row, Key) and row.codec.decode is None
-    if row.field in kind.content_fields or (row.field in kind.document_fields and not is_view):
-        is_content = not (is_view and row.key.endswith("mime_type"))
+    is_computed = isinstance(row, Key) and not row.holds
+    if row.field in kind.content_fields or (row.field in kind.document_fields and not is_computed):
+        is_content = not (is_computed and row.key.endswith("mime_type"))
         return KeyClass(Holds.CONTENT if is_content else Holds.NAME, row.field, row.key)
     if row.key in _RUN_METADATA:
         return KeyClass(Holds.UNKNOWN, "error_message", row.key)
@@ -117,10 +117,10 @@ def _known() -> tuple[dict[str, KeyClass], dict[str, KeyClass]]:
     whole: dict[str, KeyClass] = {}
     spread: dict[str, KeyClass] = {}
     for kind in records.RECORD_TYPES:
-        rows = [row for version in dialects.GENAI_VERSIONS for row in dialects.rows(kind, "both", version)]
+        rows = [row for version in key_maps.GENAI_VERSIONS for row in key_maps.rows(kind, "both", version)]
         rows += [
             *rows_for(legacy.TABLE, kind),
-            *(dialects.own_row(kind, field) for field in kind.annotations),
+            *(key_maps.own_row(kind, field) for field in kind.annotations),
         ]
         for row in rows:
             if isinstance(row, Flat) and row.single:

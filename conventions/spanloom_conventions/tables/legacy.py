@@ -6,10 +6,11 @@ from typing import Any
 
 from spanloom_conventions.model import messages, records
 from spanloom_conventions.model.messages import Message, ToolDefinition
+from spanloom_conventions.model.providers import present_name, provider_named
 from spanloom_conventions.model.values import dumps, parsed
+from spanloom_conventions.tables import provider_json
 from spanloom_conventions.tables.indexed import nest, sublist, text_at
 from spanloom_conventions.tables.openinference import total_tokens
-from spanloom_conventions.tables.openinference_lists import as_text
 from spanloom_conventions.tables.rows import (
     JSON,
     SCALAR,
@@ -26,8 +27,8 @@ from spanloom_conventions.tables.rows import (
     keys,
     renamed,
     same,
+    text_or_json,
 )
-from spanloom_conventions.translation import provider_shapes
 
 SYSTEM = "gen_ai.system"
 PROMPT = "gen_ai.prompt"
@@ -50,22 +51,11 @@ OPERATIONS = {
 _REQUEST_TYPES = {"text_completion": "completion", "embeddings": "embedding"}
 _SPAN_KINDS = {OPERATIONS[word]: word for word in ("task", "workflow", "agent", "tool")}
 
-PROVIDERS = {
-    "az.ai.openai": "azure.ai.openai",
-    "az.ai.inference": "azure.ai.inference",
-    "vertex_ai": "gcp.vertex_ai",
-    "vertexai": "gcp.vertex_ai",
-    "gemini": "gcp.gemini",
-    "mistral_ai": "mistral",
-    "mistralai": "mistral",
-    "xai": "x_ai",
-}
-_HOSTS = {"azure": "azure.ai.openai", "aws": "aws.bedrock", "google": "gcp.gen_ai"}
 
-
-def provider_name(name: str) -> str:
-    name = name.lower()
-    return PROVIDERS.get(name) or _HOSTS.get(name, name)
+def provider_name(system: str) -> str:
+    """OpenLLMetry writes names such as `OpenAI`, and names a cloud where GenAI names its service."""
+    name = system.lower()
+    return provider_named(name) if name in ("aws", "azure", "google") else present_name(name)
 
 
 def _spellings(field: str, *names: str, codec: Codec = SCALAR) -> list[Row]:
@@ -83,9 +73,9 @@ def _flatten_message(message: Message) -> list[Attributes]:
         if part["type"] == "text":
             members["content"] = part["content"]
         elif part["type"] == "tool_call_response":
-            members.update(tool_call_id=part.get("id"), content=as_text(part.get("response")))
+            members.update(tool_call_id=part.get("id"), content=text_or_json(part.get("response")))
         elif part["type"] == "tool_call":
-            arguments = as_text(part.get("arguments"))
+            arguments = text_or_json(part.get("arguments"))
             calls.append({"id": part.get("id"), "name": part.get("name"), "arguments": arguments})
     nest(members, "tool_calls", calls)
     return [members]
@@ -97,18 +87,18 @@ def _gather_messages(entries: list[Attributes], role: str) -> list[Message]:
         texts: Attributes = {key: value for key, value in members.items() if isinstance(value, str)}
         body = texts | {"tool_calls": sublist(texts, "tool_calls")}
         body.setdefault("content", texts.get("refusal"))
-        found.append(message := provider_shapes.chat_message(body, role))
+        found.append(message := provider_json.chat_message(body, role))
         if reason := texts.get("finish_reason"):
             message["finish_reason"] = messages.finish_reason(reason)
     return found
 
 
-def whole_messages(value: str, role: str) -> list[Message]:
+def _whole_messages(value: str, role: str) -> list[Message]:
     """The first GenAI versions gave a conversation as one string: OpenAI's JSON, or bare text."""
     bodies = parsed(value)
     if isinstance(bodies, list) and all(isinstance(body, dict) and "role" in body for body in bodies):
-        return [provider_shapes.chat_message(body, role) for body in bodies]
-    return [provider_shapes.chat_message({"content": value}, role)]
+        return [provider_json.chat_message(body, role) for body in bodies]
+    return [provider_json.chat_message({"content": value}, role)]
 
 
 def _whole_text(conversation: list[Message]) -> str:
@@ -118,23 +108,23 @@ def _whole_text(conversation: list[Message]) -> str:
 def _messages(field: str, key: str, role: str) -> list[Row]:
     return [
         Flat(field, key, _flatten_message, lambda entries: _gather_messages(entries, role)),
-        Key(field, key, Codec(_whole_text, lambda value: whole_messages(value, role))),
+        Key(field, key, Codec(_whole_text, lambda value: _whole_messages(value, role))),
     ]
 
 
 def _flatten_function(tool: ToolDefinition) -> list[Attributes]:
-    parameters = as_text(tool.get("parameters"))
+    parameters = text_or_json(tool.get("parameters"))
     return [{"name": tool["name"], "description": tool.get("description"), "parameters": parameters}]
 
 
 def _gather_functions(entries: list[Attributes]) -> list[ToolDefinition]:
     schemas = ({key: parsed(value) for key, value in members.items()} for members in entries)
-    return [tool for schema in schemas for tool in provider_shapes.tool_definitions(schema)]
+    return [tool for schema in schemas for tool in provider_json.tool_definitions(schema)]
 
 
 def _untyped_tools(value: Any) -> list[ToolDefinition] | None:
     """OpenLLMetry leaves out the `type` that the schema requires."""
-    return [tool for schema in decode_any(value) for tool in provider_shapes.tool_definitions(schema)] or None
+    return [tool for schema in decode_any(value) for tool in provider_json.tool_definitions(schema)] or None
 
 
 def _gather_texts(entries: list[Attributes]) -> list[str]:
@@ -191,7 +181,7 @@ TABLE: Table = {
             presence_penalty="llm.presence_penalty",
             stop_sequences="llm.chat.stop_sequences",
         ),
-        Key("output_type", "gen_ai.openai.request.response_format", Codec(same, provider_shapes.output_type)),
+        Key("output_type", "gen_ai.openai.request.response_format", Codec(same, provider_json.output_type)),
         *_spellings("stream", "gen_ai.is_streaming", "llm.is_streaming"),
         *_spellings("reasoning_tokens", "gen_ai.usage.reasoning_tokens", "llm.usage.reasoning_tokens"),
         *_spellings(

@@ -7,7 +7,7 @@ from typing import Any
 
 from spanloom_conventions.model import records
 from spanloom_conventions.model.messages import Document
-from spanloom_conventions.tables.rows import TEXT_OR_JSON, Key, Spread, Table, keys, view
+from spanloom_conventions.tables.rows import TEXT_OR_JSON, Key, Spread, Table, double, keys, same, write_only
 
 OWN_PREFIX = "spanloom."
 KEEP_REASONS = "app.keep_reasons"
@@ -27,7 +27,7 @@ TRUNCATED_CHARACTERS = "spanloom.truncated.characters"
 TRUNCATED_ITEMS = "spanloom.truncated.items"
 TRUNCATED_ATTRIBUTES = "spanloom.truncated.attributes"
 
-RECEIPT = "spanloom.translation"
+ROUND_TRIP = "spanloom.translation"
 UNMAPPED = "spanloom.unmapped"
 
 EXCEPTION_EVENT = "exception"
@@ -38,11 +38,13 @@ EXCEPTION_KEYS = {
 }
 
 
-def _each(member: str) -> Callable[[list[dict[str, Any]]], list[Any] | None]:
+def _each(
+    member: str, convert: Callable[[Any], Any] = same
+) -> Callable[[list[dict[str, Any]]], list[Any] | None]:
     """One member of every document, unless some lack it: positions must line up."""
 
     def collect(documents: list[dict[str, Any]]) -> list[Any] | None:
-        found = [document[member] for document in documents if member in document]
+        found = [convert(document[member]) for document in documents if member in document]
         return found if found and len(found) == len(documents) else None
 
     return collect
@@ -60,7 +62,7 @@ def _each_or_blank(member: str) -> Callable[[list[dict[str, Any]]], list[str] | 
 
 def _top_score(documents: list[Document]) -> float | None:
     # The first is the best whether the store ranks by similarity or by distance.
-    return documents[0].get("score") if documents else None
+    return double(documents[0].get("score")) if documents else None
 
 
 _SERVER = keys(server_address="server.address", server_port="server.port")
@@ -121,15 +123,18 @@ TABLE: Table = {
             count_after_acl="app.retrieval.count_after_acl",
         ),
         Key("filter", "app.retrieval.filter", TEXT_OR_JSON),
-        Key("documents", RETURNED, view(len)),
-        Key("documents", "app.retrieval.top_score", view(_top_score)),
-        *(Key("documents", key, view(_each_or_blank(member))) for member, key in DOCUMENT_MEMBERS.items()),
+        Key("documents", RETURNED, write_only(len)),
+        Key("documents", "app.retrieval.top_score", write_only(_top_score)),
+        *(
+            Key("documents", key, write_only(_each_or_blank(member)))
+            for member, key in DOCUMENT_MEMBERS.items()
+        ),
     ],
     records.Rerank: [
         *keys(request_model="app.reranker.model", top_n="app.rerank.top_n", min_score="app.rerank.min_score"),
-        Key("input_documents", "app.rerank.input_doc_ids", view(_each("id"))),
-        Key("documents", "app.rerank.output_doc_ids", view(_each("id"))),
-        Key("documents", "app.rerank.output_scores", view(_each("score"))),
+        Key("input_documents", "app.rerank.input_doc_ids", write_only(_each("id"))),
+        Key("documents", "app.rerank.output_doc_ids", write_only(_each("id"))),
+        Key("documents", "app.rerank.output_scores", write_only(_each("score", double))),
     ],
     records.Tool: keys(
         side_effect="app.tool.side_effect",

@@ -12,12 +12,12 @@ from openinference.semconv.trace import SpanAttributes as Span
 
 from spanloom_conventions.model import records
 from spanloom_conventions.model.messages import Message, text_of
+from spanloom_conventions.model.providers import names_of
 from spanloom_conventions.model.values import dumps, loads
-from spanloom_conventions.tables import neutral
+from spanloom_conventions.tables import neutral, provider_json
 from spanloom_conventions.tables import openinference_lists as lists
 from spanloom_conventions.tables.rows import (
     JSON,
-    JSON_LIST,
     TEXT_OR_JSON,
     Codec,
     Derived,
@@ -25,13 +25,12 @@ from spanloom_conventions.tables.rows import (
     Key,
     Row,
     Table,
+    decode_any,
     keys,
     renamed,
     same,
-    view,
+    write_only,
 )
-from spanloom_conventions.translation import openinference_gathering as gathering
-from spanloom_conventions.translation import provider_shapes
 
 KINDS: dict[type[records.Record], str] = {
     records.Agent: Kind.AGENT.value,
@@ -46,20 +45,6 @@ KINDS: dict[type[records.Record], str] = {
     records.Guardrail: Kind.GUARDRAIL.value,
     records.Evaluation: Kind.EVALUATOR.value,
     records.Prompt: Kind.PROMPT.value,
-}
-
-# GenAI's provider name: (who hosts the model, the shape of its API).
-PROVIDERS = {
-    "azure.ai.openai": ("azure", "openai"),
-    "azure.ai.inference": ("azure", "azure.ai.inference"),
-    "aws.bedrock": ("aws", "amazon"),
-    "gcp.vertex_ai": ("google", "vertexai"),
-    "gcp.gemini": ("google", "google"),
-    "gcp.gen_ai": ("google", "gcp.gen_ai"),
-    "mistral": ("mistralai", "mistralai"),
-    "x_ai": ("xai", "xai"),
-    "moonshot_ai": ("moonshot", "moonshot"),
-    "ibm.watsonx.ai": ("ibm", "ibm"),
 }
 
 _TEXT_TYPE: str = Mime.TEXT.value
@@ -102,7 +87,7 @@ def _parameters(key: str, members: dict[str, str]) -> Derived:
     fields_by_member = {name: field for field, name in members.items()}
 
     def expand(value: str) -> dict[str, Any]:
-        return provider_shapes.settings(loads(value), fields_by_member)
+        return provider_json.settings(loads(value), fields_by_member)
 
     return Derived(key, compute, tuple(members), expand, is_json=True)
 
@@ -125,12 +110,32 @@ def _last_text(messages: list[Message]) -> str | None:
     return text_of(messages[-1]) or None if messages else None
 
 
+def _decode_list(value: Any) -> Any:
+    return None if isinstance(value, str) and not value.startswith("[") else decode_any(value)
+
+
+# The key often holds a provider's raw payload instead, which is not worth parsing.
+_MESSAGES = Codec(dumps, _decode_list)
+
+
+def _host(provider: str) -> str:
+    return pair[0] if (pair := names_of(provider).openinference) else provider
+
+
+def _api(provider: str) -> str:
+    return pair[1] if (pair := names_of(provider).openinference) else provider
+
+
+def _documents(field: str, key: str) -> Flat:
+    return Flat(field, key, lists.flatten_document, lists.gather_documents)
+
+
 def _input(field: str, codec: Codec = TEXT_OR_JSON) -> list[Row]:
-    return [Key(field, Span.INPUT_VALUE, codec), Key(field, Span.INPUT_MIME_TYPE, view(_mime_type))]
+    return [Key(field, Span.INPUT_VALUE, codec), Key(field, Span.INPUT_MIME_TYPE, write_only(_mime_type))]
 
 
 def _output(field: str, codec: Codec = TEXT_OR_JSON) -> list[Row]:
-    return [Key(field, Span.OUTPUT_VALUE, codec), Key(field, Span.OUTPUT_MIME_TYPE, view(_mime_type))]
+    return [Key(field, Span.OUTPUT_VALUE, codec), Key(field, Span.OUTPUT_MIME_TYPE, write_only(_mime_type))]
 
 
 def _score(member: str) -> str:
@@ -166,8 +171,8 @@ TABLE: Table = {
         Key("prompt_variables", Span.LLM_PROMPT_TEMPLATE_VARIABLES, JSON),
     ],
     records.Inference: [
-        Key("provider", Span.LLM_SYSTEM, Codec(lambda name: PROVIDERS.get(name, (name, name))[1], same)),
-        Key("provider", Span.LLM_PROVIDER, view(lambda name: PROVIDERS.get(name, (name,))[0])),
+        Key("provider", Span.LLM_SYSTEM, Codec(_api, same)),
+        Key("provider", Span.LLM_PROVIDER, write_only(_host)),
         Derived(Span.LLM_MODEL_NAME, _served_model),
         *keys(
             request_model=Span.LLM_REQUEST_MODEL_NAME,
@@ -176,34 +181,38 @@ TABLE: Table = {
             audio_input_tokens=Span.LLM_TOKEN_COUNT_PROMPT_DETAILS_AUDIO,
             audio_output_tokens=Span.LLM_TOKEN_COUNT_COMPLETION_DETAILS_AUDIO,
         ),
-        Key("finish_reasons", Span.LLM_FINISH_REASON, view(lambda reasons: reasons[0] if reasons else None)),
+        Key(
+            "finish_reasons",
+            Span.LLM_FINISH_REASON,
+            write_only(lambda reasons: reasons[0] if reasons else None),
+        ),
         _parameters(Span.LLM_INVOCATION_PARAMETERS, PARAMETERS),
         Flat("system_instructions", Span.LLM_INPUT_MESSAGES, lists.flatten_instructions, None, single=True),
         Flat(
             "input_messages",
             Span.LLM_INPUT_MESSAGES,
             lists.flatten_message,
-            gathering.messages,
+            lists.gather_messages,
             keep_latest=True,
             after="system_instructions",
         ),
-        Flat("output_messages", Span.LLM_OUTPUT_MESSAGES, lists.flatten_message, gathering.messages),
-        Flat("tool_definitions", Span.LLM_TOOLS, lists.flatten_tool, gathering.tools),
-        Flat("documents", Span.RETRIEVAL_DOCUMENTS, lists.flatten_document, gathering.documents),
-        *_input("input_messages", JSON_LIST),
-        *_output("output_messages", JSON_LIST),
+        Flat("output_messages", Span.LLM_OUTPUT_MESSAGES, lists.flatten_message, lists.gather_messages),
+        Flat("tool_definitions", Span.LLM_TOOLS, lists.flatten_tool, lists.gather_tools),
+        _documents("documents", Span.RETRIEVAL_DOCUMENTS),
+        *_input("input_messages", _MESSAGES),
+        *_output("output_messages", _MESSAGES),
     ],
     records.Embeddings: [
         Derived(Span.EMBEDDING_MODEL_NAME, _served_model),
         _parameters(
             Span.EMBEDDING_INVOCATION_PARAMETERS, {"request_model": "model", "dimensions": "dimensions"}
         ),
-        Flat("texts", Span.EMBEDDING_EMBEDDINGS, lists.flatten_text, gathering.texts),
+        Flat("texts", Span.EMBEDDING_EMBEDDINGS, lists.flatten_text, lists.gather_texts),
     ],
     records.Retrieval: [
         Key("query", Span.INPUT_VALUE),
-        Flat("documents", Span.RETRIEVAL_DOCUMENTS, lists.flatten_document, gathering.documents),
-        Key("documents", Span.OUTPUT_VALUE, view(lists.documents_as_output)),
+        _documents("documents", Span.RETRIEVAL_DOCUMENTS),
+        Key("documents", Span.OUTPUT_VALUE, write_only(lists.documents_as_output)),
     ],
     records.Rerank: [
         *keys(
@@ -211,19 +220,19 @@ TABLE: Table = {
             top_n=Reranker.RERANKER_TOP_K,
             query=Reranker.RERANKER_QUERY,
         ),
-        Flat(
-            "input_documents", Reranker.RERANKER_INPUT_DOCUMENTS, lists.flatten_document, gathering.documents
-        ),
-        Flat("documents", Reranker.RERANKER_OUTPUT_DOCUMENTS, lists.flatten_document, gathering.documents),
+        _documents("input_documents", Reranker.RERANKER_INPUT_DOCUMENTS),
+        _documents("documents", Reranker.RERANKER_OUTPUT_DOCUMENTS),
         # An empty list flattens into no keys.
         Key(
-            "documents", neutral.OWN_PREFIX + "documents", view(lambda documents: None if documents else "[]")
+            "documents",
+            neutral.OWN_PREFIX + "documents",
+            write_only(lambda documents: None if documents else "[]"),
         ),
     ],
     records.Run: [
         # Backends list traces by the root's input and output, so these are the question and the answer.
-        Key("input_messages", Span.INPUT_VALUE, view(_last_text)),
-        Key("output_messages", Span.OUTPUT_VALUE, view(_last_text)),
+        Key("input_messages", Span.INPUT_VALUE, write_only(_last_text)),
+        Key("output_messages", Span.OUTPUT_VALUE, write_only(_last_text)),
     ],
     records.Agent: keys(name=Span.AGENT_NAME),
     records.Step: [

@@ -1,6 +1,8 @@
-"""How OpenInference spreads one message, document, tool or text over keys."""
+"""How OpenInference spreads messages, documents, tools and texts over keys, and how to gather them again."""
 
 from __future__ import annotations
+
+from typing import Any
 
 from openinference.semconv.trace import (
     AudioAttributes,
@@ -8,29 +10,26 @@ from openinference.semconv.trace import (
     EmbeddingAttributes,
     ImageAttributes,
     ToolAttributes,
-    ToolCallAttributes,
     VideoAttributes,
 )
 from openinference.semconv.trace import MessageAttributes as Msg
 from openinference.semconv.trace import MessageContentAttributes as Content
+from openinference.semconv.trace import ToolCallAttributes as Call
 
+from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import Document, Message, Part, ToolDefinition
 from spanloom_conventions.model.values import dumps
-from spanloom_conventions.tables.indexed import nest
-from spanloom_conventions.tables.rows import TEXT_OR_JSON, Attributes
+from spanloom_conventions.tables import provider_json
+from spanloom_conventions.tables.indexed import nest, sublist, text_at
+from spanloom_conventions.tables.rows import Attributes, decode_any, double, text_or_json
 
-MEDIA_URLS = {
+_MEDIA_URLS = {
     "image": f"{Content.MESSAGE_CONTENT_IMAGE}.{ImageAttributes.IMAGE_URL}",
     "audio": f"{Content.MESSAGE_CONTENT_AUDIO}.{AudioAttributes.AUDIO_URL}",
     "video": f"{Content.MESSAGE_CONTENT_VIDEO}.{VideoAttributes.VIDEO_URL}",
     "document": f"{Content.MESSAGE_CONTENT_DOCUMENT}.{DocumentAttributes.DOCUMENT_URL}",
 }
-DOCUMENT_KEYS = {
-    "id": DocumentAttributes.DOCUMENT_ID,
-    "score": DocumentAttributes.DOCUMENT_SCORE,
-    "content": DocumentAttributes.DOCUMENT_CONTENT,
-    "metadata": DocumentAttributes.DOCUMENT_METADATA,
-}
+_CALL_MEMBERS = (Call.TOOL_CALL_ID, Call.TOOL_CALL_FUNCTION_NAME, Call.TOOL_CALL_FUNCTION_ARGUMENTS_JSON)
 
 
 def flatten_message(message: Message) -> list[Attributes]:
@@ -69,9 +68,9 @@ def _content(part: Part) -> Attributes:
     modality = part.get("modality")
     flat: Attributes = {Content.MESSAGE_CONTENT_TYPE: modality or part["type"]}
     if modality is None:
-        flat[Content.MESSAGE_CONTENT_TEXT] = as_text(part.get("content"))
-    elif modality in MEDIA_URLS:
-        flat[MEDIA_URLS[modality]] = part.get("uri") or _data_uri(part)
+        flat[Content.MESSAGE_CONTENT_TEXT] = text_or_json(part.get("content"))
+    elif modality in _MEDIA_URLS:
+        flat[_MEDIA_URLS[modality]] = part.get("uri") or _data_uri(part)
     return flat
 
 
@@ -83,9 +82,9 @@ def _data_uri(part: Part) -> str | None:
 def _tool_call(part: Part) -> Attributes:
     arguments = part.get("arguments", part.get("server_tool_call"))
     return {
-        ToolCallAttributes.TOOL_CALL_ID: part.get("id"),
-        ToolCallAttributes.TOOL_CALL_FUNCTION_NAME: part.get("name"),
-        ToolCallAttributes.TOOL_CALL_FUNCTION_ARGUMENTS_JSON: as_text(arguments),
+        Call.TOOL_CALL_ID: part.get("id"),
+        Call.TOOL_CALL_FUNCTION_NAME: part.get("name"),
+        Call.TOOL_CALL_FUNCTION_ARGUMENTS_JSON: text_or_json(arguments),
     }
 
 
@@ -94,18 +93,81 @@ def _tool_result(part: Part, message: Message) -> Attributes:
         Msg.MESSAGE_ROLE: "tool",
         Msg.MESSAGE_NAME: message.get("name") if message["role"] == "tool" else None,
         Msg.MESSAGE_TOOL_CALL_ID: part.get("id"),
-        Msg.MESSAGE_CONTENT: as_text(part.get("response", part.get("server_tool_call_response"))),
+        Msg.MESSAGE_CONTENT: text_or_json(part.get("response", part.get("server_tool_call_response"))),
     }
 
 
-def as_text(value: object) -> str | None:
-    return None if value is None else str(TEXT_OR_JSON.encode(value))
+def gather_messages(entries: list[Attributes]) -> list[Message]:
+    return [_gather_message(members) for members in entries]
+
+
+def _gather_message(members: Attributes) -> Message:
+    role, content = provider_json.role(members.get(Msg.MESSAGE_ROLE)), text_at(members, Msg.MESSAGE_CONTENT)
+    parts = [] if content is None else [messages.text(content)]
+    parts += filter(None, map(_gather_content, sublist(members, Msg.MESSAGE_CONTENTS)))
+    call_id = text_at(members, Msg.MESSAGE_TOOL_CALL_ID)
+    if role == "tool" or call_id is not None:
+        result = messages.tool_result(call_id, None)
+        if parts:
+            result["response"] = messages.text_of({"role": role, "parts": parts})
+        parts = [result, *(part for part in parts if part["type"] != "text")]
+    # A call may be given twice: in its place among the contents, and in the list of calls.
+    placed = list(parts)
+    parts += [
+        call for call in map(_gather_call, sublist(members, Msg.MESSAGE_TOOL_CALLS)) if call not in placed
+    ]
+    if name := text_at(members, Msg.MESSAGE_FUNCTION_CALL_NAME):
+        parts.append(
+            provider_json.tool_call(None, name, text_at(members, Msg.MESSAGE_FUNCTION_CALL_ARGUMENTS_JSON))
+        )
+    return messages.message(role, parts, text_at(members, Msg.MESSAGE_NAME))
+
+
+def _gather_content(members: Attributes) -> Part | None:
+    kind = text_at(members, Content.MESSAGE_CONTENT_TYPE) or "text"
+    text = text_at(members, Content.MESSAGE_CONTENT_TEXT)
+    if kind == "tool_use":
+        return _gather_call(members)
+    if kind in _MEDIA_URLS:
+        url = text_at(members, _MEDIA_URLS[kind])
+        return provider_json.media(kind, url) if url else messages.blob(kind)
+    if text is not None:
+        return {"type": kind, "content": text}
+    return None if kind in ("text", "reasoning") else {"type": kind}
+
+
+def _gather_call(members: Attributes) -> Part:
+    call_id, name, arguments = (text_at(members, member) for member in _CALL_MEMBERS)
+    return provider_json.tool_call(call_id, name, arguments)
 
 
 def flatten_document(document: Document) -> list[Attributes]:
-    flat = {key: document.get(member) for member, key in DOCUMENT_KEYS.items()}
-    flat[DocumentAttributes.DOCUMENT_METADATA] = as_text(document.get("metadata"))
-    return [flat]
+    return [
+        {
+            DocumentAttributes.DOCUMENT_ID: document.get("id"),
+            DocumentAttributes.DOCUMENT_SCORE: double(document.get("score")),
+            DocumentAttributes.DOCUMENT_CONTENT: document.get("content"),
+            DocumentAttributes.DOCUMENT_METADATA: text_or_json(document.get("metadata")),
+        }
+    ]
+
+
+def gather_documents(entries: list[Attributes]) -> list[Document]:
+    return [_gather_document(members) for members in entries]
+
+
+def _gather_document(members: Attributes) -> Document:
+    document: Document = {}
+    if type(given_id := members.get(DocumentAttributes.DOCUMENT_ID)) in (str, int):
+        document["id"] = str(given_id)
+    score: Any = members.get(DocumentAttributes.DOCUMENT_SCORE)
+    if type(score) in (int, float) and abs(score) < 1e300:
+        document["score"] = float(score)
+    if (content := text_at(members, DocumentAttributes.DOCUMENT_CONTENT)) is not None:
+        document["content"] = content
+    if type(metadata := decode_any(text_at(members, DocumentAttributes.DOCUMENT_METADATA))) is dict:
+        document["metadata"] = metadata
+    return document
 
 
 def documents_as_output(documents: list[Document]) -> str | None:
@@ -120,15 +182,30 @@ def _page(document: Document) -> dict[str, object]:
     return {"page_content": document.get("content", ""), "metadata": labels}
 
 
-def tool_schema(tool: ToolDefinition) -> object:
+def flatten_tool(tool: ToolDefinition) -> list[Attributes]:
     """Functions are given in OpenAI's shape, which OpenInference backends can replay."""
     function = {name: value for name, value in tool.items() if name != "type"}
-    return {"type": "function", "function": function} if tool["type"] == "function" else tool
+    schema = {"type": "function", "function": function} if tool["type"] == "function" else tool
+    return [{ToolAttributes.TOOL_JSON_SCHEMA: dumps(schema)}]
 
 
-def flatten_tool(tool: ToolDefinition) -> list[Attributes]:
-    return [{ToolAttributes.TOOL_JSON_SCHEMA: dumps(tool_schema(tool))}]
+def gather_tools(entries: list[Attributes]) -> list[ToolDefinition] | None:
+    found = []
+    for members in entries:
+        text = text_at(members, ToolAttributes.TOOL_JSON_SCHEMA)
+        name, description = (
+            members.get(ToolAttributes.TOOL_NAME),
+            members.get(ToolAttributes.TOOL_DESCRIPTION),
+        )
+        schema = {"name": name, "description": description} if text is None else decode_any(text)
+        found += provider_json.tool_definitions(schema)
+    return found or None
 
 
 def flatten_text(text: str) -> list[Attributes]:
     return [{EmbeddingAttributes.EMBEDDING_TEXT: text}]
+
+
+def gather_texts(entries: list[Attributes]) -> list[str] | None:
+    found = (text_at(members, EmbeddingAttributes.EMBEDDING_TEXT) for members in entries)
+    return [text for text in found if text is not None] or None

@@ -1,11 +1,12 @@
-"""The rows that the mapping tables are made of. A row says how a field is written and how it is read."""
+"""The rows that the mapping tables are made of. A row writes a field as attributes, and reads it back."""
 
 from __future__ import annotations
 
 import json
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,12 +15,10 @@ from spanloom_conventions.model.records import Record
 from spanloom_conventions.model.values import dumps, plain
 
 Attributes = dict[str, Any]
-# By list and index, in order: the members of an entry.
-Groups = dict[str, dict[int, Attributes]]
+# The keys `{list}.{index}.{member}` of a span: by list, the members at each index, in order.
+Lists = dict[str, list[Attributes]]
 # What reading a value of the wrong shape can raise.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
-
-_decode = msgspec.json.Decoder().decode
 
 
 def same(value: Any) -> Any:
@@ -40,20 +39,14 @@ def _finite(text: str) -> float:
     return number
 
 
-def strict_loads(text: str) -> Any:
+def _decode_json(value: Any) -> Any:
+    if not isinstance(value, str):
+        return nested_data(value)
     try:
-        return _decode(text)
+        return msgspec.json.decode(value)
     except (ValueError, msgspec.DecodeError):
         # Only the standard parser accepts half a surrogate pair.
-        return json.loads(text, parse_float=_finite, parse_constant=_finite)
-
-
-def _decode_json(value: Any) -> Any:
-    return strict_loads(value) if isinstance(value, str) else nested_data(value)
-
-
-def _text_or_json(value: Any) -> str:
-    return value if isinstance(value, str) else dumps(value)
+        return json.loads(value, parse_float=_finite, parse_constant=_finite)
 
 
 def decode_any(value: Any) -> Any:
@@ -61,15 +54,13 @@ def decode_any(value: Any) -> Any:
     if not isinstance(value, str):
         return nested_data(value)
     if value.startswith(("{", "[")):
-        try:
-            return strict_loads(value)
-        except MALFORMED:
-            pass
+        with suppress(*MALFORMED):
+            return _decode_json(value)
     return value
 
 
-def _decode_list(value: Any) -> Any:
-    return None if isinstance(value, str) and not value.startswith("[") else decode_any(value)
+def text_or_json(value: Any) -> str | None:
+    return value if value is None or isinstance(value, str) else dumps(value)
 
 
 def nested_data(value: Any) -> Any:
@@ -77,16 +68,23 @@ def nested_data(value: Any) -> Any:
     return plain(value, sys.maxsize)
 
 
+def double(value: Any) -> float | None:
+    """A backend keeps one type for each key, so `temperature=0` must not arrive as an integer."""
+    try:
+        return None if value is None else float(value)
+    except MALFORMED:
+        return None
+
+
 SCALAR = Codec(same, same)
+DOUBLE = Codec(double, same)
 JSON = Codec(dumps, _decode_json)
 NESTED = Codec(nested_data, _decode_json)
-TEXT_OR_JSON = Codec(_text_or_json, decode_any)
-# For a key that may hold other JSON, which is then not worth parsing.
-JSON_LIST = Codec(dumps, _decode_list)
+TEXT_OR_JSON = Codec(text_or_json, decode_any)
 TEXT_OR_NESTED = Codec(nested_data, decode_any)
 
 
-def view(encode: Callable[[Any], Any]) -> Codec:
+def write_only(encode: Callable[[Any], Any]) -> Codec:
     return Codec(encode, None)
 
 
@@ -102,6 +100,16 @@ class Key(NamedTuple):
     field: str
     key: str
     codec: Codec = SCALAR
+
+    @property
+    def holds(self) -> tuple[str, ...]:
+        return (self.field,) if self.codec.decode else ()
+
+    def write(self, value: Any, record: Record) -> Attributes:
+        return {} if (encoded := self.codec.encode(value)) is None else {self.key: encoded}
+
+    def read(self, attributes: Attributes, lists: Lists) -> dict[str, Any]:
+        return {self.field: self.codec.decode(attributes[self.key])} if self.codec.decode else {}
 
 
 class Flat(NamedTuple):
@@ -120,12 +128,45 @@ class Flat(NamedTuple):
     # The field is one item and not a list of them.
     single: bool = False
 
+    @property
+    def holds(self) -> tuple[str, ...]:
+        return (self.field,)
+
+    def write(self, value: Any, record: Record) -> Attributes:
+        return self.numbered(map(self.flatten, [value] if self.single else value), record)
+
+    def numbered(self, flattened: Iterable[list[Attributes]], record: Record) -> Attributes:
+        """The keys for items that `flatten` has been applied to."""
+        attributes = {}
+        index = 1 if self.after and getattr(record, self.after) else 0
+        for entries in flattened:
+            for entry in entries:
+                prefix = f"{self.key}.{index}."
+                index += 1
+                for member, item in entry.items():
+                    if item is not None:
+                        attributes[prefix + member] = item
+        return attributes
+
+    def read(self, attributes: Attributes, lists: Lists) -> dict[str, Any]:
+        return {self.field: self.gather(lists[self.key])} if self.gather else {}
+
 
 class Spread(NamedTuple):
-    """A dict whose entries each become a key `{key}.{entry}`."""
+    """A dict whose entries each become a key `{key}.{entry}`. It is read as a list of one."""
 
     field: str
     key: str
+
+    @property
+    def holds(self) -> tuple[str, ...]:
+        return (self.field,)
+
+    def write(self, value: Any, record: Record) -> Attributes:
+        return {f"{self.key}.{entry}": item for entry, item in value.items()}
+
+    def read(self, attributes: Attributes, lists: Lists) -> dict[str, Any]:
+        return {self.field: lists[self.key][0]}
 
 
 class Derived(NamedTuple):
@@ -137,6 +178,9 @@ class Derived(NamedTuple):
     holds: tuple[str, ...] = ()
     expand: Callable[[Any], dict[str, Any]] | None = None
     is_json: bool = False
+
+    def read(self, attributes: Attributes, lists: Lists) -> dict[str, Any]:
+        return self.expand(attributes[self.key]) if self.expand else {}
 
 
 Row = Key | Flat | Spread | Derived

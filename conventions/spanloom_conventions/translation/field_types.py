@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from spanloom_conventions.model.values import INT64
@@ -13,8 +14,8 @@ Check = Callable[[Any], Any]
 _OPTIONAL_TEXT = (str, type(None))
 
 
-def _of_type(*kinds: type) -> Check:
-    return lambda value: value if type(value) in kinds else None
+def _of_type(kind: type) -> Check:
+    return lambda value: value if isinstance(value, kind) else None
 
 
 def _integer(value: Any) -> int | None:
@@ -24,7 +25,7 @@ def _integer(value: Any) -> int | None:
 
 
 def _number(value: Any) -> float | None:
-    return value if type(value) is float else _integer(value)
+    return float(value) if type(value) is float or _integer(value) is not None else None
 
 
 def _list_of(fits: Callable[[Any], bool]) -> Check:
@@ -66,7 +67,7 @@ def _is_document(document: Any) -> bool:
 
 
 _CHECKS: dict[str, Check] = {
-    "str": lambda value: value if isinstance(value, str) else None,
+    "str": _of_type(str),
     "int": _integer,
     "float": _number,
     "bool": _of_type(bool),
@@ -80,6 +81,7 @@ _CHECKS: dict[str, Check] = {
 }
 
 
+@cache
 def check_for(annotation: str) -> Check:
     name = "dict" if annotation.startswith("dict[") else annotation.removesuffix(" | None")
     return _CHECKS.get(name, lambda value: value)

@@ -7,12 +7,8 @@ from typing import Any
 
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.values import loads, parsed
-from spanloom_conventions.tables import genai, legacy
+from spanloom_conventions.tables import genai, legacy, provider_json
 from spanloom_conventions.tables.rows import MALFORMED, Attributes
-from spanloom_conventions.translation import provider_shapes
-
-# A name, and the attributes of a span event or the body of a log record. An SDK's `Event` will also do.
-Event = tuple[str, Mapping[str, Any]]
 
 _ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 _CHOICE = "gen_ai.choice"
@@ -23,7 +19,10 @@ _BODY = "gen_ai.event.content"
 
 
 def read_events(events: Iterable[Any]) -> tuple[Attributes, dict[str, Any]]:
-    """The attributes and the record fields that the events hold. A malformed event costs only itself."""
+    """The attributes and the record fields that the events hold. A malformed event costs only itself.
+
+    An event is the SDK's, or a name with a span event's attributes or a log record's body.
+    """
     attributes: Attributes = {}
     fields: dict[str, Any] = {}
     choices = []
@@ -33,7 +32,7 @@ def read_events(events: Iterable[Any]) -> tuple[Attributes, dict[str, Any]]:
             if name in _DETAILS:
                 attributes.update(body)
             elif name in _ROLES:
-                message = provider_shapes.chat_message(_body(body), _ROLES[name])
+                message = provider_json.chat_message(_body(body), _ROLES[name])
                 fields.setdefault("input_messages", []).append(message)
             elif name == _CHOICE:
                 choices.append(_choice(_body(body)))
@@ -53,8 +52,6 @@ def _body(body: Mapping[str, Any]) -> Mapping[str, Any]:
 def _choice(body: Mapping[str, Any]) -> tuple[int, messages.Message]:
     dotted = {key.removeprefix("message."): value for key, value in body.items()}
     given = parsed(body.get("message")) or dotted
-    message = provider_shapes.chat_message(
-        {"content": given} if isinstance(given, str) else given, "assistant"
-    )
+    message = provider_json.chat_message({"content": given} if isinstance(given, str) else given, "assistant")
     message["finish_reason"] = messages.finish_reason(body.get("finish_reason"))
     return int(body.get("index", 0)), message

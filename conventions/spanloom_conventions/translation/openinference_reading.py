@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import lru_cache
 from itertools import takewhile
 from typing import Any
 
@@ -13,15 +12,16 @@ from openinference.semconv.trace import SpanAttributes as Span
 
 from spanloom_conventions.model import messages, records
 from spanloom_conventions.model.messages import Message
+from spanloom_conventions.model.providers import PROVIDERS
 from spanloom_conventions.model.records import Record
-from spanloom_conventions.tables import legacy, neutral, openinference
+from spanloom_conventions.tables import legacy, neutral, provider_json
 from spanloom_conventions.tables.indexed import text_at
-from spanloom_conventions.tables.rows import MALFORMED, Attributes, Flat, Groups, Row, decode_any
-from spanloom_conventions.translation import openinference_gathering as gathering
-from spanloom_conventions.translation import provider_shapes
+from spanloom_conventions.tables.openinference_lists import gather_messages
+from spanloom_conventions.tables.rows import MALFORMED, Attributes, Flat, Lists, Row, decode_any
 
-_BY_HOST_AND_API = {pair: name for name, pair in openinference.PROVIDERS.items()}
-_BY_HOST = {"azure": "azure.ai.inference", "moonshot": "moonshot_ai", "ibm": "ibm.watsonx.ai"}
+_BY_HOST_AND_API = {names.openinference: name for name, names in PROVIDERS.items() if names.openinference}
+# Of the providers that share a host, the table has the most general one last.
+_BY_HOST = {host: name for (host, _), name in _BY_HOST_AND_API.items()}
 # GenAI 1.41 requires a reason on each output message, and `error` would claim a failure.
 _NO_REASON = "unknown"
 
@@ -36,10 +36,10 @@ _decode_payload = msgspec.json.Decoder(_Payload).decode
 _NO_PAYLOAD = _Payload()
 
 
-def complete(record: Record, attributes: Attributes, groups: Groups, origins: Mapping[str, Row]) -> None:
+def complete(record: Record, attributes: Attributes, lists: Lists, origins: Mapping[str, Row]) -> None:
     """`origins` has the row from which each field was read."""
     if isinstance(record, records.Inference):
-        _dialogue(record, attributes, groups, origins)
+        _dialogue(record, attributes, lists, origins)
         _models(record, attributes, text_at(attributes, Span.LLM_MODEL_NAME))
         if "provider" not in origins or origins["provider"].key == Span.LLM_SYSTEM:
             record.provider = _provider(attributes)
@@ -61,11 +61,7 @@ def complete(record: Record, attributes: Attributes, groups: Groups, origins: Ma
 
 
 def _provider(attributes: Attributes) -> str | None:
-    return _provider_of(text_at(attributes, Span.LLM_PROVIDER), text_at(attributes, Span.LLM_SYSTEM))
-
-
-@lru_cache(maxsize=64)
-def _provider_of(host: str | None, api: str | None) -> str | None:
+    host, api = text_at(attributes, Span.LLM_PROVIDER), text_at(attributes, Span.LLM_SYSTEM)
     if host is None:
         return api and legacy.provider_name(api)
     return _BY_HOST_AND_API.get((host, api or "")) or _BY_HOST.get(host) or legacy.provider_name(host)
@@ -93,15 +89,16 @@ def _models(record: records.ModelCall, attributes: Attributes, served: str | Non
 
 
 def _dialogue(
-    record: records.Inference, attributes: Attributes, groups: Groups, origins: Mapping[str, Row]
+    record: records.Inference, attributes: Attributes, lists: Lists, origins: Mapping[str, Row]
 ) -> None:
-    sent = groups.get(Span.LLM_INPUT_MESSAGES)
+    sent = lists.get(Span.LLM_INPUT_MESSAGES)
     if sent and record.system_instructions is None and not isinstance(origins.get("input_messages"), Flat):
-        _instructions(record, list(sent.values()))
-    if record.input_messages is None and (prompts := _texts(attributes, groups, Span.LLM_PROMPTS)):
+        _instructions(record, sent)
+    if record.input_messages is None and (prompts := _texts(attributes, lists, Span.LLM_PROMPTS)):
         record.input_messages = [messages.said("user", text) for text in prompts]
-        record.operation = vars(record).get("operation", "text_completion")
-    if record.output_messages is None and (choices := _texts(attributes, groups, Span.LLM_CHOICES)):
+        if record.operation == records.Inference.operation:
+            record.operation = "text_completion"
+    if record.output_messages is None and (choices := _texts(attributes, lists, Span.LLM_CHOICES)):
         record.output_messages = [messages.said("assistant", text) for text in choices]
     if record.finish_reasons is None and (reason := text_at(attributes, Span.LLM_FINISH_REASON)):
         record.finish_reasons = [messages.finish_reason(reason)]
@@ -114,15 +111,15 @@ def _instructions(record: records.Inference, entries: list[Attributes]) -> None:
     """The list has one system message more than the history when instructions were given apart."""
     history = record.input_messages or []
     in_history = len(list(takewhile(lambda message: message["role"] == "system", history)))
-    leading = gathering.messages(entries[: in_history + 1])
+    leading = gather_messages(entries[: in_history + 1])
     if len(leading) > in_history and all(message["role"] == "system" for message in leading):
         record.system_instructions = leading[0]["parts"]
 
 
-def _texts(attributes: Attributes, groups: Groups, key: str) -> list[str]:
-    if key in groups:
+def _texts(attributes: Attributes, lists: Lists, key: str) -> list[str]:
+    if key in lists:
         member = PromptAttributes.PROMPT_TEXT if key == Span.LLM_PROMPTS else ChoiceAttributes.COMPLETION_TEXT
-        given = [members.get(member) for members in groups[key].values()]
+        given = [members.get(member) for members in lists[key]]
     else:
         given = attributes.get(key, [])
     return [text for text in given if isinstance(text, str)] if isinstance(given, (list, tuple)) else []
@@ -135,8 +132,7 @@ def _replies(record: records.Inference, replies: list[Message], function_call: A
     parts, function_call = replies[0]["parts"], function_call and decode_any(function_call)
     if isinstance(function_call, dict) and not any(part["type"] == "tool_call" for part in parts):
         name = text_at(function_call, "name")
-        parts.append(provider_shapes.tool_call(None, name, function_call.get("arguments")))
-        record.output_messages = list(replies)  # no longer `Exact`
+        parts.append(provider_json.tool_call(None, name, function_call.get("arguments")))
 
 
 def _add_member(documents: Any, member: str, values: Any) -> None:

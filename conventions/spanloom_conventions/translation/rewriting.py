@@ -1,137 +1,82 @@
-"""Replaces one convention's keys on a span with another's. Nothing is cut: the span exists already."""
+"""Replaces one convention's keys on a span with another's."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from functools import lru_cache
 from typing import NamedTuple
 
 from openinference.semconv.trace import SpanAttributes as Span
 
 from spanloom_conventions.model.records import Record
-from spanloom_conventions.tables import dialects, genai, legacy, neutral
-from spanloom_conventions.tables.rows import (
-    MALFORMED,
-    SCALAR,
-    Attributes,
-    Derived,
-    Flat,
-    Key,
-    Row,
-    Spread,
-    rows_for,
+from spanloom_conventions.tables import genai, key_maps, legacy, neutral
+from spanloom_conventions.tables.rows import Attributes, Derived, Flat, Row, Spread, rows_for
+from spanloom_conventions.translation.detection import (
+    FAMILIES,
+    GENAI,
+    OPENINFERENCE,
+    OPENINFERENCE_KEYS,
+    ROUND_TRIP,
+    family_of,
 )
-from spanloom_conventions.translation.key_index import BOOKKEEPING, FAMILIES, GENAI, OPENINFERENCE, PLACES
 from spanloom_conventions.translation.reader import Reading
+from spanloom_conventions.write.writer import write
 
 
-class Dialect(NamedTuple):
+class Format(NamedTuple):
+    """A convention, exactly as one span is written in it."""
+
     convention: str
-    genai_version: str = "1.41"
-    # Keys of other GenAI versions and of OpenLLMetry to write as well, as `label` gives them.
+    genai_version: str = key_maps.DEFAULT_VERSION
+    # Keys of other GenAI versions and of OpenLLMetry that it has as well. `name.*` stands for a list.
     spellings: tuple[str, ...] = ()
 
 
-class _Plan(NamedTuple):
-    direct: dict[str, str]
-    by_field: dict[str, list[Key | Flat | Spread]]
-    derived: list[Derived]
-    references: dict[str, str]
-    other_spellings: frozenset[str]
-
-
-def label(row: Row) -> str:
+def _spelling(row: Row) -> str:
     return f"{row.key}.*" if isinstance(row, (Flat, Spread)) else row.key
 
 
-def _build_plan(kind: type[Record], dialect: Dialect) -> _Plan:
-    usual = dialects.rows(kind, dialect.convention, dialect.genai_version)
-    tables = (*map(genai.table, dialects.GENAI_VERSIONS), legacy.TABLE)
-    others = {label(row): row for table in tables for row in rows_for(table, kind)}
-    for row in usual:
-        others.pop(label(row), None)
-    plan = _Plan({}, {}, [], dialects.reference_keys(kind, usual), frozenset(others))
-    for row in (*usual, *(others[name] for name in dialect.spellings if name in others)):
-        if isinstance(row, Derived):
-            plan.derived.append(row)
-        else:
-            plan.by_field.setdefault(row.field, []).append(row)
-    for field, (first, *more) in plan.by_field.items():
-        if not more and isinstance(first, Key) and first.codec is SCALAR:
-            plan.direct[field] = first.key
-    return plan
+@key_maps.cached
+def _other_rows(kind: type[Record], convention: str, genai_version: str) -> dict[str, Row]:
+    usual = set(map(_spelling, key_maps.rows(kind, convention, genai_version)))
+    tables = (*map(genai.table, key_maps.GENAI_VERSIONS), legacy.TABLE)
+    every = {_spelling(row): row for table in tables for row in rows_for(table, kind)}
+    return {name: row for name, row in every.items() if name not in usual}
 
 
-plan_for: Callable[..., _Plan] = lru_cache(maxsize=512)(_build_plan)
+def format_of(attributes: Attributes, reading: Reading) -> Format:
+    if not reading.families & GENAI:
+        return Format("openinference")
+    convention = "both" if reading.families & OPENINFERENCE else "genai"
+    names = {*attributes, *(f"{name}.*" for name in reading.lists)}
+    versions = key_maps.GENAI_VERSIONS
+    if structured := genai.STRUCTURED & names:
+        versions = ("1.41",) if all(isinstance(attributes[key], str) for key in structured) else ("0.1",)
+    others = {each: names & _other_rows(type(reading.record), convention, each).keys() for each in versions}
+    version = min(versions, key=lambda each: len(others[each]))
+    return Format(convention, version, tuple(sorted(others[version])))
 
 
-def dialect_of(attributes: Attributes, reading: Reading) -> Dialect:
-    """The dialect in which a span was written."""
-    families = reading.survey.families
-    if not families & GENAI:
-        return Dialect("openinference")
-    convention, kind = "both" if families & OPENINFERENCE else "genai", type(reading.record)
-    labels = {*attributes, *(f"{group}.*" for group in reading.survey.groups)}
-    candidates = [Dialect(convention, version) for version in dialects.GENAI_VERSIONS]
-    if structured := genai.STRUCTURED & labels:
-        is_nested = not all(isinstance(attributes[key], str) for key in structured)
-        candidates = [candidates[is_nested]]
-    spelt = [
-        dialect._replace(spellings=tuple(sorted(plan_for(kind, dialect).other_spellings & labels)))
-        for dialect in candidates
-    ]
-    return min(spelt, key=lambda dialect: len(dialect.spellings))
+@key_maps.cached
+def _key_map(kind: type[Record], target: Format, present: frozenset[str]) -> key_maps.KeyMap:
+    convention, version, spellings = target
+    usual, others = key_maps.rows(kind, convention, version), _other_rows(kind, convention, version)
+    rows = usual + [others[name] for name in spellings if name in others]
+    theirs = [row for row in rows if not isinstance(row, Derived) and family_of(row.key) & OPENINFERENCE]
+    given = {row.field for row in theirs if row.key in present}
+    key_map = key_maps.key_map(kind, rows, without=[row for row in theirs if row.field in given])
+    return key_map._replace(references=key_maps.reference_keys(kind, usual))
 
 
-def write(record: Record, dialect: Dialect, is_present: Callable[[Row], bool] | None = None) -> Attributes:
-    """Of a field that has a row which `is_present` in OpenInference, no other such row is written."""
-    direct, by_field, derived, references, _ = plan_for(type(record), dialect)
-    written: Attributes = {}
-    for field, value in vars(record).items():
-        if value is None:
-            continue
-        if field in direct:
-            written[direct[field]] = value
-            continue
-        rows = by_field.get(field, [])
-        if is_present is not None and any(map(is_present, rows)):
-            rows = [row for row in rows if not PLACES[row.key].family & OPENINFERENCE]
-        for row in rows:
-            try:
-                if isinstance(row, Key):
-                    if (encoded := row.codec.encode(value)) is not None:
-                        written[row.key] = encoded
-                elif isinstance(row, Flat):
-                    flatten(row, [value] if row.single else value, record, written)
-                else:
-                    written.update({f"{row.key}.{entry}": item for entry, item in value.items()})
-            except MALFORMED:
-                continue  # The source's key then counts as not mapped, and is kept.
-    for computed in derived:
-        if (value := computed.compute(record)) is not None:
-            written[computed.key] = value
-    for field, reference in (record.content_refs or {}).items():
-        written[references[field]] = reference
-    return written
+def written_as(record: Record, target: Format, present: frozenset[str] = frozenset()) -> Attributes:
+    """A field that one of the `present` OpenInference keys belongs to gets no other OpenInference key."""
+    return write(record, _key_map(type(record), target, present), limits=None)
 
 
-def flatten(row: Flat, items: Iterable[object], record: Record, written: Attributes) -> None:
-    index = 1 if row.after and getattr(record, row.after) else 0
-    for item in items:
-        for entry in row.flatten(item):
-            prefix = f"{row.key}.{index}."
-            index += 1
-            for member, value in entry.items():
-                if value is not None:
-                    written[prefix + member] = value
-
-
-def rewrite(attributes: Attributes, reading: Reading, dialect: Dialect) -> Attributes:
+def rewrite(attributes: Attributes, reading: Reading, target: Format) -> Attributes:
     """Keys of the other convention go. Those that the span has already keep their values."""
-    record, origins, (families, groups, _) = reading
-    wanted = FAMILIES[dialect.convention]
-    unwanted = families & ~wanted | BOOKKEEPING
-    kept = {key: value for key, value in attributes.items() if not PLACES[key].family & unwanted}
+    record, origins, families, lists = reading
+    wanted = FAMILIES[target.convention]
+    unwanted = families & ~wanted | ROUND_TRIP
+    kept = {key: value for key, value in attributes.items() if not family_of(key) & unwanted}
     # Spanloom's own keys for fields are written again where the new convention needs them.
     for row in origins.values():
         if row.key.startswith(neutral.OWN_PREFIX):
@@ -142,8 +87,6 @@ def rewrite(attributes: Attributes, reading: Reading, dialect: Dialect) -> Attri
         kept.pop(neutral.OWN_PREFIX + "operation", None)
     if unwanted & OPENINFERENCE and kept.get(Span.USER_ID) == record.user_id_hash:
         kept.pop(Span.USER_ID, None)
-
-    def is_present(row: Row) -> bool:
-        return bool(PLACES[row.key].family & OPENINFERENCE) and (row.key in kept or row.key in groups)
-
-    return write(record, dialect, is_present if families & wanted & OPENINFERENCE else None) | kept
+    if not families & wanted & OPENINFERENCE:
+        return written_as(record, target) | kept
+    return written_as(record, target, frozenset((*kept, *lists)) & OPENINFERENCE_KEYS) | kept

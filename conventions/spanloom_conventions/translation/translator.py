@@ -8,23 +8,26 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from openinference.semconv.trace import SpanAttributes as Span
-
 from spanloom_conventions.model import messages, records
-from spanloom_conventions.model.naming import is_client, span_name
+from spanloom_conventions.model.naming import OPENINFERENCE_EMBEDDINGS, is_client, span_name
 from spanloom_conventions.model.values import parsed
-from spanloom_conventions.tables import dialects, genai, legacy, neutral
+from spanloom_conventions.tables import genai, key_maps, legacy, neutral
 from spanloom_conventions.tables.rows import Attributes
-from spanloom_conventions.translation import round_trip as receipt
-from spanloom_conventions.translation import shortcut
-from spanloom_conventions.translation.key_index import FAMILIES, GENAI, OPENINFERENCE, PLACES, is_tool_call
+from spanloom_conventions.translation import round_trip
+from spanloom_conventions.translation.detection import (
+    FAMILIES,
+    GENAI,
+    OPENINFERENCE,
+    families_of,
+    family_of,
+    is_tool_call,
+)
 from spanloom_conventions.translation.reader import Reading, read_span
-from spanloom_conventions.translation.rewriting import Dialect, dialect_of, rewrite, write
-from spanloom_conventions.translation.round_trip import RoundTrip, is_equal, receipt_of
+from spanloom_conventions.translation.rewriting import Format, format_of, rewrite, written_as
+from spanloom_conventions.translation.round_trip import RoundTrip, is_equal
 from spanloom_conventions.write.limits import MAX_SPAN_BYTES, UNLIMITED, Limits, measure
 from spanloom_conventions.write.writer import Writer
 
-_EMBEDDINGS_NAME = "CreateEmbeddings"  # the one span name that OpenInference fixes
 _NAMED_BY_SPAN = (records.Run, records.Step, records.Tool, records.Guardrail, records.Evaluation)
 _LEGACY_ROWS = frozenset(row for rows in legacy.TABLE.values() for row in rows)
 
@@ -38,7 +41,7 @@ class SpanData(NamedTuple):
     events: Sequence[tuple[str, Mapping[str, Any]]] = ()
     has_parent: bool = False
     failed: bool = False
-    is_spanloom: bool = False  # Spanloom wrote it, so its name and kind suit every convention
+    is_spanloom: bool = False  # Spanloom wrote it
 
 
 def translate(
@@ -57,20 +60,19 @@ def translate(
 
 def translate_span(span: SpanData, to: str, genai_version: str | None = None) -> SpanData:
     """The result may share its attributes with `span`."""
-    dialects.check(to, genai_version or dialects.DEFAULT_VERSION)
-    earlier = receipt_of(span.attributes) if neutral.RECEIPT in span.attributes else None
-    if earlier is not None:
+    key_maps.check(to, genai_version or key_maps.DEFAULT_VERSION)
+    if earlier := round_trip.note_of(span.attributes):
         if earlier.to == to and (genai_version is None or to == "openinference"):
             return span
         span = _restore(span, earlier)
 
     attributes = span.attributes
-    known = _families_of_own(attributes) if span.is_spanloom else 0
+    known = families_of(attributes, is_spanloom=True) if span.is_spanloom else 0
     if known == FAMILIES[to] and genai_version is None:
         return span
     chain = records.Step if span.has_parent and not span.is_spanloom else records.Workflow
     reading = read_span(attributes, span.events, families=known, chain=chain)
-    families = reading.survey.families
+    families = reading.families
     if not families or (families == OPENINFERENCE and to == "openinference"):
         return span
     if not span.is_spanloom:
@@ -86,70 +88,56 @@ def within_ceiling(attributes: Attributes, to: str, genai_version: str | None) -
         return attributes
     record = read_span(attributes, families=FAMILIES[to]).record
     limits = Limits(attributes=UNLIMITED.attributes)
-    written = Writer(to, genai_version or dialects.DEFAULT_VERSION, limits).write(record)
+    written = Writer(to, genai_version or key_maps.DEFAULT_VERSION, limits).write(record)
     for key in (neutral.TRUNCATED_CHARACTERS, neutral.TRUNCATED_ITEMS, neutral.TRUNCATED_ATTRIBUTES):
         if key in attributes:
             written[key] = written.get(key, 0) + attributes[key]
-    return {key: value for key, value in attributes.items() if not PLACES[key].family} | written
-
-
-def _families_of_own(attributes: Attributes) -> int:
-    """A SQL span has no key of either convention but those that every span in a turn repeats."""
-    families = OPENINFERENCE if Span.USER_ID in attributes else 0
-    for key in attributes:
-        families |= PLACES[key].family
-    return families & FAMILIES["both"] or GENAI
+    return {key: value for key, value in attributes.items() if not family_of(key)} | written
 
 
 def _restore(span: SpanData, earlier: RoundTrip) -> SpanData:
-    restored = _back(span.attributes, earlier.to, earlier.dialect)
+    restored = _back(span.attributes, earlier.to, earlier.source_format)
     return span._replace(
-        attributes=receipt.before_end(restored, span.attributes, earlier),
+        attributes=round_trip.undo(restored, span.attributes, earlier),
         name=span.name if earlier.name is None or span.name is None else earlier.name,
         kind=earlier.kind or span.kind,
     )
 
 
-def _back(translated: Attributes, convention: str, source: Dialect) -> Attributes:
+def _back(translated: Attributes, convention: str, source: Format) -> Attributes:
     return rewrite(translated, read_span(translated, families=FAMILIES[convention]), source)
 
 
 def _translated(span: SpanData, reading: Reading, to: str, genai_version: str | None) -> SpanData:
     name, kind = _name_and_kind(span, reading, to)
-    note = RoundTrip("openinference", to)
-    if name != span.name or kind != span.kind:
-        note.name = None if name == span.name else span.name
-        note.kind = None if kind == span.kind else span.kind
-    has_shortcut = to == "genai" and genai_version != "0.1" and not span.is_spanloom
-    if has_shortcut and (result := shortcut.to_genai(span.attributes, reading, note)) is not None:
-        return SpanData(result, name, kind, *span[3:])
-
-    source = dialect_of(span.attributes, reading)
-    result = rewrite(span.attributes, reading, Dialect(to, genai_version or source.genai_version))
+    source = format_of(span.attributes, reading)
+    result = rewrite(span.attributes, reading, Format(to, genai_version or source.genai_version))
     if (result, name, kind) == span[:3]:
         return span
-    note = RoundTrip(source.convention, to, None, source.spellings, name=note.name, kind=note.kind)
-    note.genai_version = None if source.genai_version == dialects.DEFAULT_VERSION else source.genai_version
-    leftovers = receipt.difference(span.attributes, _back(result, to, source), note)
+    version = None if source.genai_version == key_maps.DEFAULT_VERSION else source.genai_version
+    note = RoundTrip(source.convention, to, version, source.spellings)
+    leftovers = round_trip.difference(span.attributes, _back(result, to, source), note)
     # Spanloom's own span usually turns back by itself, and then looks as if it had been written this way.
     if leftovers or not span.is_spanloom or note != RoundTrip(note.source, to):
-        receipt.attach(result, note, leftovers)
+        note.name = None if name == span.name else span.name
+        note.kind = None if kind == span.kind else span.kind
+        round_trip.attach(result, note, leftovers)
     return span._replace(attributes=result, name=name, kind=kind)
 
 
 def _modernised(attributes: Attributes, reading: Reading, genai_version: str | None) -> Attributes:
     """A GenAI span gains today's keys beside its older ones, so nothing needs restoring."""
-    record, origins, _ = reading
+    record = reading.record
     if genai_version is None:
-        for field, row in origins.items():
+        for field, row in reading.origins.items():
             if row not in _LEGACY_ROWS:
                 setattr(record, field, None)
-    written = write(record, Dialect("genai", genai_version or dialects.DEFAULT_VERSION))
+    written = written_as(record, Format("genai", genai_version or key_maps.DEFAULT_VERSION))
     if neutral.MCP_METHOD in attributes and not is_tool_call(attributes):
         written.pop(genai.OPERATION, None)
     result = dict(attributes)
     for key, value in written.items():
-        if PLACES[key].family & GENAI and (key not in result or _differs_in_form(result[key], value)):
+        if family_of(key) & GENAI and (key not in result or _differs_in_form(result[key], value)):
             result[key] = value
     return result
 
@@ -165,7 +153,7 @@ def _complete_from_span(reading: Reading, span: SpanData) -> None:
     record = reading.record
     if span.name and record.name is None and is_tool_call(span.attributes):
         record.name = span.name.partition("tools/call ")[2] or None
-    if reading.survey.families != OPENINFERENCE:
+    if reading.families != OPENINFERENCE:
         return
     if span.name and record.name is None and isinstance(record, _NAMED_BY_SPAN):
         record.name = span.name
@@ -186,11 +174,14 @@ def _complete_from_span(reading: Reading, span: SpanData) -> None:
 
 def _name_and_kind(span: SpanData, reading: Reading, to: str) -> tuple[str | None, str | None]:
     record = reading.record
-    if span.name is None or span.is_spanloom or neutral.MCP_METHOD in span.attributes or not record.operation:
+    if span.name is None or neutral.MCP_METHOD in span.attributes or not record.operation:
         return span.name, span.kind
+    if span.is_spanloom:
+        has_usual_name = span.name in (span_name(record), OPENINFERENCE_EMBEDDINGS)
+        return span_name(record, to) if has_usual_name else span.name, span.kind
     if to == "openinference":
-        return _EMBEDDINGS_NAME if isinstance(record, records.Embeddings) else span.name, span.kind
-    if genai.OPERATION in span.attributes or not reading.survey.families & OPENINFERENCE:
+        return OPENINFERENCE_EMBEDDINGS if isinstance(record, records.Embeddings) else span.name, span.kind
+    if genai.OPERATION in span.attributes or not reading.families & OPENINFERENCE:
         return span.name, span.kind
     return span_name(record), "client" if span.kind == "internal" and is_client(record) else span.kind
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import accumulate, chain, takewhile
 from operator import countOf
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from spanloom_conventions.model.records import Record
 from spanloom_conventions.model.values import dumps, encodable, json_bytes
-from spanloom_conventions.tables.rows import Attributes, Flat, Key
+from spanloom_conventions.tables.key_maps import FieldKeys
+from spanloom_conventions.tables.rows import Attributes, Flat
 from spanloom_conventions.write.limits import ENCODING_OVERHEAD, Limits, Truncation, latest, measure
 
 _SHORTEST_TEXT = 32
@@ -17,125 +20,157 @@ _SHORTEST_TEXT = 32
 _USEFUL_TEXT = 256
 # If this many messages fit whole, older ones are dropped and none is cut.
 _USEFUL_CONVERSATION = 20
+_LONG_CONVERSATION = 200  # messages; so many rarely fit
 _ENTRY_OVERHEAD = 80
-_MANY_ENTRIES = 200  # so many rarely fit
 _CONVERSATION = "input_messages"
 _MARGIN = 0.97
 
 
-class BulkField(NamedTuple):
-    name: str
-    keys: tuple[Key, ...]
-    flat: Flat | None
-    # Holds the whole list when `flat` has no room for it and no other row does.
-    spill: Key | None
-    has_schema: bool
+class _Draft(msgspec.Struct):
+    """One field's attributes, which may yet prove too large."""
 
-
-class _Written(NamedTuple):
-    field: BulkField
-    room: int
+    field: FieldKeys
+    value: Any
+    room: int  # keys that its flattened list may take
     attributes: Attributes
-    cuts: Truncation
+    items_left_out: int  # of the flattened list
     size: int
     longest: int
 
 
 def write_bulk(
-    fields: list[BulkField], record: Record, room: int, limits: Limits, cuts: Truncation
-) -> Attributes:
-    """Small fields take what they need, and large ones share the rest evenly."""
-    values = vars(record)
-    if limits.value_length is None and (whole := _write_whole(fields, values, limits.content_bytes)):
-        return whole
-    if any(field.name == _CONVERSATION for field in fields):
-        values = values | {_CONVERSATION: _within_reach(values[_CONVERSATION], limits.content_bytes, cuts)}
-    room -= sum(len(field.keys) + (field.spill is not None) for field in fields)
-    lists_left = sum(field.flat is not None for field in fields)
-    if lists_left > 1:
-        fields = sorted(fields, key=lambda field: len(values[field.name]) if field.flat else 0)
-
-    written = []
+    fields: list[FieldKeys],
+    record: Record,
+    attributes: Attributes,
+    room: int,
+    limits: Limits,
+    truncation: Truncation,
+) -> None:
+    """Small fields take the keys and bytes that they need, and large ones share the rest evenly."""
+    bytes_left = limits.content_bytes - truncation.metadata_bytes
+    drafts, lists, size = [], [], 0
     for field in fields:
-        share = room // lists_left if field.flat else 0
-        result = _write(field, values[field.name], record, share, Truncation())
+        value = getattr(record, field.name)
+        if field.name == _CONVERSATION and len(value) > _LONG_CONVERSATION:
+            value = _latest_that_fit(value, bytes_left, truncation)
+        room -= field.key_count
         if field.flat:
-            lists_left -= 1
-            room -= max(len(result.attributes) - len(field.keys), 0)
-        written.append(result)
+            lists.append((field, value))
+        else:
+            drafts.append(draft := _draft(field, value, record, 0))
+            size += draft.size
+    if lists or size > bytes_left or limits.value_length:
+        for position, (field, value) in enumerate(sorted(lists, key=lambda pair: len(pair[1]))):
+            drafts.append(draft := _draft(field, value, record, room // (len(lists) - position)))
+            room -= max(len(draft.attributes) - len(field.whole_rows), 0)
+        drafts.sort(key=lambda draft: draft.size)
+        for position, draft in enumerate(drafts):
+            if draft.size > (share := max(bytes_left, 0) // (len(drafts) - position)) or limits.value_length:
+                drafts[position] = draft = _shrunk(draft, record, share, limits.value_length, truncation)
+            bytes_left -= draft.size
+            truncation.items += draft.items_left_out
+    for draft in drafts:
+        attributes |= draft.attributes
 
+
+def _draft(field: FieldKeys, value: Any, record: Record, room: int) -> _Draft:
     attributes: Attributes = {}
-    bytes_left = limits.content_bytes
-    written.sort(key=lambda result: result.size)
-    for position, result in enumerate(written):
-        share = bytes_left // (len(written) - position)
-        if not _fits(result, share, limits):
-            result = _shrink(result, values[result.field.name], record, share, limits)
-        bytes_left -= result.size
-        cuts.add(result.cuts)
-        attributes.update(result.attributes)
-    return attributes
+    rows, left_out, size, longest = field.whole_rows, 0, ENCODING_OVERHEAD, 0
+    if field.flat:
+        attributes, left_out = _flattened(field.flat, value, record, room)
+        size, longest = measure(attributes)
+        if left_out and field.overflow:
+            rows = [*rows, field.overflow]
+    for row in rows:
+        key, encode = row.key, row.codec.encode
+        if encode is dumps:
+            # The bytes tell the size, and are sure to be valid, which saves passes over a long text.
+            data = json_bytes(value)
+            attributes[key] = text = data.decode()
+            added, length = len(data) + ENCODING_OVERHEAD, len(text)
+        elif (encoded := encode(value)) is not None:
+            attributes[key] = encoded = _sendable(encoded)
+            added, length = measure(encoded)
+        else:
+            continue
+        size += added + len(key) + ENCODING_OVERHEAD
+        if length > longest:
+            longest = length
+    return _Draft(field, value, room, attributes, left_out, size, longest)
 
 
-def _write_whole(fields: list[BulkField], values: dict[str, Any], size: int) -> Attributes | None:
-    """The usual case, which needs no bookkeeping: no list is spread over keys, and everything fits."""
-    for field in fields:
-        if field.flat is not None or (field.has_schema and len(values[field.name]) > _MANY_ENTRIES):
-            return None
-    attributes: Attributes = {}
-    for field in fields:
-        for row in field.keys:
-            size -= _put(attributes, row.key, values[field.name], row.codec.encode)[0]
-    return attributes if size >= ENCODING_OVERHEAD else None
+def _flattened(row: Flat, value: Any, record: Record, room: int) -> tuple[Attributes, int]:
+    """As many items as there are keys for, and the number of the others."""
+    items = [value] if row.single else value
+    order: Iterable[int] = range(len(items))
+    if row.keep_latest and len(items) > 2:
+        order = chain((len(items) - 1, 0), range(len(items) - 2, 0, -1))
+    kept = {}
+    for position in order:
+        entries = row.flatten(items[position])
+        for entry in entries:
+            room -= len(entry) - countOf(entry.values(), None)
+        if room < 0:
+            break
+        kept[position] = entries
+    attributes = row.numbered(map(kept.__getitem__, sorted(kept)), record)
+    for key, item in attributes.items():
+        if type(item) is str and not item.isascii():
+            attributes[key] = encodable(item)
+    return attributes, len(items) - len(kept)
 
 
-def _fits(result: _Written, size: int, limits: Limits) -> bool:
-    return result.size <= size and (limits.value_length is None or result.longest <= limits.value_length)
+def _sendable(value: Any) -> Any:
+    if isinstance(value, str):
+        return encodable(value)
+    if isinstance(value, list) and value and isinstance(value[0], str):
+        return [encodable(item) if isinstance(item, str) else item for item in value]
+    return value
 
 
-def _within_reach(messages: list[Any], size: int, cuts: Truncation) -> list[Any]:
+def _latest_that_fit(messages: list[Any], size: int, truncation: Truncation) -> list[Any]:
     """A long conversation without the messages that cannot fit, which are then not even encoded."""
-    if len(messages) > _MANY_ENTRIES:
-        sizes = (len(json_bytes(each)) for each in chain(messages[:1], messages[:0:-1]))
-        count = _fitting(sizes, size)
-        if _USEFUL_CONVERSATION <= count < len(messages):
-            cuts.items += len(messages) - count
-            return latest(messages, count)
+    count = _count_fitting((len(json_bytes(each)) for each in chain(messages[:1], messages[:0:-1])), size)
+    if _USEFUL_CONVERSATION <= count < len(messages):
+        truncation.items += len(messages) - count
+        return latest(messages, count)
     return messages
 
 
-def _shrink(result: _Written, value: Any, record: Record, size: int, limits: Limits) -> _Written:
-    field = result.field
-    length = min(size, limits.value_length or size)
-    items = 8192
-    kept, is_conversation = value, field.name == _CONVERSATION
-    if field.has_schema:
+def _shrunk(draft: _Draft, record: Record, size: int, value_length: int | None, total: Truncation) -> _Draft:
+    """Cut texts shorter, and then lists, until the field fits. `total` is told what that left out."""
+
+    def excess(candidate: _Draft) -> float:
+        return max(candidate.size / max(size, 1), candidate.longest / value_length if value_length else 1)
+
+    if excess(draft) <= 1:
+        return draft
+    field, value, is_conversation = draft.field, draft.value, draft.field.name == _CONVERSATION
+    kept, length, items = value, min(size, value_length or size), 8192
+    if field.is_list:
         sizes = [len(dumps(entry)) + 1 for entry in value]
         # A field can be written more than once, and a character can take several bytes.
-        room = int(sum(sizes) * min(size / result.size, length / (result.longest or 1)) * _MARGIN)
-        if is_conversation and (count := _fitting(sizes[:1] + sizes[:0:-1], room)) >= _USEFUL_CONVERSATION:
+        room = int(sum(sizes) * min(size / draft.size, length / (draft.longest or 1)) * _MARGIN)
+        count = _count_fitting(sizes[:1] + sizes[:0:-1], room) if is_conversation else 0
+        if count >= _USEFUL_CONVERSATION:
             kept = latest(value, count)
-            result = _write(field, kept, record, result.room, Truncation())
-            result.cuts.items += len(value) - count
-            if _fits(result, size, limits):
-                return result
+            if excess(draft := _draft(field, kept, record, draft.room)) <= 1:
+                total.items += len(value) - count
+                return draft
         else:
             length = min(length, max(_even_cap(sizes, room) - _ENTRY_OVERHEAD, _USEFUL_TEXT))
     while True:
-        cuts = Truncation()
-        if field.has_schema:
-            cuts.items = len(value) - len(kept)
-            shortened = cuts.entries(kept, length, items, keep_latest=is_conversation)
+        truncation = Truncation(items=len(value) - len(kept) if field.is_list else 0)
+        if field.is_list:
+            shortened = truncation.entries(kept, length, items, keep_latest=is_conversation)
         else:
-            shortened = cuts.value(value, length, items)
-        result = _write(field, shortened, record, result.room, cuts)
-        if _fits(result, size, limits):
-            _recount(field, value, result.attributes)
-            return result
-        excess = max(
-            result.size / max(size, 1), result.longest / (limits.value_length or result.longest or 1)
-        )
-        factor = max(min(0.95 / excess, 0.75), 0.25)
+            shortened = truncation.value(value, length, items)
+        if excess(draft := _draft(field, shortened, record, draft.room)) <= 1:
+            total.characters += truncation.characters
+            total.items += truncation.items
+            _recount(draft, value)
+            return draft
+        factor = max(min(0.95 / excess(draft), 0.75), 0.25)
         if length > _USEFUL_TEXT:
             length = max(int(length * factor), _USEFUL_TEXT)
         elif items > 2:
@@ -145,12 +180,11 @@ def _shrink(result: _Written, value: Any, record: Record, size: int, limits: Lim
         elif items > 1:
             items = 1
         else:
-            cuts = Truncation()
-            cuts.attributes = len(result.attributes)
-            return _Written(field, 0, {}, cuts, 0, 0)
+            total.attributes += len(draft.attributes)
+            return _Draft(field, None, 0, {}, 0, 0, 0)
 
 
-def _fitting(sizes: Iterable[int], room: int) -> int:
+def _count_fitting(sizes: Iterable[int], room: int) -> int:
     """How many fit whole. A conversation's sizes are given for its first message, and then from its end."""
     return len([*takewhile(room.__ge__, accumulate(sizes))])
 
@@ -164,74 +198,8 @@ def _even_cap(sizes: list[int], room: int) -> int:
     return max(sizes, default=0)
 
 
-def _recount(field: BulkField, whole: Any, attributes: Attributes) -> None:
+def _recount(draft: _Draft, whole: Any) -> None:
     """A number such as that of the documents returned describes the whole list, and not what is left."""
-    for row in field.keys:
-        if row.codec.decode is None and isinstance(attributes.get(row.key), int):
-            attributes[row.key] = row.codec.encode(whole)
-
-
-def _write(field: BulkField, value: Any, record: Record, room: int, cuts: Truncation) -> _Written:
-    attributes: Attributes = {}
-    rows = field.keys
-    if field.flat and not _flatten(field.flat, value, record, room, attributes, cuts) and field.spill:
-        rows = (*rows, field.spill)
-    size, longest = measure(attributes)
-    for row in rows:
-        added, length = _put(attributes, row.key, value, row.codec.encode)
-        size, longest = size + added, max(longest, length)
-    return _Written(field, room, attributes, cuts, size, longest)
-
-
-def _put(attributes: Attributes, key: str, value: Any, encode: Callable[[Any], Any]) -> tuple[int, int]:
-    """Add one attribute, and give what `measure` would for it."""
-    overhead = len(key) + ENCODING_OVERHEAD
-    if encode is dumps:
-        # The bytes tell the size, and are sure to be valid, which saves passes over a long text.
-        data = json_bytes(value)
-        attributes[key] = text = data.decode()
-        return len(data) + ENCODING_OVERHEAD + overhead, len(text)
-    if (encoded := encode(value)) is None:
-        return 0, 0
-    attributes[key] = encoded = _sendable(encoded)
-    size, longest = measure(encoded)
-    return size + overhead, longest
-
-
-def _sendable(value: Any) -> Any:
-    if isinstance(value, str):
-        return encodable(value)
-    if isinstance(value, list) and value and isinstance(value[0], str):
-        return [encodable(item) if isinstance(item, str) else item for item in value]
-    return value
-
-
-def _flatten(
-    row: Flat, value: Any, record: Record, room: int, attributes: Attributes, cuts: Truncation
-) -> bool:
-    """Spread as many items as there is room for, and say whether that was all of them."""
-    items = [value] if row.single else value
-    order: Iterable[int] = range(len(items))
-    if row.keep_latest and len(items) > 2:
-        order = chain((len(items) - 1, 0), range(len(items) - 2, 0, -1))
-    kept = {}
-    for position in order:
-        entries = row.flatten(items[position])
-        for entry in entries:
-            room -= len(entry) - countOf(entry.values(), None)
-        if room < 0:
-            break
-        kept[position] = entries
-
-    index = 1 if row.after and getattr(record, row.after) else 0
-    for position in sorted(kept):
-        for entry in kept[position]:
-            prefix = f"{row.key}.{index}."
-            for member, item in entry.items():
-                if item is not None:
-                    attributes[prefix + member] = (
-                        item if type(item) is str and item.isascii() else _sendable(item)
-                    )
-            index += 1
-    cuts.items += len(items) - len(kept)
-    return len(kept) == len(items)
+    for row in draft.field.whole_rows:
+        if not row.holds and isinstance(draft.attributes.get(row.key), int):
+            draft.attributes[row.key] = row.codec.encode(whole)

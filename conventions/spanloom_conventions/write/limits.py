@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import msgspec
+
 from spanloom_conventions.model.values import dumps, encodable, items_cut, loads
 from spanloom_conventions.tables import neutral
 from spanloom_conventions.tables.rows import Attributes
@@ -34,18 +36,13 @@ class Limits(NamedTuple):
 UNLIMITED = Limits(attributes=2**31, content_bytes=2**62)
 
 
-class Truncation:
+class Truncation(msgspec.Struct):
     """Shortens values, and counts what that left out."""
 
-    __slots__ = ("attributes", "characters", "items", "metadata_bytes")
-
-    def __init__(self) -> None:
-        self.characters = self.items = self.attributes = self.metadata_bytes = 0
-
-    def add(self, other: Truncation) -> None:
-        self.characters += other.characters
-        self.items += other.items
-        self.attributes += other.attributes
+    characters: int = 0
+    items: int = 0
+    attributes: int = 0
+    metadata_bytes: int = 0  # used by long metadata, and so not left for content
 
     def as_attributes(self) -> Attributes:
         counts = {
@@ -67,8 +64,7 @@ class Truncation:
         if isinstance(value, str):
             if len(value) <= SHORT_METADATA and len(value) <= longest and value.isascii():
                 return value
-            is_spent = self.metadata_bytes > MAX_METADATA_BYTES
-            value = encodable(self.text(value, min(longest, SHORT_METADATA) if is_spent else longest))
+            value = encodable(self.text(value, self._allowed(longest)))
             self.metadata_bytes += measure(value)[0]
         elif isinstance(value, (list, tuple)):
             only = value[0] if len(value) == 1 else None
@@ -81,10 +77,13 @@ class Truncation:
                 self.metadata_bytes += measure(value)[0]
         return value
 
-    def members(self, text: str, length: int) -> str | None:
+    def _allowed(self, longest: int) -> int:
+        return min(longest, SHORT_METADATA) if self.metadata_bytes > MAX_METADATA_BYTES else longest
+
+    def members(self, text: str, longest: int) -> str | None:
         """A JSON object without as many of its last members as it takes."""
         members = list(loads(text).items())
-        while members and len(text) > length:
+        while members and len(text) > self._allowed(longest):
             members.pop()
             self.items += 1
             text = dumps(dict(members))

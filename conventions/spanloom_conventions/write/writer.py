@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from functools import lru_cache, partial
+from collections.abc import Callable
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
@@ -11,14 +11,14 @@ import msgspec
 
 from spanloom_conventions.model.naming import is_client, span_name
 from spanloom_conventions.model.records import Record
-from spanloom_conventions.tables import dialects, neutral
-from spanloom_conventions.tables.rows import SCALAR, Attributes, Derived, Flat, Key, Row, Spread
-from spanloom_conventions.write.bulk import BulkField, write_bulk
+from spanloom_conventions.tables import key_maps, neutral
+from spanloom_conventions.tables.key_maps import KeyMap, cached
+from spanloom_conventions.tables.rows import MALFORMED, Attributes, Derived, Row
+from spanloom_conventions.write.bulk import write_bulk
 from spanloom_conventions.write.limits import MAX_METADATA_LENGTH, SHORT_METADATA, Limits, Truncation
 
 DEFAULT_LIMITS = Limits()
-_CUT_COUNTERS = 3
-_SCHEMA_LISTS = ("list[Message]", "list[Part]", "list[Document]", "list[ToolDefinition]", "list[str]")
+_TRUNCATION_KEYS = 3  # Room is always left for the counts of what was cut.
 # Kept first when a very low limit leaves no room even for all metadata.
 _VITAL_FIELDS = frozenset((
     "error_type", "name", "provider", "request_model", "response_model", "input_tokens", "output_tokens",
@@ -27,75 +27,27 @@ _VITAL_FIELDS = frozenset((
 
 
 class StartAttributes(msgspec.Struct, frozen=True):
-    """What a span starts with. It is shared between spans, so nothing in it may be changed."""
+    """What a span starts with. It is cached and shared between spans, so nothing in it may be changed."""
 
     name: str
     is_client: bool
     attributes: Attributes
-    # It holds for a record as long as `identify` gives `identity`.
-    identify: Callable[[Record], tuple[Any, ...]]
-    identity: tuple[Any, ...]
+    _getter: Callable[[Record], tuple[Any, ...]]
+    _values: tuple[Any, ...]
+
+    def is_current(self, record: Record) -> bool:
+        """Whether the record's start fields still have the values that these came from."""
+        return self._getter(record) == self._values
 
 
-class _Plan:
-    """A record type's rows, arranged by field so that writing touches only the fields that are set."""
-
-    __slots__ = ("bulk", "derived", "direct", "encoded", "reference_keys", "vital_keys")
-
-    def __init__(self, kind: type[Record], rows_of_kind: Sequence[Row], without: Collection[str]) -> None:
-        by_field: dict[str, list[Key | Flat | Spread]] = {}
-        self.derived: list[Derived] = []
-        for row in rows_of_kind:
-            if not isinstance(row, Derived):
-                by_field.setdefault(row.field, []).append(row)
-            elif not (row.holds and set(row.holds) <= set(without)):
-                self.derived.append(row)
-
-        self.reference_keys = dialects.reference_keys(kind, rows_of_kind)
-        self.vital_keys = {row.key for row in self.derived}
-        self.vital_keys.update(row.key for field in _VITAL_FIELDS for row in by_field.get(field, ()))
-        self.direct: dict[str, str] = {}
-        self.encoded: dict[str, list[Key | Spread]] = {}
-        self.bulk: dict[str, BulkField] = {}
-        for field, rows in by_field.items():
-            first = rows[0]
-            if field in without:
-                continue
-            if not isinstance(first, Spread) and (
-                field in kind.content_fields or not dialects.is_scalar(kind, field)
-            ):
-                self.bulk[field] = _bulk_field(kind, field, rows)
-            elif len(rows) == 1 and isinstance(first, Key) and first.codec is SCALAR:
-                self.direct[field] = first.key
-            else:
-                self.encoded[field] = [row for row in rows if not isinstance(row, Flat)]
+@cached
+def _start_getter(kind: type[Record]) -> Callable[[Record], tuple[Any, ...]]:
+    return attrgetter("__class__", *kind.start_fields)
 
 
-def _bulk_field(kind: type[Record], field: str, rows: list[Key | Flat | Spread]) -> BulkField:
-    keys = tuple(row for row in rows if isinstance(row, Key))
-    flat = next((row for row in rows if isinstance(row, Flat)), None)
-    held_whole = any(dialects.fields_held(row) for row in keys)
-    spill = None if held_whole else dialects.own_row(kind, field)
-    has_schema = kind.annotations[field].startswith((*_SCHEMA_LISTS, "Sequence[str]"))
-    return BulkField(field, keys, flat, spill, has_schema)
-
-
-class _Plans(dict[type[Record], _Plan]):
-    def __init__(self, build: Callable[[type[Record]], _Plan]) -> None:
-        self._build = build
-
-    def __missing__(self, kind: type[Record]) -> _Plan:
-        plan = self[kind] = self._build(kind)
-        return plan
-
-
-class _Identities(dict[type[Record], Callable[[Record], tuple[Any, ...]]]):
-    def __missing__(self, kind: type[Record]) -> Callable[[Record], tuple[Any, ...]]:
-        getter = self[kind] = attrgetter("__class__", *kind.opening)
-        return getter
-
-
-_IDENTITY_OF = _Identities()
+def _is_written_at_start(kind: type[Record], row: Row) -> bool:
+    fields = row.holds if isinstance(row, Derived) else (row.field,)
+    return bool(fields) and set(fields) <= set(kind.start_fields)
 
 
 class Writer:
@@ -107,98 +59,106 @@ class Writer:
         *,
         nested: bool | None = None,
     ) -> None:
-        dialects.check(convention, genai_version)
+        key_maps.check(convention, genai_version)
         self.limits = limits
         self.convention = convention
         self.genai_version = genai_version
-        rows = partial(dialects.rows, convention=convention, genai_version=genai_version, nested=nested)
-        self._whole = _Plans(lambda kind: _Plan(kind, rows(kind), ()))
-        self._closing = _Plans(lambda kind: _Plan(kind, rows(kind), kind.opening))
-        self._opening = lru_cache(maxsize=1024)(self._build_opening)
+        self._nested = nested
+        self._key_map = cached(self._build_key_map)
+        self._start = lru_cache(maxsize=1024)(self._build_start)
 
-    def opening(self, record: Record) -> StartAttributes:
+    def _build_key_map(self, kind: type[Record], after_start: bool) -> KeyMap:
+        rows = key_maps.rows(kind, self.convention, self.genai_version, self._nested)
+        without = [row for row in rows if after_start and _is_written_at_start(kind, row)]
+        return key_maps.key_map(kind, rows, without)
+
+    def start_attributes(self, record: Record) -> StartAttributes:
         """The name, kind and few attributes that a sampler sees."""
-        return self._opening(_IDENTITY_OF[type(record)](record))
+        return self._start(_start_getter(type(record))(record))
 
-    def _build_opening(self, identity: tuple[Any, ...]) -> StartAttributes:
-        kind, *values = identity
+    def _build_start(self, kind_and_values: tuple[Any, ...]) -> StartAttributes:
+        kind, *values = kind_and_values
         # A default operation is left unset, so that OpenInference spans need no key for it.
-        given = zip(kind.opening, values, strict=True)
+        given = zip(kind.start_fields, values, strict=True)
         record = kind(**{field: value for field, value in given if value != getattr(kind, field)})
+        name = span_name(record, self.convention)
         return StartAttributes(
-            span_name(record), is_client(record), self.write(record), _IDENTITY_OF[kind], identity
+            name, is_client(record), self.write(record), _start_getter(kind), kind_and_values
         )
 
     def write(
-        self, record: Record, limits: Limits | None = None, after_opening: bool = False, keys_used: int = 0
+        self, record: Record, limits: Limits | None = None, after_start: bool = False, keys_used: int = 0
     ) -> Attributes:
-        """The record's attributes. `after_opening` leaves out those that `opening` gave.
+        """The record's attributes. `after_start` leaves out those that `start_attributes` gave.
 
         `keys_used` is how many attributes the span already has.
         """
-        limits = limits or self.limits
-        plan = (self._closing if after_opening else self._whole)[type(record)]
-        longest, short = MAX_METADATA_LENGTH, SHORT_METADATA
-        if limits.value_length:
-            longest, short = min(longest, limits.value_length), min(short, limits.value_length)
-        direct = plan.direct
-        attributes: Attributes = {}
-        bulk: list[BulkField] = []
-        cuts = Truncation()
-        fields = record.__dict__
-        for field, value in fields.items():
-            if value is None:
-                continue
-            if field in direct:
-                kind = type(value)
-                if not (
-                    kind is int or kind is float or (kind is str and len(value) <= short and value.isascii())
-                ):
-                    value = cuts.metadata(value, longest)
-                attributes[direct[field]] = value
-            elif field in plan.bulk:
-                bulk.append(plan.bulk[field])
-            elif field in plan.encoded:
-                _encode(plan.encoded[field], value, attributes, longest, cuts)
-        for row in plan.derived:
-            value = row.compute(record)
-            if row.is_json and value is not None and len(value) > longest:
-                value = cuts.members(value, longest)
-            if value is not None:
-                attributes[row.key] = cuts.metadata(value, longest)
-        if references := fields.get("content_refs"):
-            for field, reference in references.items():
-                attributes[plan.reference_keys[field]] = reference
+        return write(record, self._key_map(type(record), after_start), limits or self.limits, keys_used)
 
-        room = limits.attributes - keys_used - _CUT_COUNTERS
-        if bulk:
-            if cuts.metadata_bytes:
-                limits = limits._replace(content_bytes=max(limits.content_bytes - cuts.metadata_bytes, 0))
-            attributes.update(write_bulk(bulk, record, room - len(attributes), limits, cuts))
-        if len(attributes) > room:
-            kept = sorted(attributes, key=lambda key: key not in plan.vital_keys)[: max(room, 0)]
-            cuts.attributes += len(attributes) - len(kept)
-            attributes = {key: attributes[key] for key in kept}
-        if cuts.characters or cuts.items or cuts.attributes:
-            attributes.update(cuts.as_attributes())
+
+def write(record: Record, key_map: KeyMap, limits: Limits | None, keys_used: int = 0) -> Attributes:
+    """A translation has no `limits`: its span exists already, so every value is written as it is."""
+    longest, short = MAX_METADATA_LENGTH, SHORT_METADATA
+    if limits and limits.value_length:
+        longest, short = min(longest, limits.value_length), min(short, limits.value_length)
+    fields = key_map.fields
+    attributes: Attributes = {}
+    bulk = []
+    truncation = Truncation()
+    for name, value in record.__dict__.items():
+        if value is None or (field := fields.get(name)) is None:
+            continue
+        if (kind := type(value)) is field.plain_type:
+            if (kind is list or (kind is str and not (len(value) <= short and value.isascii()))) and limits:
+                value = truncation.metadata(value, longest)
+            attributes[field.key] = value
+        elif not limits:
+            for row in field.rows:
+                try:
+                    attributes |= row.write(value, record)
+                except MALFORMED:
+                    continue  # The source's key then counts as not mapped, and is kept.
+        elif field.is_bulk:
+            bulk.append(field)
+        else:
+            for row in field.rows:
+                for key, item in row.write(value, record).items():
+                    attributes[key] = truncation.metadata(item, longest)
+    for computed in key_map.derived:
+        value = computed.compute(record)
+        if type(value) is str and not (len(value) <= short and value.isascii()) and limits:
+            value = truncation.members(value, longest) if computed.is_json else value
+            value = truncation.metadata(value, longest)
+        if value is not None:
+            attributes[computed.key] = value
+    if record.content_refs:
+        attributes |= {key_map.references[name]: uri for name, uri in record.content_refs.items()}
+    if not limits:
         return attributes
 
+    room = limits.attributes - keys_used - _TRUNCATION_KEYS
+    if bulk:
+        write_bulk(bulk, record, attributes, room - len(attributes), limits, truncation)
+    if len(attributes) > room:
+        kept = _vital_first(attributes, key_map)[: max(room, 0)]
+        truncation.attributes += len(attributes) - len(kept)
+        attributes = {key: attributes[key] for key in kept}
+    if truncation.characters or truncation.items or truncation.attributes:
+        attributes |= truncation.as_attributes()
+    return attributes
 
-def _encode(
-    rows: list[Key | Spread], value: Any, attributes: Attributes, longest: int, cuts: Truncation
-) -> None:
-    for row in rows:
-        if isinstance(row, Spread):
-            attributes.update({f"{row.key}.{entry}": item for entry, item in value.items()})
-        elif (encoded := row.codec.encode(value)) is not None:
-            attributes[row.key] = cuts.metadata(encoded, longest)
+
+def _vital_first(attributes: Attributes, key_map: KeyMap) -> list[str]:
+    vital = {row.key for name in _VITAL_FIELDS & key_map.fields.keys() for row in key_map.fields[name].rows}
+    vital.update(row.key for row in key_map.derived)
+    return sorted(attributes, key=lambda key: key not in vital)
 
 
 def exception_attributes(record: Record) -> Attributes:
     """The attributes of the `exception` span event."""
-    cuts = Truncation()
+    truncation = Truncation()
     return {
-        key: cuts.metadata(value, 4096)
+        key: truncation.metadata(value, 4096)
         for field, key in neutral.EXCEPTION_KEYS.items()
         if (value := getattr(record, field)) is not None
     }

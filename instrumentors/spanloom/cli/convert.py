@@ -18,7 +18,7 @@ from spanloom.export.otlp_json import (
 )
 from spanloom.export.otlp_reader import Entry, read_requests
 from spanloom.export.otlp_schema import ERROR, SPAN_KINDS
-from spanloom_conventions.tables import dialects
+from spanloom_conventions.tables import key_maps
 from spanloom_conventions.translation.round_trip import leftovers_of
 from spanloom_conventions.translation.translator import SpanData, is_spanloom_scope, translate_span
 
@@ -36,8 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "input", metavar="IN", help="OTLP JSON or JSON lines, plain or gzip; - is standard input"
     )
-    parser.add_argument("--to", required=True, type=_word, choices=dialects.CONVENTIONS)
-    parser.add_argument("--genai-version", type=_word, choices=dialects.GENAI_VERSIONS)
+    parser.add_argument("--to", required=True, type=_word, choices=key_maps.CONVENTIONS)
+    parser.add_argument("--genai-version", type=_word, choices=key_maps.GENAI_VERSIONS)
     parser.add_argument(
         "-o",
         "--output",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from spanloom_conventions.model.records import Evaluation, Inference, Record
-from spanloom_conventions.tables import dialects
+from spanloom_conventions.tables import key_maps
 from spanloom_conventions.tables.rows import Key
 
 
@@ -11,8 +11,8 @@ def _keys(field: str, *kinds: type[Record]) -> frozenset[str]:
     return frozenset(
         row.key
         for kind in kinds
-        for convention in dialects.CONVENTIONS
-        for row in dialects.rows(kind, convention, dialects.GENAI_VERSIONS[0])
+        for convention in key_maps.CONVENTIONS
+        for row in key_maps.rows(kind, convention, key_maps.GENAI_VERSIONS[0])
         if isinstance(row, Key) and row.field == field
     )
 

@@ -23,8 +23,8 @@ from spanloom_conventions.model.records import Inference, ModelCall, Record, Run
 from spanloom_conventions.model.values import parsed
 from spanloom_conventions.tables import genai, neutral
 from spanloom_conventions.tables.key_classes import Holds
-from spanloom_conventions.translation import key_index
-from spanloom_conventions.translation.key_index import PLACES
+from spanloom_conventions.translation import detection
+from spanloom_conventions.translation.detection import family_of
 from spanloom_conventions.translation.reader import read_span
 
 _NAMING_WORDS = frozenset(("invoke_agent", "invoke_workflow", "execute_tool", "chat", "generate_content"))
@@ -47,14 +47,14 @@ def operation_of(span: Any, is_library: bool, is_parent: bool) -> str | None:
     if not is_library:
         # A library may write on the application's span, but does not rename it.
         return first if word == first else None
-    if isinstance(word, str) and key_index.kind_of({}, word, Step) is Step and _MODEL in attributes:
+    if isinstance(word, str) and detection.kind_of({}, word, Step) is Step and _MODEL in attributes:
         # A gateway may give the name of its function, such as `acompletion`.
         word = next((known for part, known in _FUNCTION_WORDS.items() if part in word), word)
     if isinstance(word, str) or first in _NAMING_WORDS:
         return str.__str__(word or first)
     if is_parent:
         return _UNNAMED if span.kind is SpanKind.INTERNAL else None
-    kind = key_index.kind_of(attributes, key_index.operation_of(attributes), Step)
+    kind = detection.kind_of(attributes, detection.operation_of(attributes), Step)
     return kind.operation if issubclass(kind, ModelCall) and _MODEL in attributes else None
 
 
@@ -71,7 +71,7 @@ def read(span: Any, word: str, *, is_outermost: bool = False, with_content: bool
     if word == _UNNAMED:
         return Workflow(name=span.name) if is_outermost else Step(name=span.name)
     record: Record = Step(operation=word)
-    if key_index.kind_of({}, word, Step) is not Step:
+    if detection.kind_of({}, word, Step) is not Step:
         attributes = _attributes(span, with_content) | {genai.OPERATION: word}
         if _REASONS in attributes:  # Some write the list as JSON.
             attributes[_REASONS] = parsed(attributes[_REASONS])
@@ -85,7 +85,9 @@ def read(span: Any, word: str, *, is_outermost: bool = False, with_content: bool
 
 def opening(stated: Record, known: Record, span: Any, runtime: Runtime) -> Record:
     """The record to start with: what the operation is, and whose."""
-    record = type(stated)(**{name: value for name, value in vars(stated).items() if name in stated.opening})
+    record = type(stated)(
+        **{name: value for name, value in vars(stated).items() if name in stated.start_fields}
+    )
     attributes = _attributes(span, with_content=False)
     runtime.identities.read_labels(record, None, attributes)
     record.run_metadata = None
@@ -171,11 +173,11 @@ def clear(operation: Operation[Any], pipeline: Pipeline) -> None:
     span: Any = operation.span
     user = operation.record.user_id or operation.scope.identity.user_id
     for key, value in dict(span.attributes).items():
-        if PLACES[key].family or key in _READ_KEYS or str(value) == user:
+        if family_of(key) or key in _READ_KEYS or str(value) == user:
             del span._attributes[key]
     events, span._events, span._status = span.events, span._new_events(), Status()
     for event in events:
-        if event.name != neutral.EXCEPTION_EVENT and not PLACES[event.name].family:
+        if event.name != neutral.EXCEPTION_EVENT and not family_of(event.name):
             span._events.append(event)
     additions.clean(operation, pipeline.gate, {}, is_ai=True)
     span.set_attributes(operation.scope.attributes(pipeline.writer))

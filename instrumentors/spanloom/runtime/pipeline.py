@@ -126,9 +126,9 @@ class Pipeline:
     def _write(self, operation: Operation[Any]) -> None:
         record: Record = operation.record
         writer, span, start = self.writer, operation.span, operation.start_attributes
-        is_start_current = start.identify(record) == start.identity
+        is_start_current = start.is_current(record)
         if not is_start_current:
-            span.update_name(writer.opening(record).name)
+            span.update_name(writer.start_attributes(record).name)
         # The application shares the span's limit, and may have used some of it.
         attributes = writer.write(record, None, is_start_current, len(getattr(span, "_attributes", ())))
         if attributes:

@@ -9,17 +9,8 @@ from functools import partial
 from typing import Any
 
 from spanloom.config.sections import Price
+from spanloom_conventions.model.providers import names_of
 
-_PROVIDERS = {
-    "azure.ai.openai": "azure",
-    "azure.ai.inference": "azure",
-    "aws.bedrock": "aws",
-    "gcp.gemini": "google",
-    "gcp.vertex_ai": "google",
-    "gcp.gen_ai": "google",
-    "x_ai": "x-ai",
-    "moonshot_ai": "moonshotai",
-}
 _RATES = {
     "input": "input_mtok",
     "output": "output_mtok",
@@ -84,7 +75,7 @@ def find(provider: str | None, url: str | None, model: str, terms: Mapping[str, 
     # A snapshot remembers every name that it is asked about, without bound. This one goes with the listing.
     snapshot = DataSnapshot(get_snapshot().providers, from_auto_update=False)
     places: list[tuple[str | None, str | None]] = [(None, url)] if url else []
-    places.append((_PROVIDERS.get(provider, provider) if provider else None, None))
+    places.append((names_of(provider).price_list or provider if provider else None, None))
     context: Any = terms
     for provider_id, provider_url in places:
         calculate = partial(

@@ -100,7 +100,7 @@ class Runtime:
             # Samplers and span processors see the name and first attributes before the record is admitted.
             if (shown := pipeline.gate.for_start(record)) is not record:
                 name = None
-            start = pipeline.writer.opening(shown)
+            start = pipeline.writer.start_attributes(shown)
             attributes = start.attributes
             if scope is not EMPTY_SCOPE:
                 attributes = attributes | scope.attributes(pipeline.writer)

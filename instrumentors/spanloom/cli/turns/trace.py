@@ -11,12 +11,12 @@ from opentelemetry.semconv.attributes.service_attributes import SERVICE_NAME
 
 from spanloom.export import otlp_schema as otlp
 from spanloom_conventions.model.records import Evaluation, Inference, Metered, ModelCall, Record, Run
-from spanloom_conventions.tables import dialects, neutral
+from spanloom_conventions.tables import key_maps, neutral
 from spanloom_conventions.translation.reader import read
 
 _PROMPT_KEYS = frozenset(
     row.key
-    for row in dialects.rows(Inference, "genai", dialects.DEFAULT_VERSION)
+    for row in key_maps.rows(Inference, "genai", key_maps.DEFAULT_VERSION)
     if getattr(row, "field", None) in ("input_messages", "system_instructions", "tool_definitions")
 )
 

@@ -77,7 +77,7 @@ class Gate(Scrubber):
 
     def for_start(self, record: Record) -> Record:
         """The record, or a cleaned copy if its span's name and first attributes would give a secret away."""
-        changed = self.changed_metadata(record, record.opening, Counts())
+        changed = self.changed_metadata(record, record.start_fields, Counts())
         return type(record)(**vars(record) | changed) if changed else record
 
     def admit_scope(self, shared: Record) -> None:

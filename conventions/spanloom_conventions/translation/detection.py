@@ -1,24 +1,25 @@
-"""Sorts a span's keys by convention, and tells which kind of record they describe."""
+"""Tells from a span's keys which conventions it is in, and which kind of record it describes."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from openinference.semconv.trace import SpanAttributes as Span
 
 from spanloom_conventions.model import records
 from spanloom_conventions.model.records import Record
 from spanloom_conventions.tables import genai, indexed, legacy, neutral, openinference
-from spanloom_conventions.tables.rows import Groups, Spread
+from spanloom_conventions.tables.rows import Attributes, Lists, Spread
 from spanloom_conventions.tables.unmapped import OPENINFERENCE_UNMAPPED
 
+# The family of a key, as bits, since a span can have keys of several.
 GENAI = 1
 OPENINFERENCE = 2
 # OpenInference also has keys such as `metadata` and `session.id`, which any span may use.
 SURELY_OPENINFERENCE = 4
-BOOKKEEPING = 8  # of an earlier translation
+ROUND_TRIP = 8  # what an earlier translation kept for the way back
 FAMILIES = {"genai": GENAI, "openinference": OPENINFERENCE, "both": GENAI | OPENINFERENCE}
 
 _OPERATION_KEYS = (genai.OPERATION, neutral.OWN_PREFIX + "operation", legacy.REQUEST_TYPE, legacy.SPAN_KIND)
@@ -56,7 +57,7 @@ _OPENLLMETRY_KEYS = (
     "llm.request.repetition_penalty",
 )
 # `user.id` is OpenTelemetry's own as well, so it suits a span in either convention.
-_OPENINFERENCE_KEYS = {
+OPENINFERENCE_KEYS = {
     *(
         row.key
         for rows in openinference.TABLE.values()
@@ -74,90 +75,49 @@ _SPREADS = [
     for row in rows
     if isinstance(row, Spread)
 ]
-_MAX_REMEMBERED_KEYS = 8192
-_MAX_REMEMBERED_LENGTH = 256
-_MAX_REMEMBERED_SPAN = 128  # keys
-
-# By list and index: each member, with its key.
-_Layout = dict[str, dict[int, list[tuple[str, str]]]]
 
 
-class Place(NamedTuple):
-    family: int
-    # For an entry of a list or of a spread dict, which has the index -1.
-    group: str | None = None
-    position: int = -1
-    member: str = ""
+@lru_cache(maxsize=4096)
+def _place_in_list(key: str) -> tuple[str, int, str] | None:
+    """The list, index and member that a key stands for. A spread dict is a list of one."""
+    spread = next((name for name in _SPREADS if key.startswith(name + ".")), None)
+    return (spread, 0, key[len(spread) + 1 :]) if spread else indexed.split(key)
 
 
-def _family(key: str) -> int:
-    if key in (neutral.RECEIPT, neutral.UNMAPPED) or key.startswith(neutral.UNMAPPED + "."):
-        return BOOKKEEPING
+@lru_cache(maxsize=4096)
+def family_of(key: str) -> int:
+    if place := _place_in_list(key):
+        key = place[0]
+    if key in (neutral.ROUND_TRIP, neutral.UNMAPPED) or key.startswith(neutral.UNMAPPED + "."):
+        return ROUND_TRIP
     if key in _GENAI_KEYS or key in _OPENLLMETRY_KEYS or key.startswith(_GENAI_PREFIXES):
         return GENAI
-    if key.removesuffix(neutral.REF_SUFFIX) in _OPENINFERENCE_KEYS:
+    if key.removesuffix(neutral.REF_SUFFIX) in OPENINFERENCE_KEYS:
         return OPENINFERENCE | SURELY_OPENINFERENCE if key.startswith(_SURE_PREFIXES) else OPENINFERENCE
     return 0
 
 
-class _Places(dict[str, Place]):
-    def __missing__(self, key: str) -> Place:
-        if spread := next((name for name in _SPREADS if key.startswith(name + ".")), None):
-            place = Place(_family(spread), spread, -1, key[len(spread) + 1 :])
-        elif entry := indexed.split(key):
-            place = Place(_family(entry[0]), *entry)
-        else:
-            place = Place(_family(key))
-        if len(self) >= _MAX_REMEMBERED_KEYS:
-            self.clear()
-        if len(key) <= _MAX_REMEMBERED_LENGTH:
-            self[key] = place
-        return place
-
-
-PLACES = _Places()
-
-
-class KeyIndex(NamedTuple):
-    families: int
-    groups: Groups
-    # The keys, without the entries of either convention's lists. Spans from one place in the code share them.
-    outline: tuple[str, ...]
-
-
-def _sort_keys(keys: tuple[str, ...]) -> tuple[int, _Layout, tuple[str, ...]]:
-    families = 0
-    layout: _Layout = {}
-    outline = []
-    for key in keys:
-        family, group, position, member = PLACES[key]
+def families_of(attributes: Attributes, is_spanloom: bool = False) -> int:
+    """Spanloom's SQL span has no key of either convention but those that every span in a turn repeats."""
+    families = OPENINFERENCE if is_spanloom and Span.USER_ID in attributes else 0
+    for family in set(map(family_of, attributes)):
         families |= family
-        if group is None or not family:
-            outline.append(key)
-        if group is not None:
-            layout.setdefault(group, {}).setdefault(position, []).append((member, key))
-    if not families & SURELY_OPENINFERENCE:
-        families &= GENAI
-    ordered = {group: dict(sorted(places.items())) for group, places in layout.items()}
-    return families & FAMILIES["both"], ordered, tuple(outline)
+    families &= GENAI | OPENINFERENCE if is_spanloom or families & SURELY_OPENINFERENCE else GENAI
+    return families or (GENAI if is_spanloom or is_tool_call(attributes) else 0)
 
 
-_sorted_keys = lru_cache(maxsize=256)(_sort_keys)
+def lists_of(attributes: Attributes) -> Lists:
+    found: dict[str, dict[int, Attributes]] = {}
+    for key, value in attributes.items():
+        if place := _place_in_list(key):
+            name, index, member = place
+            found.setdefault(name, {}).setdefault(index, {})[member] = value
+    return {name: [entries[index] for index in sorted(entries)] for name, entries in found.items()}
 
 
-def survey(attributes: Mapping[str, Any]) -> KeyIndex:
-    keys = tuple(attributes)
-    families, layout, outline = _sorted_keys(keys) if len(keys) <= _MAX_REMEMBERED_SPAN else _sort_keys(keys)
-    groups: Groups = {}
-    for group, places in layout.items():
-        entries = groups[group] = {}
-        for position, members in places.items():
-            entry = entries[position] = {}
-            for member, key in members:
-                entry[member] = attributes[key]
-    if not families and is_tool_call(attributes):
-        families = GENAI
-    return KeyIndex(families, groups, outline)
+def is_indexed(key: str) -> bool:
+    """Whether a key is part of a flattened list."""
+    return (place := _place_in_list(key)) is not None and place[0] not in _SPREADS
 
 
 def is_tool_call(attributes: Mapping[str, Any]) -> bool:

@@ -1,4 +1,4 @@
-"""Messages, tools and settings in a provider's own shape, as other instrumentations copy them to spans."""
+"""Messages, tools and settings in a provider's own JSON, as other instrumentations copy them to spans."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _SETTINGS = {
 _LISTS = ("stop_sequences", "encoding_formats")
 _OUTPUT_TYPES = {"json_object": "json", "json_schema": "json", "text": "text"}
 _SCHEMA_MEMBERS = ("parameters", "input_schema", "parameters_json_schema")
-ROLES = {"model": "assistant", "ai": "assistant", "human": "user"}
+_ROLES = {"model": "assistant", "ai": "assistant", "human": "user"}
 
 
 def settings(request: dict[str, Any], usual: Mapping[str, str]) -> dict[str, Any]:
@@ -51,7 +51,7 @@ def output_type(response_format: Any) -> str | None:
 
 
 def role(name: object, default: str = "user") -> str:
-    return ROLES.get(name, name) if isinstance(name, str) else default
+    return _ROLES.get(name, name) if isinstance(name, str) else default
 
 
 def tool_call(call_id: str | None, name: str | None, arguments: Any) -> Part:
