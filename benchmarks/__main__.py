@@ -7,6 +7,7 @@ import json
 import os
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from fnmatch import fnmatchcase
@@ -69,10 +70,16 @@ def _profile(case: Case, worker: Worker, scale: float) -> None:
     for variant in case.variants:
         worker.ask("fork", variant, case, variant)
         worker.ask("tell", variant, "take_census")
-        calls = max(1, min(5000, round(scale * 500_000 / worker.ask("tell", variant, "run", 1).work)))
-        worker.ask("tell", variant, "run", calls // 10)
-        print(f"{case.title}, content {variant.label}, {calls} calls")
-        print(worker.ask("tell", variant, "profile", calls))
+        call = worker.ask("tell", variant, "run", 3).caller.work
+        calls, block = max(1, min(5000, round(scale * 500_000 / call))), interleave.block_size(call)
+        print(f"# {case.title}, content {variant.label}, {max(1, calls // block) * block} calls")
+        print(worker.ask("tell", variant, "profile", calls, block))
+
+
+def _load(names: list[str], workers: dict[str, Worker]) -> None:
+    modules = [CASES[name].module for name in names if name in CASES]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda worker: worker.ask("load", modules), workers.values()))
 
 
 def _measure(name: str, options: argparse.Namespace, workers: dict[str, Worker], report: Report) -> None:
@@ -109,6 +116,7 @@ def main(arguments: list[str]) -> int:
         if options.profile:
             _profile(CASES[options.profile], workers[SPANLOOM], options.effort)
             return 0
+        _load(names, workers)
         failures = 0
         for number, name in enumerate(names, 1):
             start = time.monotonic()

@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from benchmarks.results import CALLER, IN_ALL
 from benchmarks.suites import Variant
 
 OFF, ON = Variant(content=False), Variant(content=True)
 
-HEADLINE, START_UP, FLOOR = "headline", "start-up", "floor"
+HEADLINE, START_UP = "headline", "start-up"
 GROUPS = {
     HEADLINE: "Headline workloads",
     START_UP: "Start-up and first call",
@@ -17,11 +18,9 @@ GROUPS = {
     "modes": "Async and streamed",
     "conventions": "Conventions",
     "larger": "Ten times larger",
-    "pipelines": "Metrics, sampling, launch and export",
     "scaling": "Stream length and image size",
     "shapes": "Other shapes",
     "held-out": "Held-out shapes",
-    FLOOR: "The floor: a hand-written span and no suite",
 }
 
 
@@ -30,18 +29,17 @@ class Case:
     name: str
     title: str
     workload: str
-    libraries: tuple[str, ...]
-    """Whose instrumentors are on. A suite with none for the first is not entered."""
+    library: str | None
+    """A peer is entered if it has an instrumentor for this library. With None, no peer is."""
     shape: dict[str, Any] = field(default_factory=dict)
     needs: tuple[str, ...] = ("model",)
     """The kinds of span without which a suite has not recorded the operation."""
     promises: tuple[str, ...] = ()
     """Further kinds that Spanloom alone is held to, so that it cannot win by recording less."""
-    target: float | None = 0.5
+    note: str | None = None
+    """What a peer leaves out that Spanloom records."""
     group: str = HEADLINE
     variants: tuple[Variant, ...] = (OFF, ON)
-    pipeline: str = "traces"
-    has_peers: bool = True
     calls_spanloom: bool = False
     weight: float = 1
     """Its share of the time: a small cost on a long call needs more rounds."""
@@ -49,6 +47,14 @@ class Case:
     @property
     def builder(self) -> str:
         return f"benchmarks.workloads.{self.workload}"
+
+    @property
+    def module(self) -> str:
+        return self.builder.partition(":")[0]
+
+    @property
+    def targets(self) -> dict[str, float]:
+        return {CALLER: 0.5, IN_ALL: 1.0} if self.library else {}
 
     def but(self, suffix: str, title: str, shape: dict[str, Any] | None = None, **changes: Any) -> Case:
         title = title.format(self.title)
@@ -66,7 +72,7 @@ def _group(name: str, *cases: Case) -> list[Case]:
     return [replace(case, group=name) for case in cases]
 
 
-_OPENAI = ("openai",)
+_OPENAI = "openai"
 _RAG: dict[str, Any] = {"needs": ("model", "enclosing"), "promises": ("retrieval", "embeddings")}
 _AGENT: dict[str, Any] = {"needs": ("model", "tool", "enclosing")}
 _LONG = {"messages": 60, "tools": 12}
@@ -75,31 +81,22 @@ chat = Case("chat", "Short chat", "openai_calls:chat", _OPENAI)
 long_chat = chat.but("long", "Chat with 60 messages and 12 tools", _LONG, weight=1.5)
 stream = Case("stream", "Stream of 300 chunks", chat.workload, _OPENAI, {"chunks": 300}, weight=1.5)
 embeddings = Case("embeddings", "16 embeddings", "openai_calls:embeddings", _OPENAI, needs=("embeddings",))
-langchain = Case("langchain", "LangChain RAG chain", "langchain_apps:rag", ("langchain", "openai"), **_RAG)
-llama_index = Case(
-    "llama-index",
-    "LlamaIndex query",
-    "llama_index_apps:query",
-    ("llama_index", "openai"),
-    target=0.25,
-    **_RAG,
-)
-sql = Case("sql", "SQL statement", "sql:statement", ("sqlalchemy",), needs=("sql",), target=0.75, weight=0.3)
+langchain = Case("langchain", "LangChain RAG chain", "langchain_apps:rag", "langchain", **_RAG)
+llama_index = Case("llama-index", "LlamaIndex query", "llama_index_apps:query", "llama_index", **_RAG)
+sql = Case("sql", "SQL statement", "sql:statement", "sqlalchemy", needs=("sql",), weight=0.3)
 
-anthropic = Case("anthropic", "Anthropic chat", "anthropic_calls:chat", ("anthropic",))
-google = Case("google", "Google chat", "google_calls:chat", ("google_genai",))
-cohere = Case("cohere", "Cohere chat", "cohere_calls:chat", ("cohere",))
-rerank = Case(
-    "rerank", "Cohere rerank of 20 documents", "cohere_calls:rerank", ("cohere",), needs=("rerank",)
-)
-agent = Case("langgraph", "LangGraph agent", "langchain_apps:agent", langchain.libraries, **_AGENT)
-agents = Case("agents", "OpenAI Agents run", "agents_app:run", ("openai_agents", "openai"), **_AGENT)
-mcp = Case("mcp", "MCP tool call", "mcp_app:tool_call", ("mcp",), needs=("tool",))
+anthropic = Case("anthropic", "Anthropic chat", "anthropic_calls:chat", "anthropic")
+google = Case("google", "Google chat", "google_calls:chat", "google_genai")
+cohere = Case("cohere", "Cohere chat", "cohere_calls:chat", "cohere")
+rerank = Case("rerank", "Cohere rerank of 20 documents", "cohere_calls:rerank", "cohere", needs=("rerank",))
+agent = Case("langgraph", "LangGraph agent", "langchain_apps:agent", langchain.library, **_AGENT)
+agents = Case("agents", "OpenAI Agents run", "agents_app:run", "openai_agents", **_AGENT)
+mcp = Case("mcp", "MCP tool call", "mcp_app:tool_call", "mcp", needs=("tool",))
 
-_OWN_API: dict[str, Any] = {"target": None, "has_peers": False, "calls_spanloom": True, "weight": 0.15}
-tools = Case("tools", "`instrument_tools` call", "tools:registry", (), needs=("tool",), **_OWN_API)
-turn = Case("turn", "`turn` with one function call", "tools:turn", (), needs=("root",), **_OWN_API)
-MIXED = Case("memory", "Mixed calls", "mixed:traffic", (), pipeline="otlp", **_OWN_API)
+_OWN_API: dict[str, Any] = {"calls_spanloom": True, "weight": 0.15}
+tools = Case("tools", "`instrument_tools` call", "tools:registry", None, needs=("tool",), **_OWN_API)
+turn = Case("turn", "`turn` with one function call", "tools:turn", None, needs=("root",), **_OWN_API)
+MIXED = Case("memory", "Mixed calls", "mixed:traffic", None, **_OWN_API)
 
 _CONVENTIONS: dict[str, Any] = {
     "variants": tuple(
@@ -108,22 +105,11 @@ _CONVENTIONS: dict[str, Any] = {
         for variant in (OFF, ON)
     )
 }
-_ALONE: dict[str, Any] = {"has_peers": False, "target": None}
-_image = Case("image", "Chat with an image", "openai_calls:image", _OPENAI, target=None)
-_large_image = _image.but("5mb", "{} of 5 MB", {"size": 5_000_000}, has_peers=False)
+_image = Case("image", "Chat with an image", "openai_calls:image", _OPENAI)
+_large_image = _image.but("5mb", "{} of 5 MB", {"size": 5_000_000})
 _responses = Case(
     "responses", "Responses API, 10 messages", "openai_calls:responses", _OPENAI, {"messages": 10}
 )
-
-
-def _floor(case: Case, attributes: int) -> Case:
-    title, shape = (
-        f"{case.title}, {attributes} attributes",
-        case.shape | {"around": case.name.partition("-")[0], "attributes": attributes},
-    )
-    alike = _OWN_API | {"needs": (), "variants": (OFF,), "weight": case.weight / 2}
-    # With nothing configured, the instrumentor for tools patches nothing.
-    return Case(f"{case.name}-floor", title, "floor:one_span", ("tools",), shape, **alike)
 
 
 _ALL = [
@@ -132,10 +118,6 @@ _ALL = [
         "integrations",
         *(anthropic, anthropic.but("long", "{}, 60 messages and 12 tools", _LONG), google, cohere, rerank),
         *(agent, agents, mcp, tools, turn),
-        *(
-            case.but("alone", "{}, OpenAI instrumentor off", libraries=case.libraries[:1])
-            for case in (langchain, llama_index)
-        ),
     ),
     *_group(
         "modes",
@@ -158,17 +140,10 @@ _ALL = [
         sql.but("x10", "{}, 20 parameters", {"conditions": 20}),
     ),
     *_group(
-        "pipelines",
-        *(case.but("metrics", "{}, meter provider", pipeline="metrics") for case in (chat, stream, sql)),
-        *(case.but("unsampled", "{}, unsampled", pipeline="unsampled") for case in (chat, langchain, sql)),
-        chat.but("zero-code", "{}, zero-code launch", pipeline="zero-code"),
-        langchain.but("otlp", "{}, metrics, batching and OTLP encoding", pipeline="otlp"),
-    ),
-    *_group(
         "scaling",
-        stream.but("100", "Stream of 100 chunks", {"chunks": 100}, weight=0.5, **_ALONE),
-        stream.but("10000", "Stream of 10,000 chunks", {"chunks": 10_000}, weight=3, **_ALONE),
-        _image.but("small", "{} of 5 KB", {"size": 5000}, weight=0.5, has_peers=False),
+        stream.but("100", "Stream of 100 chunks", {"chunks": 100}, weight=0.5, library=None),
+        stream.but("10000", "Stream of 10,000 chunks", {"chunks": 10_000}, weight=3, library=None),
+        _image.but("small", "{} of 5 KB", {"size": 5000}, weight=0.5),
         _large_image,
     ),
     *_group(
@@ -182,7 +157,7 @@ _ALL = [
             "wide-graph",
             "Graph of 20 parallel nodes",
             "langchain_apps:wide_graph",
-            langchain.libraries,
+            langchain.library,
             needs=langchain.needs,
         ),
         sql.but("unique", "SQL that never repeats", {"repeats": False}),
@@ -209,9 +184,6 @@ _ALL = [
         cohere.but("long", "{}, 30 messages", {"messages": 30}),
         agent.but("long", "{}, 30 messages", {"messages": 30}),
         sql.but("insert", "SQL insert of 20 rows", workload="sql:bulk_insert"),
-    ),
-    *_group(
-        FLOOR, _floor(chat, attributes=14), _floor(_large_image, attributes=14), _floor(sql, attributes=5)
     ),
 ]
 CASES = {case.name: case for case in _ALL}

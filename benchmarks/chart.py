@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from html import escape
 
 from benchmarks.cases import HEADLINE
-from benchmarks.results import Report, Row
+from benchmarks.results import IN_ALL, Report, Row
 from benchmarks.suites import SUITES
 
 _COLOURS = dict(zip(SUITES, ("#0b6bcb", "#59636e", "#8c959f", "#bcc4cc"), strict=True))
@@ -35,14 +35,16 @@ def svg(report: Report) -> str:
 
 def _workload(rows: list[Row], top: int) -> Iterator[str]:
     yield _text(_MARGIN, top + 8, rows[0].title, 'font-weight="bold"')
-    longest = max([1, *(cell.added.value for row in rows for cell in row.cells.values() if cell.added)])
+    longest = max(
+        [1, *(cell.added[IN_ALL].value for row in rows for cell in row.cells.values() if cell.added)]
+    )
     for line, suite in enumerate(rows[0].cells, 1):
         y = top + line * _LINE
         yield _text(_MARGIN, y + 8, SUITES[suite].title)
         for column, row in enumerate(rows):
             x, cell = _MARGIN + _LABELS + column * _PANEL, row.cells[suite]
-            width = max(0, cell.added.value) / longest * _BAR if cell.added else 0
-            words = [f"{cell.added.value:,.0f}" if cell.added else None, cell.shortfall]
+            width = max(0, cell.added[IN_ALL].value) / longest * _BAR if cell.added else 0
+            words = [f"{cell.added[IN_ALL].value:,.0f}" if cell.added else None, cell.shortfall]
             opacity = 0.35 if cell.shortfall else 1
             paint = f'fill="{_COLOURS[suite]}" opacity="{opacity}"'
             yield f'<rect x="{x}" y="{y - 3}" width="{width:.1f}" height="{_LINE - 4}" {paint}/>'

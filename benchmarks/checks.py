@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from benchmarks.cases import CASES, MIXED, ON
+from benchmarks.cases import MIXED, ON
 from benchmarks.results import Check, Estimate, Row
 from benchmarks.suites import SPANLOOM
 from benchmarks.workers import Worker
@@ -25,10 +25,6 @@ class _Comparison(NamedTuple):
 
 
 _COMPARISONS = [
-    *(
-        _Comparison(f"{CASES[name].title}: unsampled over sampled", f"{name}-unsampled", name, 0.5)
-        for name in ("chat", "langchain", "sql")
-    ),
     _Comparison("Cost of a chunk: in 10,000 over in 100", "stream-10000", "stream-100", 1.25, 100 / 10_000),
     _Comparison("Image of 5 MB over one of 5 KB", "image-5mb", "image-small", 1.5),
 ]

@@ -12,4 +12,4 @@ if __name__ == "__main__":
     start = process_time()
     subject = Subject(suite, chat, None if suite == NO_SUITE else {"off": OFF, "on": ON}[content])
     block = subject.run(1)
-    print((process_time() - start) * 1000, block.work / 1000)
+    print((process_time() - start) * 1000, block.caller.work / 1000)

@@ -13,13 +13,12 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from benchmarks.cases import Case
-from benchmarks.results import Block, Cell, Census, Row, added_cpu, trimmed
+from benchmarks.results import FIGURES, IN_ALL, Block, Cell, Census, Row, Time, added_cpu, trimmed
 from benchmarks.suites import SPANLOOM, Variant
 from benchmarks.workers import Worker, WorkerError
 
 _WARM_UP_MICROSECONDS = 50_000
-_BLOCK_MICROSECONDS = 4000
-_BATCHED_BLOCK_MICROSECONDS = 40_000  # Each block ends with an export, and a batch should not be tiny.
+_BLOCK_MICROSECONDS = 20_000  # Each block ends with an export, and a batch should not be tiny.
 _TWIN, _CONTROL = "twin", "control"
 
 
@@ -36,12 +35,17 @@ class _Seat(NamedTuple):
     role: Variant | str
 
 
+def block_size(call: float) -> int:
+    """How many calls of this many µs make a block."""
+    return max(1, min(200, round(_BLOCK_MICROSECONDS / call)))
+
+
 def measure(case: Case, workers: Mapping[str, Worker], effort: Effort) -> list[Row]:
-    entered = {suite: worker for suite, worker in workers.items() if suite == SPANLOOM or case.has_peers}
+    entered = {suite: worker for suite, worker in workers.items() if suite == SPANLOOM or case.library}
     able = {
         suite: worker
         for suite, worker in entered.items()
-        if suite == SPANLOOM or case.libraries[0] in worker.ask("libraries")
+        if suite == SPANLOOM or case.library in worker.ask("libraries")
     }
     contest = _Contest(case, able)
     for _ in range(effort.sittings if able else 0):
@@ -85,10 +89,8 @@ class _Contest:
 
     def play(self, seconds: float, least_rounds: int) -> None:
         # Every subject makes every call, so that all see the same text in the same round.
-        call = self._warm_up()
-        length = _BATCHED_BLOCK_MICROSECONDS if self._case.pipeline == "otlp" else _BLOCK_MICROSECONDS
-        calls = max(1, min(200, round(length / call)))
-        lead_in = (calls + 2) // 4
+        calls = block_size(self._warm_up())
+        lead_in = min(3, (calls + 2) // 4)
         rounds, deadline = 0, time.monotonic() + seconds
         while rounds < least_rounds or time.monotonic() < deadline:
             for seat, block in self._round(calls, lead_in).items():
@@ -99,7 +101,7 @@ class _Contest:
         """Returns the µs of an untraced call."""
 
         def run(calls: int) -> float:
-            return min(block.work for block in self._tell_all("run", calls) if block)
+            return min(block.caller.work for block in self._tell_all("run", calls) if block)
 
         call = run(1)
         if calls := min(100, round(_WARM_UP_MICROSECONDS / call)):
@@ -145,31 +147,36 @@ class _Contest:
     def row(self, variant: Variant, suites: list[str]) -> Row:
         case = self._case
         cells = {suite: self._cell(_Seat(suite, variant.as_seen_by(suite))) for suite in suites}
-        row = Row(case.name, case.title, case.group, variant.label, cells, case.target)
+        row = Row(case.name, case.title, case.group, variant.label, cells, case.targets, case.note)
         if self._workers:
-            pairs = self._pairs(self._control)
+            pairs = self._pairs(self._control, IN_ALL)
             row.control = added_cpu(pairs)
             row.untraced = trimmed([twin.work for sitting in pairs for _, twin in sitting]).value
         return row
 
-    def _pairs(self, seat: _Seat) -> list[list[tuple[Block, Block]]]:
+    def _pairs(self, seat: _Seat, field: str) -> list[list[tuple[Time, Time]]]:
         sittings = zip(self._blocks[seat], self._blocks[_Seat(seat.suite, _TWIN)], strict=True)
-        return [list(zip(traced, twin, strict=True)) for traced, twin in sittings]
+        return [
+            [(getattr(traced, field), getattr(twin, field)) for traced, twin in zip(*sitting, strict=True)]
+            for sitting in sittings
+        ]
+
+    def _spans(self, seat: _Seat) -> float:
+        return statistics.fmean(block.spans for sitting in self._blocks[seat] for block in sitting)
 
     def _cell(self, seat: _Seat) -> Cell:
         if seat.suite not in self._workers:
             return Cell(shortfall="no instrumentor")
         if seat in self._failures:
             return Cell(shortfall=f"fails: {self._failures[seat]}")
-        sittings = self._pairs(seat)
-        pairs = [pair for sitting in sittings for pair in sitting]
+        pairs = [pair for sitting in self._pairs(seat, IN_ALL) for pair in sitting]
         census, own = self._censuses[seat], self._censuses[_Seat(seat.suite, _TWIN)]
         kinds = Counter(census.kinds) - Counter(own.kinds)  # A library's own spans are nobody's merit.
         wanted = self._case.needs + (self._case.promises if seat.suite == SPANLOOM else ())
         missing = [kind for kind in wanted if kind not in kinds]
         return Cell(
-            added_cpu(sittings),
-            statistics.fmean(traced.spans - twin.spans for traced, twin in pairs),
+            {figure: added_cpu(self._pairs(seat, figure)) for figure in FIGURES},
+            self._spans(seat) - self._spans(_Seat(seat.suite, _TWIN)),
             f"no {' or '.join(missing)} span" if missing else None,
             {
                 "kinds": dict(kinds),

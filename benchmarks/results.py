@@ -10,21 +10,31 @@ from typing import Any, NamedTuple
 
 from benchmarks.suites import SPANLOOM
 
+CALLER, IN_ALL = "caller", "in_all"
+FIGURES = {CALLER: "On the calling thread", IN_ALL: "In all"}
 
-class Block(NamedTuple):
-    """Means for each call of one timed block. Times are µs of CPU, over all threads."""
+
+class Time(NamedTuple):
+    """µs of CPU for each call."""
 
     work: float
     collecting: float
-    spans: float
 
     @property
     def total(self) -> float:
         return self.work + self.collecting
 
 
+class Block(NamedTuple):
+    """Means for each call of one timed block."""
+
+    caller: Time
+    in_all: Time
+    spans: float
+
+
 class Census(NamedTuple):
-    """What one sampled call exported."""
+    """What one call exported."""
 
     kinds: dict[str, int]
     size: int
@@ -62,7 +72,7 @@ def trimmed(values: Sequence[float], share: float = 0.2) -> Estimate:
     return Estimate(statistics.fmean(middle), 2 * spread * math.sqrt(len(ordered)) / len(middle))
 
 
-def added_cpu(sittings: Sequence[Sequence[tuple[Block, Block]]]) -> Estimate:
+def added_cpu(sittings: Sequence[Sequence[tuple[Time, Time]]]) -> Estimate:
     """From pairs of neighbouring traced and untraced blocks. Each sitting had its own processes.
 
     Trimming would throw garbage collections away with the outliers, so their plain mean is added back.
@@ -78,9 +88,9 @@ def added_cpu(sittings: Sequence[Sequence[tuple[Block, Block]]]) -> Estimate:
 
 @dataclass
 class Cell:
-    """One suite's figure. With a `shortfall` it is shown but takes no part in the ratio."""
+    """One suite's figures. With a `shortfall` they are shown but take no part in the ratio."""
 
-    added: Estimate | None = None
+    added: dict[str, Estimate] = field(default_factory=dict)
     spans: float | None = None
     shortfall: str | None = None
     details: dict[str, Any] = field(default_factory=dict)
@@ -93,21 +103,24 @@ class Row:
     group: str
     variant: str
     cells: dict[str, Cell]
-    target: float | None = None
+    targets: dict[str, float] = field(default_factory=dict)
+    note: str | None = None
     unit: str = "µs"
     untraced: float | None = None
     control: Estimate | None = None
     """One untraced process minus another: what the method reports where the truth is zero."""
 
-    def counted(self, suite: str) -> Estimate | None:
+    def counted(self, suite: str, figure: str = IN_ALL) -> Estimate | None:
         cell = self.cells.get(suite)
-        return cell.added if cell and not cell.shortfall else None
+        return cell.added.get(figure) if cell and not cell.shortfall else None
 
-    @property
-    def ratio(self) -> Estimate | None:
-        ours = self.counted(SPANLOOM)
-        peers = [added for suite in self.cells if suite != SPANLOOM and (added := self.counted(suite))]
-        return ours.over(min(peers)) if ours and peers else None
+    def leanest(self, figure: str) -> str | None:
+        peers = {suite: added for suite in self.cells if (added := self.counted(suite, figure))}
+        return min(peers.keys() - {SPANLOOM}, key=peers.__getitem__, default=None)
+
+    def ratio(self, figure: str) -> Estimate | None:
+        ours, peer = self.counted(SPANLOOM, figure), self.leanest(figure)
+        return ours.over(self.cells[peer].added[figure]) if ours and peer else None
 
 
 @dataclass
@@ -131,8 +144,13 @@ class Report:
         def revive(fields: dict[str, Any], name: str) -> dict[str, Any]:
             return fields | {name: fields[name] and Estimate(*fields[name])}
 
+        def cell(fields: dict[str, Any]) -> Cell:
+            return Cell(
+                **fields | {"added": {name: Estimate(*each) for name, each in fields["added"].items()}}
+            )
+
         def row(fields: dict[str, Any]) -> Row:
-            cells = {suite: Cell(**revive(cell, "added")) for suite, cell in fields["cells"].items()}
+            cells = {suite: cell(each) for suite, each in fields["cells"].items()}
             return Row(**revive(fields, "control") | {"cells": cells})
 
         checks = [Check(**revive(check, "found")) for check in data["checks"]]

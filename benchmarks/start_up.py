@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from benchmarks.cases import START_UP
 from benchmarks.environments import CHECKOUT, Environment
-from benchmarks.results import Cell, Estimate, Row, trimmed
+from benchmarks.results import IN_ALL, Cell, Estimate, Row, trimmed
 from benchmarks.suites import NO_SUITE, SPANLOOM
 
 _MAXRSS_PER_MB = 2**20 if sys.platform == "darwin" else 2**10
@@ -83,11 +83,12 @@ def measure(name: str, environments: Mapping[str, Environment], rounds: int) -> 
         found = {suite: trimmed([run[place] for run in runs]) for suite, runs in samples.items()}
         base = found.pop(NO_SUITE)
         cells = {
-            suite: Cell(Estimate(each.value - base.value, math.hypot(each.noise, base.noise)))
+            suite: Cell({IN_ALL: Estimate(each.value - base.value, math.hypot(each.noise, base.noise))})
             for suite, each in found.items()
         }
+        targets = {IN_ALL: figure.target} if figure.target else {}
         rows.append(
-            Row(name, figure.title, START_UP, launch.variant, cells, figure.target, figure.unit, base.value)
+            Row(name, figure.title, START_UP, launch.variant, cells, targets, None, figure.unit, base.value)
         )
     return rows
 

@@ -8,63 +8,44 @@ import cProfile
 import gc
 import inspect
 import io
-import logging
 import os
 import pstats
 import sys
 import threading
+from importlib import import_module
 from pkgutil import resolve_name
-from time import process_time_ns
+from time import thread_time_ns
 from typing import Any
 
-from benchmarks import suites
 from benchmarks.cases import Case
-from benchmarks.pipeline import Pipeline
-from benchmarks.results import Block, Census
+from benchmarks.clocks import Clocks, Reading
+from benchmarks.launch import launch
+from benchmarks.results import Block, Census, Time
 from benchmarks.suites import Variant
 from benchmarks.workloads import Workload
 
 
-class _Complaints(logging.Handler):
-    """Keeps the first warning, since a suite that is failing inside may look cheap."""
-
-    first: str | None = None
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.first = self.first or record.getMessage().strip().partition("\n")[0][:160]
-
-
 class Subject:
     def __init__(self, suite: str, case: Case, variant: Variant | None) -> None:
-        """With no variant, the SDK is set up alike and no instrumentor is switched on."""
-        self._complaints = _Complaints(logging.WARNING)
-        logging.getLogger().addHandler(self._complaints)
-        if variant is not None:
-            os.environ.update(variant.variables(suite))
-        if case.pipeline == "zero-code":
-            _launch(is_traced=variant is not None)
-        self._pipeline = Pipeline(case.pipeline)
-        if variant is not None and case.pipeline != "zero-code":
-            suites.instrument(suite, case.libraries)
+        import_module(case.module)
+        self._telemetry, self._clocks = launch(suite, variant), Clocks()
+        self._telemetry.complaints.first = None
         self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self._loop)
         traced = {"is_traced": variant is not None} if case.calls_spanloom else {}
         self._workload: Workload = resolve_name(case.builder)(**case.shape, **traced)
-        self._collecting = 0
 
     def take_census(self) -> Census:
         self.run(1)
-        self._pipeline.census()
+        self._telemetry.begin_census()
         self.run(1)
-        kinds, size = self._pipeline.census()
-        self._pipeline.begin_timing()
-        return Census(dict(kinds), size, self._complaints.first)
+        return self._telemetry.end_census()
 
     def settle(self) -> None:
         """Call once warm. From here on, collections are timed and every subject runs on the same core."""
         # A full collection over the libraries' own objects is rare, and so long that it would drown the rest.
         gc.freeze()
-        gc.callbacks.append(self._time_collection)
+        self._clocks.time_collections()
         if hasattr(os, "sched_setaffinity"):
             core = max(os.sched_getaffinity(0))
             for thread in threading.enumerate():
@@ -74,17 +55,23 @@ class Subject:
     def run(self, calls: int, lead_in: int = 0) -> Block:
         """Inputs and replies are made first. The lead-in refills the CPU's caches and is not counted."""
         inputs = [self._workload.prepare() for _ in range(lead_in + calls)]
-        self._time(inputs[:lead_in])
+        if lead_in:
+            self._time(inputs[:lead_in])
         return self._time(inputs[lead_in:])
 
-    def profile(self, calls: int) -> str:
-        inputs = [self._workload.prepare() for _ in range(calls)]
-        with cProfile.Profile(process_time_ns, 1e-9) as profile:
-            self._time(inputs)
+    def profile(self, calls: int, block: int) -> str:
+        """The calling thread, then the flush that ends each block. Work on other threads is not seen."""
+        parts = {name: cProfile.Profile(thread_time_ns, 1e-9) for name in ("calling thread", "closing flush")}
+        for _ in range(max(1, calls // block)):
+            inputs = [self._workload.prepare() for _ in range(block)]
+            parts["calling thread"].runcall(self._call, inputs)
+            parts["closing flush"].runcall(self._telemetry.flush)
         text = io.StringIO()
-        stats = pstats.Stats(profile, stream=text)
-        stats.sort_stats("tottime").print_stats(r"/(spanloom(_conventions)?|opentelemetry)/|re2|msgspec", 40)
-        stats.sort_stats("cumtime").print_stats(r"/spanloom(_conventions)?/", 40)
+        for name, profile in parts.items():
+            print(f"## The {name}", file=text)
+            stats = pstats.Stats(profile, stream=text)
+            stats.sort_stats("tottime").print_stats(r"/(spanloom\w*|opentelemetry)/|re2|msgspec", 30)
+            stats.sort_stats("cumtime").print_stats(r"/spanloom\w*/", 30)
         return text.getvalue()
 
     def memory(self) -> tuple[int, int]:
@@ -94,20 +81,28 @@ class Subject:
             return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE"), sys.getallocatedblocks()
 
     def _time(self, inputs: list[Any]) -> Block:
+        clocks, calls = self._clocks, len(inputs)
+        self._telemetry.spans.count = 0
+        start, callers_start = clocks.in_all(), clocks.caller()
+        self._call(inputs)
+        caller = _between(callers_start, clocks.caller(), calls)
+        # This stands for what the telemetry's threads would do later, so the caller does not wait for it.
+        self._telemetry.flush()
+        return Block(caller, _between(start, clocks.in_all(), calls), self._telemetry.spans.count / calls)
+
+    def _call(self, inputs: list[Any]) -> None:
         if self._workload.is_async:
-            return self._loop.run_until_complete(self._time_async(inputs))
+            self._loop.run_until_complete(self._call_async(inputs))
+            return
         call, is_streamed = self._workload.call, self._workload.is_streamed
-        start = self._start()
         for each in inputs:
             result = call(each)
             if is_streamed:
                 for _ in result:
                     pass
-        return self._stop(start, len(inputs))
 
-    async def _time_async(self, inputs: list[Any]) -> Block:
+    async def _call_async(self, inputs: list[Any]) -> None:
         call, is_streamed = self._workload.call, self._workload.is_streamed
-        start = self._start()
         for each in inputs:
             result = call(each)
             if inspect.isawaitable(result):
@@ -116,26 +111,8 @@ class Subject:
                 async for _ in result:
                     pass
             await asyncio.sleep(0)  # Work that a call leaves on the loop is part of its cost.
-        return self._stop(start, len(inputs))
-
-    def _start(self) -> int:
-        self._collecting = self._pipeline.exporter.count = 0
-        return process_time_ns()
-
-    def _stop(self, start: int, calls: int) -> Block:
-        self._pipeline.flush()
-        elapsed, calls = process_time_ns() - start, max(calls, 1)
-        work, collecting = (elapsed - self._collecting) / 1000, self._collecting / 1000
-        return Block(work / calls, collecting / calls, self._pipeline.exporter.count / calls)
-
-    def _time_collection(self, phase: str, info: dict[str, int]) -> None:
-        self._collecting += process_time_ns() * (1 if phase == "stop" else -1)
 
 
-def _launch(is_traced: bool) -> None:
-    """What `opentelemetry-instrument` runs inside the application's process."""
-    from opentelemetry.instrumentation.auto_instrumentation import initialize
-
-    if not is_traced:
-        os.environ["OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"] = "*"
-    initialize(swallow_exceptions=False)
+def _between(start: Reading, end: Reading, calls: int) -> Time:
+    total, collecting = ((after - before) / 1000 / calls for before, after in zip(start, end, strict=True))
+    return Time(total - collecting, collecting)

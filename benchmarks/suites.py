@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ class Suite(NamedTuple):
     content_off: Mapping[str, str]
     content_on: Mapping[str, str]
     broken: tuple[str, ...] = ()
-    """Instrumentors that raise on the pinned libraries. They stay off where they would stop the others."""
+    """Instrumentors that raise on the pinned libraries. They stay off, or they would stop the launch."""
 
 
 SUITES = {
@@ -62,21 +62,17 @@ def instrumentors(suite: str) -> dict[str, EntryPoint]:
     """The suite's entry points in this environment, by library."""
     found = {}
     for entry in entry_points(group="opentelemetry_instrumentor"):
-        if entry.module.startswith(SUITES[suite].module):
+        if entry.module.startswith(SUITES[suite].module) and entry.name not in SUITES[suite].broken:
             name = entry.name.removeprefix("spanloom_").replace("-", "_")
             found[_ENTRY_POINT_LIBRARIES.get(name, name)] = entry
     return found
 
 
-def load(suite: str, libraries: Collection[str]) -> list[Any]:
-    """The instrumentor classes for these libraries, or for every one that works."""
-    found = instrumentors(suite)
-    chosen = libraries or found.keys() - SUITES[suite].broken
-    return [entry.load() for library, entry in found.items() if library in chosen]
+def load(suite: str) -> list[Any]:
+    return [entry.load() for entry in instrumentors(suite).values()]
 
 
-def instrument(suite: str, libraries: Collection[str] = ()) -> None:
-    """They use the global providers."""
-    for kind in load(suite, libraries):
-        # A peer whose declared range ends below the pinned release still gets its chance.
+def instrument(suite: str) -> None:
+    """In code, on the global providers."""
+    for kind in load(suite):
         kind().instrument(skip_dep_check=True)

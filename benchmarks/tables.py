@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from benchmarks.cases import FLOOR, GROUPS
-from benchmarks.results import Cell, Check, Estimate, Report, Row
+from benchmarks.cases import GROUPS
+from benchmarks.results import FIGURES, IN_ALL, Cell, Check, Estimate, Report, Row
 from benchmarks.suites import SUITES
 
 _LEGEND = (
-    "Figures are added CPU for each call in µs, unless a unit is given, ± two standard errors, with added "
-    "spans for each call in brackets. Ratio is Spanloom over the leanest peer. Control is one untraced "
-    "process minus another, so its true value is zero. † records less than the operation, and is left out "
-    "of the ratio."
+    "Each suite has two figures of added CPU for each call, in µs unless a unit is given: on the calling "
+    "thread / in all. The spans that it adds are in brackets. A ratio is Spanloom over the leanest peer on "
+    "that figure, ± two standard errors. Control is one untraced process minus another, so its true value is "
+    "zero. † records less than the operation, and is left out of the ratios."
 )
 
 
@@ -32,36 +32,43 @@ def markdown(report: Report) -> str:
 
 def _rows(rows: list[Row]) -> str:
     suites = [suite for suite in SUITES if any(suite in row.cells for row in rows)]
-    titles = ["One span" if rows[0].group == FLOOR else SUITES[suite].title for suite in suites]
-    lines = [["Workload", "Content", "Untraced", *titles, "Ratio", "Target", "Control"]]
+    figures = [name for name in FIGURES if any(name in c.added for row in rows for c in row.cells.values())]
+    titles = [*(SUITES[suite].title for suite in suites), *(FIGURES[figure] for figure in figures)]
+    lines = [["Workload", "Content", "Untraced", *titles, "Control"]]
     for row in rows:
-        ratio, unit = row.ratio, "" if row.unit == "µs" else f" {row.unit}"
-        verdict = f", {ratio.against(row.target)}" if ratio and row.target else ""
+        unit = "" if row.unit == "µs" else f" {row.unit}"
         lines.append(
             [
                 row.title,
                 row.variant,
                 "" if row.untraced is None else f"{row.untraced:,.0f}{unit}",
                 *(_cell(row.cells.get(suite), unit) for suite in suites),
-                _estimate(ratio, 3 if row.target and row.target < 0.1 else 2),
-                f"≤ {row.target}{verdict}" if row.target else "",
+                *(_ratio(row, figure) for figure in figures),
                 _estimate(row.control, 0),
             ]
         )
     return _table(lines)
 
 
+def _ratio(row: Row, figure: str) -> str:
+    ratio, target = row.ratio(figure), row.targets.get(figure)
+    verdict = f", {ratio.against(target)}" if ratio and target else ""
+    return _estimate(ratio, 3 if target and target < 0.1 else 2) + verdict
+
+
 def _cell(cell: Cell | None, unit: str) -> str:
-    if cell is None or cell.added is None:
+    if cell is None or not cell.added:
         return "fails" if cell and str(cell.shortfall).startswith("fails") else "-"
-    spans = "" if cell.spans is None else f" ({round(cell.spans, 1):g})"
-    digits = 1 if abs(cell.added.value) < 100 else 0
-    return f"{_estimate(cell.added, digits)}{unit}{spans}{' †' if cell.shortfall else ''}"
+    spans = "" if cell.spans is None else f" ({round(cell.spans, 1):zg})"
+    figures = " / ".join(_estimate(each, 1 if abs(each.value) < 20 else 0) for each in cell.added.values())
+    return f"{figures}{unit}{spans}{' †' if cell.shortfall else ''}"
 
 
 def _notes(rows: list[Row]) -> str:
     notes = {}
     for row in rows:
+        if row.note:
+            notes[f"- {row.title}: {row.note}"] = None
         for suite, cell in row.cells.items():
             warning = cell.details.get("warning")
             for note in (cell.shortfall, warning and f"logs: {warning}", _hidden_by_trimming(row, cell)):
@@ -72,10 +79,10 @@ def _notes(rows: list[Row]) -> str:
 
 def _hidden_by_trimming(row: Row, cell: Cell) -> str | None:
     """A cost that falls on few calls, such as emptying a cache, is trimmed away with the noise."""
-    if cell.added is None or "untrimmed" not in cell.details:
+    if "untrimmed" not in cell.details:
         return None
     mean = Estimate(*cell.details["untrimmed"])
-    if mean.value - mean.noise <= 1.1 * (cell.added.value + cell.added.noise):
+    if mean.value - mean.noise <= 1.1 * sum(cell.added[IN_ALL]):
         return None
     return f"untrimmed mean with content {row.variant}: {_estimate(mean, 0)}"
 

@@ -1,30 +1,38 @@
 """A persistent process for each suite, which imports the libraries once and forks the subjects.
 
 Two interpreters started apart differ by more than the cost that is measured, through memory layout alone.
-A traced subject and its untraced twin are forks of one parent, so they share most of it.
+A traced subject and its untraced twin descend from one parent, so they share most of it. Launching a peer
+takes seconds, so the parent forks one launched process for each variant, and subjects are forks of those.
 """
 
 from __future__ import annotations
 
 import gc
 import multiprocessing
+import os
 import subprocess
 import sys
 import traceback
+from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import distributions
 from importlib.util import find_spec
 from multiprocessing.connection import Connection
+from pkgutil import resolve_name
 from typing import Any
 
 from benchmarks import suites
-from benchmarks.cases import Case
 from benchmarks.environments import CHECKOUT, Environment
 from benchmarks.suites import Variant
 
 _SERVE = "from benchmarks.workers import serve; serve()"
 # glibc moves these limits as a process runs. Two twins can then differ by milliseconds of page faults.
 _STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
+_SUBJECT = "benchmarks.subject:Subject"
+
+_connections: list[Connection] = []
+"""This process's ends. A fork closes them, so that every process ends when the one above it does."""
 
 
 class WorkerError(Exception):
@@ -53,10 +61,36 @@ class Worker:
         self._process.wait()
 
 
+class _Fork:
+    """A child process that makes an object and answers for it."""
+
+    def __init__(self, make: Callable[..., object], *arguments: object) -> None:
+        self._connection, theirs = multiprocessing.Pipe()
+        _connections.append(self._connection)
+        self._pid = os.fork()
+        if self._pid == 0:
+            try:
+                while _connections:
+                    _connections.pop().close()
+                _serve(theirs, lambda: make(*arguments))
+            finally:
+                os._exit(0)
+        theirs.close()
+
+    def ask(self, method: str, *arguments: object) -> Any:
+        return _ask(self._connection, method, arguments)
+
+    def close(self) -> None:
+        _connections.remove(self._connection)
+        self._connection.close()
+        os.waitpid(self._pid, 0)
+
+
 class _Parent:
     def __init__(self, suite: str) -> None:
         self._suite = suite
-        self._subjects: dict[object, tuple[Any, Connection]] = {}
+        self._launched: dict[Variant | None, _Fork] = {}
+        self._homes: dict[object, _Fork] = {}
 
     def describe(self) -> dict[str, Any]:
         source = find_spec("spanloom") if self._suite == suites.SPANLOOM else None
@@ -68,39 +102,49 @@ class _Parent:
     def libraries(self) -> list[str]:
         return list(suites.instrumentors(self._suite))
 
-    def fork(self, key: object, case: Case, variant: Variant | None) -> None:
-        import_module("benchmarks.subject")
-        import_module(case.builder.partition(":")[0])
-        suites.load(self._suite, () if case.pipeline == "zero-code" else case.libraries)
-        gc.freeze()
-        ours, theirs = multiprocessing.Pipe()
-        arguments = (theirs, self._suite, case, variant)
-        process = multiprocessing.get_context("fork").Process(target=_be_subject, args=arguments, daemon=True)
-        process.start()
-        theirs.close()
-        self._subjects[key] = process, ours
+    def load(self, modules: list[str]) -> None:
+        """Naming a whole run's modules at once saves launching again for each."""
+        if missing := [name for name in modules if name not in sys.modules]:
+            while self._launched:
+                self._launched.popitem()[1].close()
+            for name in ("benchmarks.subject", *missing):
+                import_module(name)
+            suites.load(self._suite)
+            gc.freeze()
+
+    def fork(self, key: object, case: Any, variant: Variant | None, kind: str = _SUBJECT) -> None:
+        self.load([case.module])
+        if variant not in self._launched:
+            self._launched[variant] = _Fork(_Launched, self._suite, variant)
+        self._homes[key] = self._launched[variant]
+        self._homes[key].ask("fork", key, case, kind)
 
     def tell(self, key: object, method: str, *arguments: object) -> Any:
-        return _ask(self._subjects[key][1], method, arguments)
+        return self._homes[key].ask("tell", key, method, *arguments)
+
+    def dismiss(self) -> None:
+        self._homes.clear()
+        for launched in self._launched.values():
+            with suppress(WorkerError):  # A launch that failed has no subjects.
+                launched.ask("dismiss")
+
+
+class _Launched:
+    def __init__(self, suite: str, variant: Variant | None) -> None:
+        resolve_name("benchmarks.launch:launch")(suite, variant)
+        gc.freeze()
+        self._suite, self._variant = suite, variant
+        self._subjects: dict[object, _Fork] = {}
+
+    def fork(self, key: object, case: Any, kind: str) -> None:
+        self._subjects[key] = _Fork(resolve_name(kind), self._suite, case, self._variant)
+
+    def tell(self, key: object, method: str, *arguments: object) -> Any:
+        return self._subjects[key].ask(method, *arguments)
 
     def dismiss(self) -> None:
         while self._subjects:
-            process, connection = self._subjects.popitem()[1]
-            process.kill()
-            process.join()
-            connection.close()
-
-
-def _be_subject(connection: Connection, suite: str, case: Case, variant: Variant | None) -> None:
-    from benchmarks.subject import Subject
-
-    try:
-        subject = Subject(suite, case, variant)
-    except Exception:
-        connection.recv()
-        connection.send(WorkerError(traceback.format_exc()))
-    else:
-        _serve(connection, subject)
+            self._subjects.popitem()[1].close()
 
 
 def _ask(connection: Connection, method: str, arguments: tuple[object, ...]) -> Any:
@@ -114,13 +158,17 @@ def _ask(connection: Connection, method: str, arguments: tuple[object, ...]) -> 
     return answer
 
 
-def _serve(connection: Connection, servant: object) -> None:
+def _serve(connection: Connection, make: Callable[[], object]) -> None:
+    """The servant is made at the first question, so that a failure to make it is that question's answer."""
+    _connections.append(connection)
+    servant = None
     while True:
         try:
             method, arguments = connection.recv()
         except EOFError:
             return
         try:
+            servant = servant or make()
             answer = getattr(servant, method)(*arguments)
         except WorkerError as error:
             answer = error
@@ -130,8 +178,5 @@ def _serve(connection: Connection, servant: object) -> None:
 
 
 def serve() -> None:
-    parent = _Parent(sys.argv[1])
-    try:
-        _serve(Connection(int(sys.argv[2])), parent)
-    finally:
-        parent.dismiss()
+    _serve(Connection(int(sys.argv[2])), lambda: _Parent(sys.argv[1]))
+    os._exit(0)  # Unloading every library takes seconds.

@@ -14,7 +14,7 @@ from benchmarks import checks, render
 from benchmarks.cases import CASES, HEADLINE, OFF
 from benchmarks.environments import Environment
 from benchmarks.interleave import Effort, measure
-from benchmarks.results import Block, Cell, Check, Estimate, Report, Row, added_cpu
+from benchmarks.results import CALLER, FIGURES, IN_ALL, Cell, Check, Estimate, Report, Row, Time, added_cpu
 from benchmarks.workers import Worker, WorkerError
 from benchmarks.workloads.text import Conversation, Prose
 from tests.support.releases import needs
@@ -30,6 +30,7 @@ LEAST = Effort(sittings=1, seconds=0, least_rounds=2)
 @pytest.fixture(scope="module")
 def workers():
     with closing(Worker(Environment("spanloom", Path(sys.executable)))) as worker:
+        worker.ask("load", sorted({case.module for case in CASES.values()}))
         yield {"spanloom": worker}
 
 
@@ -42,8 +43,6 @@ def cell_of(case, workers):
     ("name", "spans", "kinds"),
     [
         ("stream-async", 1, {"model": 1}),
-        ("chat-zero-code", 1, {"model": 1}),
-        ("chat-unsampled", 0, {"model": 1}),
         ("sql", 1, {"sql": 1}),
         ("tools", 1, {"tool": 1}),
         ("turn", 1, {"root": 1}),
@@ -64,9 +63,7 @@ def test_spanloom_records_all_that_a_workload_asks_for(workers, name):
 
 
 def test_content_reaches_the_spans_of_its_own_row_only(workers):
-    off, on = (
-        row.cells["spanloom"] for row in measure(replace(CASES["chat-long"], pipeline="otlp"), workers, LEAST)
-    )
+    off, on = (row.cells["spanloom"] for row in measure(CASES["chat-long"], workers, LEAST))
     assert off.spans == on.spans == 1
     assert off.details["otlp_bytes"] < 5000 < 50_000 < on.details["otlp_bytes"]
 
@@ -93,30 +90,43 @@ def test_a_conversation_gains_text_that_was_never_sent():
 
 
 def test_an_outlier_is_trimmed_but_a_rare_collection_is_not():
-    twin = Block(1000, 0, 0)
-    traced = [Block(1050, 0, 1)] * 8 + [Block(9000, 0, 1), Block(1050, 200, 1)]
+    twin = Time(1000, 0)
+    traced = [Time(1050, 0)] * 8 + [Time(9000, 0), Time(1050, 200)]
     assert added_cpu([[(block, twin) for block in traced]]) == (70, 0)
 
 
 def test_sittings_that_disagree_widen_the_noise():
-    sittings = [[(Block(1000 + added, 0, 1), Block(1000, 0, 0))] * 5 for added in (40, 60)]
+    sittings = [[(Time(1000 + added, 0), Time(1000, 0))] * 5 for added in (40, 60)]
     assert added_cpu(sittings) == pytest.approx((50, 20))
+
+
+def both(caller, in_all):
+    return {CALLER: Estimate(caller, 2), IN_ALL: Estimate(in_all, 2)}
 
 
 def row_of(case="chat", ours=100, shortfall=None):
     cells = {
-        "spanloom": Cell(Estimate(ours, 2), 1, shortfall),
-        "official": Cell(Estimate(50, 2), 1, "no model span"),
-        "openinference": Cell(Estimate(400, 2), 2),
+        "spanloom": Cell(both(ours / 2, ours), 1, shortfall),
+        "official": Cell(both(40, 50), 1, "no model span"),
+        "openinference": Cell(both(250, 400), 2),
         "openllmetry": Cell(shortfall="no instrumentor"),
     }
-    return Row(case, "Chat <short>", HEADLINE, "off", cells, target=0.5, untraced=700, control=Estimate(1, 3))
+    return Row(
+        case,
+        "Chat <short>",
+        HEADLINE,
+        "off",
+        cells,
+        targets=CASES["chat"].targets,
+        untraced=700,
+        control=Estimate(1, 3),
+    )
 
 
 def test_the_ratio_counts_only_suites_that_recorded_the_operation():
-    assert row_of().ratio.value == 0.25
-    assert row_of(shortfall="no retrieval span").ratio is None
-    verdicts = [row_of(ours=ours).ratio.against(0.5) for ours in (100, 199, 300)]
+    assert [row_of().ratio(figure).value for figure in FIGURES] == [0.2, 0.25]
+    assert row_of(shortfall="no retrieval span").ratio(IN_ALL) is None
+    verdicts = [row_of(ours=ours).ratio(IN_ALL).against(0.5) for ours in (100, 199, 300)]
     assert verdicts == ["met", "undecided", "missed"]
 
 
@@ -132,7 +142,8 @@ def test_saved_results_render_as_tables_and_a_chart(tmp_path, capsys):
     render.main([str(tmp_path / "run.json"), "--svg", str(tmp_path / "run.svg")])
 
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    figures = "100 ±2 (1) | 50.0 ±2.0 (1) † | 400 ±2 (2) | - | 0.25 ±0.01 | ≤ 0.5, met | 1 ±3"
+    figures = "50 ±2 / 100 ±2 (1) | 40 ±2 / 50 ±2 (1) † | 250 ±2 / 400 ±2 (2) | -"
+    figures += " | 0.20 ±0.01, met | 0.25 ±0.01, met | 1 ±3"
     assert f"| Chat <short> | off | 700 | {figures} |" in lines
     assert "| Memory | 12.00 ±1.00 MB | ≤ 10 MB | missed |" in lines
     labels = {text.text for text in ElementTree.parse(tmp_path / "run.svg").iterfind("{*}text")}
