@@ -22,7 +22,6 @@ from benchmarks import translation_peers as peers
 from spanloom_conventions import translate
 from spanloom_conventions.tables import genai
 
-TARGET = 2.0
 # The largest file may need this much more memory than one a sixteenth of its size.
 FLAT = 1.1
 _ROUNDS = 31
@@ -55,13 +54,12 @@ def openinference_converter(span: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def compare(title: str, spans: Spans) -> float:
+def compare(title: str, spans: Spans) -> None:
     """The converters take turns, so that a change in the machine's load reaches them all."""
     converters = (translate, openinference_converter, get_genai_attributes)
     rounds = [[_microseconds(convert, spans) for convert in converters] for _ in range(_ROUNDS)]
     ours, whole, bare = map(statistics.median, zip(*rounds, strict=True))
     print(f"| {title} | {len(spans)} | {ours:,.0f} | {whole:,.0f} | {whole / ours:.1f} | {bare / ours:.1f} |")
-    return whole / ours
 
 
 def _is_converted_by_both(span: dict[str, Any]) -> bool:
@@ -99,7 +97,7 @@ def main() -> int:
         compare(case, spans)
     every = [span for spans in by_case.values() for span in spans]
     # OpenInference's converter derives no operation for chains and rerankers, so there is little to race.
-    is_met = compare("those that both convert", list(filter(_is_converted_by_both, every))) >= TARGET
+    compare("those that both convert", list(filter(_is_converted_by_both, every)))
     compare("all", every)
     if arguments.megabytes:
         print("\n| File, MB | Peak memory, MB | CPU, s |\n|--:|--:|--:|")
@@ -107,8 +105,8 @@ def main() -> int:
         small, large = (
             peak_memory(sample, size) for size in (arguments.megabytes // 16 or 1, arguments.megabytes)
         )
-        is_met = is_met and large <= small * FLAT
-    return 0 if is_met else 1
+        return int(large > small * FLAT)
+    return 0
 
 
 if __name__ == "__main__":

@@ -100,7 +100,9 @@ def _read_rows(
             continue
         try:
             for field, value in row.read(attributes, lists).items():
-                if field not in fields and (value := _checked(kind, field, value)) is not None:
+                # What is gathered from a list has the right type already.
+                value = value if isinstance(row, Flat) else _checked(kind, field, value)
+                if value is not None and field not in fields:
                     fields[field], origins[field] = value, row
         except MALFORMED:
             continue
