@@ -32,7 +32,8 @@ class PydanticAI:
         self.options = {"deps": self.Deps(**CALLER), "metadata": {"session_id": SESSION, "topic": QUESTION}}
 
     def run_sync(self):
-        return self.agent.run_sync(QUESTION, **self.options).output
+        with asyncio.Runner():  # Pydantic AI would leave a loop of its own open.
+            return self.agent.run_sync(QUESTION, **self.options).output
 
     async def run(self):
         return (await self.agent.run(QUESTION, **self.options)).output

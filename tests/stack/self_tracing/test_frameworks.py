@@ -239,6 +239,9 @@ def test_a_stream_that_ends_early(telemetry, model, framework, ending):
         if ending == "cancelled":
             task.cancel()
         await asyncio.wait([task], timeout=60)
+        for _ in range(3):  # A service's loop runs on, and closes the generators that were dropped.
+            gc.collect()
+            await asyncio.sleep(0.01)
         return task.cancelled()
 
     model.reply = stalling
@@ -258,7 +261,7 @@ def test_a_fallback_is_one_call_with_two_attempts(telemetry, model):
     answers = [replies.refusal(500, script.QUESTION)]
     model.reply = lambda body: answers.pop() if answers else replies.chat()(body)
     agent = PydanticAI(model.url).agent
-    agent.run_sync(script.QUESTION, model=FallbackModel(agent.model, agent.model))
+    asyncio.run(agent.run(script.QUESTION, model=FallbackModel(agent.model, agent.model)))
     assert telemetry.tree() == ["invoke_agent helper", f"  {CHAT}", "    attempt 1", "    attempt 2"]
     assert read(telemetry.spans[0].attributes).input_tokens == 23
 
