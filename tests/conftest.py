@@ -50,6 +50,12 @@ def pytest_collection_finish():
     gc.freeze()  # The libraries' objects would make each of the tests' collections slow.
 
 
+def pytest_generate_tests(metafunc):
+    """The contracts assert whole spans, which must not depend on the thread that finishes them."""
+    if "contract" in metafunc.module.__name__ and "telemetry" in metafunc.fixturenames:
+        metafunc.parametrize("telemetry", [False, True], ids=["at once", "batched"], indirect=True)
+
+
 @pytest.fixture(autouse=True)
 def contained_errors():
     """Spanloom's own contained errors fail the test. One that expects some must clear this list."""
@@ -66,10 +72,11 @@ def contained_errors():
 
 
 @pytest.fixture
-def telemetry(caplog):
+def telemetry(request, caplog):
     """Not instrumented yet. At the end no span may be open, and OpenTelemetry must have logged nothing."""
-    captured = Telemetry()
+    captured = Telemetry(batched=getattr(request, "param", "SPANLOOM_TEST_BATCHED" in os.environ))
     yield captured
+    captured.close()
     assert not captured.open
     logged = [record for record in caplog.get_records("call") if record.levelno >= logging.WARNING]
     assert not [record.getMessage() for record in logged if record.name.startswith("opentelemetry")]

@@ -11,7 +11,7 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import SpanLimits, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter, SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from opentelemetry.trace import Link, SpanKind, Status, StatusCode
+from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode
 
 import spanloom
 from spanloom.config.otel_providers import TAKES_ANY_VALUE
@@ -101,8 +101,7 @@ def test_hidden_content_is_in_no_key_event_status_or_leftover(telemetry, to, nam
         key: value.replace("Revenue?", MARKER).replace("Plan is", MARKER) if isinstance(value, str) else value
         for key, value in samples.ALL[name][0].items()
     }
-    link = Link(telemetry.tracer.start_span("earlier").context, {"input.value": MARKER})
-    telemetry.open.clear()
+    link = Link(SpanContext(1, 1, False), {"input.value": MARKER})
     with telemetry.tracer.start_as_current_span("x", attributes=attributes, links=[link]) as span:
         span.set_attributes({"output.value": MARKER, "spanloom.unmapped.input.value": MARKER})
         span.add_event("gen_ai.user.message", {"content": MARKER})

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from opentelemetry.sdk.trace import SpanProcessor
 
 import spanloom
 from spanloom.api.block import current_runtime
@@ -53,11 +54,9 @@ def planted(kind, text):
 @pytest.mark.parametrize("settings", [{}, {"capture_content": "SPAN_AND_EVENT", "genai_version": "0.1"}])
 def test_no_text_field_of_any_record_lets_a_secret_out(telemetry, settings):
     telemetry.instrument(convention="both", **settings)
-    at_start, on_start = [], telemetry.on_start
-    telemetry.on_start = lambda span, parent_context: (
-        at_start.append((span.name, dict(span.attributes))),
-        on_start(span),
-    )
+    at_start, observer = [], SpanProcessor()
+    observer.on_start = lambda span, parent_context: at_start.append((span.name, dict(span.attributes)))
+    telemetry.provider.add_span_processor(observer)
     for kind in records.RECORD_TYPES:
         assert kind.fields_with(Role.UNSCANNED) - kind.unexported <= GENERATED
         for text in PLANTED:

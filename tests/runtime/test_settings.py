@@ -17,7 +17,7 @@ def config(tmp_path, monkeypatch):
 
 def test_defaults():
     settings = resolve()
-    assert settings[:7] == ("genai", "1.41", "NO_CONTENT", "operations", None, False, None)
+    assert settings[:7] == ("genai", "1.41", "NO_CONTENT", "operations", None, False, True)
     assert set(settings.sources.values()) == {"default"}
 
 

@@ -9,8 +9,8 @@ from opentelemetry.sdk._logs import LoggerProvider
 from opentelemetry.sdk._logs import export as log_export
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
-from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import spanloom
@@ -19,10 +19,12 @@ PRICED = {"app.cost_usd": ANY, "app.price_version": ANY}
 TIMED = {"gen_ai.response.time_to_first_chunk": ANY, "app.max_inter_token_ms": ANY}
 
 
-class Telemetry(SpanProcessor):
-    def __init__(self):
-        self.open = {}
-        self.exporter = InMemorySpanExporter()
+class Telemetry:
+    def __init__(self, batched=False):
+        """With `batched`, operations are finished on another thread, as under the launcher."""
+        self._processor = BatchSpanProcessor if batched else SimpleSpanProcessor
+        self._started, self._providers = [], []
+        self._exporter = InMemorySpanExporter()
         self.log_exporter = log_export.InMemoryLogRecordExporter()
         self.metric_reader = InMemoryMetricReader()
         self.meter_provider = MeterProvider([self.metric_reader], shutdown_on_exit=False)
@@ -33,8 +35,10 @@ class Telemetry(SpanProcessor):
     def use_provider(self, **options):
         """Replace the tracer provider, for example to give it a sampler or limits."""
         self.provider = TracerProvider(shutdown_on_exit=False, **options)
-        self.provider.add_span_processor(self)
-        self.provider.add_span_processor(SimpleSpanProcessor(self.exporter))
+        processor = self._processor(self._exporter)
+        processor.on_start = lambda span, parent_context=None: self._started.append(span)
+        self.provider.add_span_processor(processor)
+        self._providers.append(self.provider)
         self.tracer = self.provider.get_tracer("application")
 
     def instrument(self, **settings):
@@ -47,11 +51,24 @@ class Telemetry(SpanProcessor):
         )
         return self
 
-    def on_start(self, span, parent_context=None):
-        self.open[span.context.span_id] = span.name
+    def _flushed(self, exporter):
+        if self._processor is BatchSpanProcessor:
+            for provider in self._providers:
+                provider.force_flush()
+        return exporter
 
-    def on_end(self, span):
-        del self.open[span.context.span_id]
+    @property
+    def exporter(self):
+        return self._flushed(self._exporter)
+
+    @property
+    def open(self):
+        """The names of the spans that have not ended, by id."""
+        return {span.context.span_id: span.name for span in self._flushed(self._started) if not span.end_time}
+
+    def close(self):
+        for provider in self._providers if self._processor is BatchSpanProcessor else ():
+            provider.shutdown()
 
     def clear(self):
         self.exporter.clear()
@@ -63,7 +80,7 @@ class Telemetry(SpanProcessor):
 
     @property
     def logs(self):
-        return [item.log_record for item in self.log_exporter.get_finished_logs()]
+        return [item.log_record for item in self._flushed(self.log_exporter).get_finished_logs()]
 
     def named(self, prefix=""):
         return [span for span in self.spans if span.name.startswith(prefix)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 
+from spanloom import finishing
 from spanloom.config.otel_providers import Providers
 from spanloom.config.settings import Settings
 from spanloom.diagnostics import guarded
@@ -21,6 +22,7 @@ def attach(settings: Settings, providers: Providers) -> Callable[[], None]:
         _patchers.append(patcher)
         exits.install(patcher, _users)
         batches.install(patcher)
+        finishing.install(patcher)
         under_gevent.install(patcher)
     _users.append(providers)
     for provider in sdk.providers_in([providers]):

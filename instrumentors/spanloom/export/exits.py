@@ -9,6 +9,7 @@ import threading
 from functools import partial
 from typing import Any
 
+from spanloom import finishing
 from spanloom.config.otel_providers import Providers
 from spanloom.diagnostics import guarded, warn_once
 from spanloom.export import sdk
@@ -60,6 +61,7 @@ class _Flush(CallObserver):
         self._in_use = in_use
 
     def now(self, *_: object) -> None:
+        finishing.drain()
         # A child that did nothing starts no thread and waits for no backend.
         if providers := list(filter(sdk.holds_unsent, sdk.providers_in(self._in_use))):
             # The SDK ignores a flush's timeout, and would wait for a dead backend once for each batch.

@@ -9,6 +9,7 @@ from spanloom.config.sections import Sampling
 from spanloom.config.settings import Settings
 from spanloom.runtime import call_ids, failures, fates
 from spanloom.runtime.cost import Pricer
+from spanloom.runtime.merging import is_duplicate
 from spanloom.runtime.operation import Operation
 from spanloom.runtime.totals import existing_totals, incidents, is_unpriced, outcome, totals_of
 from spanloom_conventions.model import records
@@ -33,7 +34,7 @@ class Enricher:
         self._deployment = {name: value for name in _DEPLOYMENT_FIELDS if (value := getattr(settings, name))}
         self._by_type: dict[type, Callable[[Any], None]] = {
             records.Inference: self._inference,
-            records.Embeddings: self._embeddings,
+            records.Embeddings: self._model_call,
             records.Rerank: self._model_call,
             records.Retrieval: self._retrieval,
             records.Tool: self._tool,
@@ -41,7 +42,6 @@ class Enricher:
         }
 
     def enrich(self, operation: Operation[Any], end_time: int) -> None:
-        fates.finish(operation)
         if (specific := self._by_type.get(type(operation.record))) is not None:
             specific(operation)
         if operation.parent is None:
@@ -61,25 +61,15 @@ class Enricher:
         if record.instructions_hash and not record.prompt_version:
             record.prompt_version = record.instructions_hash
         self._model_call(operation)
-        call_ids.remember(operation)
-
-    def _embeddings(self, operation: Operation[records.Embeddings]) -> None:
-        self._model_call(operation)
-        if (retrieval := operation.enclosing(records.Retrieval)) is not None:
-            retrieval.record.embedding_model = (
-                retrieval.record.embedding_model or operation.record.request_model
-            )
 
     def _retrieval(self, operation: Operation[records.Retrieval]) -> None:
         record = operation.record
         configured = self._indexes.get(record.data_source) or self._settings.index_snapshot
         record.index_snapshot = record.index_snapshot or configured
-        _mark_tools(operation.parent, Tier.RETRIEVED_CONTENT)
 
     def _sql(self, operation: Operation[records.Sql]) -> None:
         if self._settings.schema_version:
             operation.record.schema_version = self._settings.schema_version
-        _mark_tools(operation.parent, Tier.SQL_RESULTS)
 
     def _tool(self, operation: Operation[records.Tool]) -> None:
         record = operation.record
@@ -117,6 +107,27 @@ class Enricher:
             reasons.append("canary")
         if reasons:
             record.keep_reasons = sorted(set(reasons))
+
+
+def tell_the_turn(operation: Operation[Any]) -> None:
+    """Pass on what operations that are still running need at once, since the rest of finishing may wait."""
+    record, kind = operation.record, type(operation.record)
+    if kind is records.Inference:
+        call_ids.remember(operation)
+    fates.finish(operation)
+    if operation.parent is None:
+        return
+    if operation.recording:
+        totals_of(operation)
+    if kind is records.Inference or kind is records.Tool:
+        if not is_duplicate(operation) and (run := operation.enclosing(records.Run)) is not None:
+            field = "own_tool_calls" if kind is records.Tool else "own_llm_calls"
+            setattr(run.record, field, (getattr(run.record, field) or 0) + 1)
+    elif kind is records.Embeddings:
+        if (retrieval := operation.enclosing(records.Retrieval)) is not None:
+            retrieval.record.embedding_model = retrieval.record.embedding_model or record.request_model
+    elif kind is records.Retrieval or kind is records.Sql:
+        _mark_tools(operation.parent, Tier.SQL_RESULTS if kind is records.Sql else Tier.RETRIEVED_CONTENT)
 
 
 def _mark_tools(operation: Operation[Any] | None, tier: Tier) -> None:

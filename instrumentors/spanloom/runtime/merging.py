@@ -180,7 +180,7 @@ def complete(operation: Operation[Any]) -> None:
     if operation.parent is not None and isinstance(record, ModelCall):
         for outer in operation.ancestors():
             if type(outer.record) is type(record):
-                outer.billed_below = True
+                outer.billed_below = outer.billed_below or not outer.ended
                 if not isinstance(outer, MergedCall):
                     break
 

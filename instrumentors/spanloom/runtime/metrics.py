@@ -16,7 +16,7 @@ from spanloom.config.settings import Settings
 from spanloom.runtime.failures import type_name
 from spanloom.runtime.merging import is_duplicate
 from spanloom.version import __version__
-from spanloom_conventions.model.records import Agent, Inference, ModelCall, Record, Retrieval, Run, Tool
+from spanloom_conventions.model.records import Agent, ModelCall, Record, Retrieval, Run, Tool
 from spanloom_conventions.tables import instruments as table
 from spanloom_conventions.tables.rows import Attributes
 from spanloom_conventions.write.writer import Writer
@@ -59,11 +59,8 @@ class Metrics:
         return provider is not None and type(provider) is not metrics.NoOpMeterProvider
 
     def measure(self, operation: Operation[Any], seconds: float) -> None:
-        kind = type(operation.record)
         if is_duplicate(operation):
             return
-        if operation.parent is not None and (kind is Inference or kind is Tool):
-            _count_own_call(operation, "own_llm_calls" if kind is Inference else "own_tool_calls")
         context = operation.context() if operation.recording else operation.parent_context
         agent = self._agent_of(operation) if isinstance(operation.record, ModelCall) else _NO_AGENT
         self.measure_record(operation.record, seconds, context, agent)
@@ -158,11 +155,6 @@ def _amount(instrument: table.Instrument, record: Record, seconds: float) -> flo
         return int(isinstance(record, Retrieval) and record.documents == [])
     amount: float | None = getattr(record, measures)
     return 0 if amount is None and instrument.zero_if_absent else amount
-
-
-def _count_own_call(operation: Operation[Any], field: str) -> None:
-    if (run := operation.enclosing(Run)) is not None:
-        setattr(run.record, field, (getattr(run.record, field) or 0) + 1)
 
 
 def _count_internal_error(error: BaseException) -> None:

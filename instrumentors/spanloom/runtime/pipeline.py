@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+import msgspec
 from opentelemetry.context import Context
 from opentelemetry.trace import Status, StatusCode, Tracer
 
+from spanloom import finishing
 from spanloom.config.otel_providers import TAKES_ANY_VALUE, Providers, span_limits
 from spanloom.config.settings import NO_CONTENT, Settings
-from spanloom.diagnostics import guarded, warn_once
+from spanloom.diagnostics import contain, guarded, warn_once
 from spanloom.privacy.policy.gate import Gate
 from spanloom.runtime import merging
-from spanloom.runtime.enrichment import Enricher
+from spanloom.runtime.enrichment import Enricher, tell_the_turn
 from spanloom.runtime.events import Events
 from spanloom.runtime.identity import IdentityReader
 from spanloom.runtime.metrics import Metrics
@@ -50,9 +52,12 @@ class Pipeline:
         self.writer = self._writer_for(Limits())
         self.content_in_events_only = settings.capture_content == "EVENT_ONLY" and not settings.content_store
         self._enricher = Enricher(settings)
+        self._processors: Any = None
+        self._batching: tuple[object, bool] = (), False
 
     def fit_to(self, tracer: Tracer) -> None:
-        """Write within the limits of this tracer's provider."""
+        """Write within the limits of this tracer's provider, and for its processors."""
+        self._processors = getattr(tracer, "span_processor", None)
         if (limits := span_limits(tracer)) != self.writer.limits:
             self.writer = self._writer_for(limits)
 
@@ -60,10 +65,38 @@ class Pipeline:
         nested = None if TAKES_ANY_VALUE else False
         return Writer(self.settings.convention, self.settings.genai_version, limits, nested=nested)
 
-    def finish(self, operation: Operation[Any], end_time: int) -> None:
+    def end(self, operation: Operation[Any], end_time: int) -> None:
+        """Do what cannot wait, and have the operation finished: later if no one could tell, and else now."""
+        if not operation.observed:
+            operation.span.end(end_time)
+            return
+        is_adopted = operation.start_keys is None  # Its framework expects the span to have ended.
+        can_wait = self._exports_in_batches() and not is_adopted and bool(finishing.installed)
         try:
-            if operation.observed:
-                self._complete(operation, end_time)
+            merging.complete(operation)
+            self._settle_identity(operation)
+            tell_the_turn(operation)
+            if can_wait and operation.wants_content:
+                can_wait = _copy_content(operation.record)
+        except Exception as error:
+            contain(error)
+        if can_wait:
+            finishing.put(self._finish, operation, end_time)
+            return
+        if self._batching[1]:
+            finishing.drain()  # Its children may be waiting there.
+        self._finish(operation, end_time)
+
+    def _exports_in_batches(self) -> bool:
+        # The SDK replaces this tuple whenever a processor is added.
+        processors = getattr(self._processors, "_span_processors", ())
+        if processors is not self._batching[0]:
+            self._batching = processors, bool(processors) and all(map(_is_batch_processor, processors))
+        return self._batching[1]
+
+    def _finish(self, operation: Operation[Any], end_time: int) -> None:
+        try:
+            self._complete(operation, end_time)
         finally:
             operation.on_admitted = None
             operation.span.end(end_time)
@@ -72,8 +105,6 @@ class Pipeline:
         record = operation.record
         if operation.recording and self.gate.config.foreign_spans is not False:
             self._clean_additions(operation)
-        merging.complete(operation)
-        self._settle_identity(operation)
         self._enricher.enrich(operation, end_time)
         if self.metrics.enabled():
             self.metrics.measure(operation, (end_time - operation.started) / 1e9)
@@ -140,3 +171,19 @@ class Pipeline:
                 span.add_event(neutral.EXCEPTION_EVENT, details)
         if neutral.TRUNCATED_CHARACTERS in attributes or neutral.TRUNCATED_ITEMS in attributes:
             self.metrics.count_truncation(record)
+
+
+def _is_batch_processor(processor: Any) -> bool:
+    """A subclass with an `on_end` of its own may expect the thread and context in which the span ended."""
+    return bool(type(processor).on_end.__qualname__ == "BatchSpanProcessor.on_end")
+
+
+def _copy_content(record: Record) -> bool:
+    """Content can hold the application's own lists and dicts, which it may change once its call returns."""
+    fields = vars(record)
+    try:
+        for name in record.content_fields.intersection(fields):
+            fields[name] = msgspec.to_builtins(fields[name], builtin_types=(bytes, bytearray, memoryview))
+    except (TypeError, ValueError, RecursionError):
+        return False
+    return True

@@ -36,7 +36,7 @@ class Runtime:
         self.pipeline = pipeline
         self.settings = pipeline.settings
         self.identities = pipeline.identities
-        self.finish: Callable[[Operation[Any], int], None] = pipeline.finish
+        self.finish: Callable[[Operation[Any], int], None] = pipeline.end
         self.pseudonym: Callable[[object], str] = pipeline.gate.pseudonym
         self._has_provider = False
         self._tracer: trace.Tracer | None = None

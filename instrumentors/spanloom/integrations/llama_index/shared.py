@@ -24,7 +24,7 @@ R = TypeVar("R", bound=Record)
 CORE = "llama_index.core"
 _LLAMA_INDEX = Framework("llama_index", "workflows")
 lineage, is_a = _LLAMA_INDEX.lineage, _LLAMA_INDEX.is_a
-_TAGS_KEY = "spanloom.llama_index.tags"
+_TAGS_KEY = f"{__name__}.tags"
 _OWN_TAGS = ("llamaindex.", "parent_span_id")
 
 

@@ -22,6 +22,11 @@ def machine_key() -> str:
     return _PROCESS_KEY
 
 
+def is_saved(key: str) -> bool:
+    """Whether other processes find this key too."""
+    return key is not _PROCESS_KEY
+
+
 def _folders() -> Iterator[Path]:
     state = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"))
     if state.is_absolute():

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 
+from spanloom import finishing
 from spanloom.diagnostics import contain, warn_once
 from spanloom.privacy.store import layout
 from spanloom.privacy.store.entries import MAX_ENTRY_BYTES, TraceTexts
@@ -30,9 +31,6 @@ _JOB_BYTES = 4096  # what a job counts for besides its content
 _REMEMBERED_TRACES = 64
 
 Scrub = Callable[[Any], Any]
-
-# Held while the writer's thread imports a library. A child forked just then would be left with half of it.
-loading = threading.RLock()
 
 
 class ContentLost(Exception):
@@ -116,6 +114,9 @@ class StoreWriter:
         except RuntimeError:
             return False  # The interpreter is shutting down.
         self._is_running = True
+        # A child of `multiprocessing` ends without running `atexit`.
+        if (util := sys.modules.get("multiprocessing.util")) is not None:
+            util.Finalize(None, self.finish, exitpriority=-100)
         return True
 
     def flush(self, timeout: float) -> bool:
@@ -170,8 +171,7 @@ class StoreWriter:
 
     def _write(self, jobs: list[_Job]) -> None:
         if self._target is None:
-            with loading:
-                self._target = open_target(self.location)
+            self._target = open_target(self.location)
         markers: dict[str, bytes] = {}
         entries: dict[str, bytes] = {}
         parts: dict[tuple[str, str], _Part] = {}
@@ -236,6 +236,7 @@ def writer_for(location: str) -> StoreWriter:
 def flush(timeout: float = EXIT_SECONDS) -> bool:
     """Wait until all queued content is written. False if `timeout` seconds were not enough."""
     deadline = time.monotonic() + timeout
+    finishing.drain()
     results = [writer.flush(max(deadline - time.monotonic(), 0)) for writer in list(_writers.values())]
     return all(results)
 
@@ -245,17 +246,6 @@ def _each(action: Callable[[StoreWriter], None]) -> None:
         action(writer)
 
 
-def _after_fork(in_child: bool) -> None:
-    with suppress(RuntimeError):  # The wait timed out.
-        loading.release()
-    if in_child:
-        _each(StoreWriter.reset)
-
-
 atexit.register(_each, StoreWriter.finish)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lambda: loading.acquire(timeout=30),
-        after_in_parent=lambda: _after_fork(False),
-        after_in_child=lambda: _after_fork(True),
-    )
+    os.register_at_fork(after_in_child=lambda: _each(StoreWriter.reset))

@@ -1,0 +1,128 @@
+"""Finishes ended operations in batches, off the thread that the application waits for.
+
+Spans that wait for a batch processor anyway can wait here first. Jobs run one at a time and in order, so a
+turn's totals are whole when its root is finished. Whatever flushes or stops the SDK empties the queue first.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from spanloom.diagnostics import contain
+from spanloom.patching.patcher import Patcher
+
+MAX_QUEUED = 1024
+_PAUSE_SECONDS = 0.1
+# The application's threads wait for the interpreter while ours holds it, so it lets go this often.
+_SLICE_SECONDS = 0.0005
+_FLUSHING = ("force_flush", "shutdown")
+_DRAINED_BEFORE = (
+    *(f"opentelemetry.sdk.trace:TracerProvider.{name}" for name in (*_FLUSHING, "add_span_processor")),
+    *(f"opentelemetry.sdk.trace.export:BatchSpanProcessor.{name}" for name in _FLUSHING),
+    "opentelemetry.sdk.metrics._internal.export:MetricReader.collect",
+    # The package lost its underscore in 1.46.
+    *(
+        f"opentelemetry.sdk.{logs}._internal:LoggerProvider.{name}"
+        for logs in ("logs", "_logs")
+        for name in _FLUSHING
+    ),
+)
+
+Finish = Callable[[Any, int], None]
+
+queue: deque[tuple[Finish, Any, int]] = deque()
+installed: list[Patcher] = []  # No job may wait unless a flush would find it.
+
+
+class _Worker:
+    """One for each process."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()  # held for each job
+        self.is_running = self.has_stopped = False
+
+    def start(self) -> None:
+        with self.lock:
+            if self.is_running or self.has_stopped:
+                return
+            self.is_running = True
+        # Registered after the provider's own exit handler, and so run before it.
+        atexit.register(self.stop)
+        try:
+            threading.Thread(target=self._run, name="spanloom-finishing", daemon=True).start()
+        except RuntimeError:
+            self.stop()  # The interpreter is shutting down.
+
+    def stop(self) -> None:
+        self.is_running, self.has_stopped = False, True
+        drain()
+
+    def _run(self) -> None:
+        while self.is_running:
+            time.sleep(0 if queue else _PAUSE_SECONDS)
+            deadline = time.perf_counter() + _SLICE_SECONDS
+            while queue and time.perf_counter() < deadline:
+                _finish_oldest()
+
+
+_worker = _Worker()
+
+
+def install(patcher: Patcher) -> None:
+    for target in _DRAINED_BEFORE:
+        patcher.before(target, drain, optional=True)
+    patcher.on_undo(drain)
+    installed.append(patcher)
+    patcher.on_undo(installed.clear)
+
+
+def put(finish: Finish, operation: Any, end_time: int) -> None:
+    queue.append((finish, operation, end_time))
+    if not _worker.is_running:
+        _worker.start()
+        if _worker.has_stopped:
+            drain()
+    elif len(queue) > MAX_QUEUED:
+        _finish_oldest()
+
+
+def drain(*_: object) -> None:
+    """Finish what is queued now, and wait for the job that is under way."""
+    with _worker.lock:
+        for _job in range(len(queue)):
+            _finish_oldest()
+
+
+def _finish_oldest() -> None:
+    with _worker.lock:
+        if queue:
+            finish, operation, end_time = queue.popleft()
+            try:
+                finish(operation, end_time)
+            except Exception as error:
+                contain(error)
+
+
+def _before_fork() -> None:
+    """The child must get neither the parent's jobs nor a lock that one of them holds."""
+    _worker.lock.acquire()
+    drain()
+
+
+def _in_child() -> None:
+    global _worker
+    queue.clear()
+    _worker.lock.release()
+    _worker = _Worker()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=lambda: _worker.lock.release(), after_in_child=_in_child
+    )

@@ -1,0 +1,110 @@
+"""When spans are exported in batches, operations are finished on another thread. Nothing else changes."""
+
+import os
+import threading
+
+import pytest
+from opentelemetry.sdk.trace import SpanProcessor
+
+import spanloom
+from spanloom import finishing
+from spanloom.privacy import store
+from tests.support import openai_replies as replies
+from tests.support.http import Script
+from tests.support.telemetry import Telemetry
+
+pytestmark = pytest.mark.parametrize("telemetry", [True], ids=["batched"], indirect=True)
+
+
+@pytest.fixture
+def held(monkeypatch):
+    """With no worker, jobs wait until something drains them."""
+    finishing._worker.stop()
+    monkeypatch.setattr(finishing, "_worker", finishing._Worker())
+    finishing._worker.is_running = True
+    yield
+    monkeypatch.undo()
+    finishing._worker = finishing._Worker()
+
+
+def turn(tools=None):
+    client = replies.client(Script(replies.chat()))
+    with spanloom.turn("assistant", user="dana", input="Mail dana@example.com") as handle:
+        with spanloom.tool("search", input={"q": 1}), spanloom.retrieval("docs", documents=[{"id": "a"}]):
+            pass
+        client.chat.completions.create(
+            model=replies.MODEL, messages=[{"role": "user", "content": "Hi"}], tools=tools
+        )
+    spanloom.score(handle.ref, "helpful", 0, source="user")
+
+
+def described(telemetry):
+    """In the order of their ends."""
+    return [
+        (span.name, span.status.status_code, dict(span.attributes))
+        for span in telemetry.exporter.get_finished_spans()
+    ]
+
+
+@pytest.mark.parametrize("convention", ["genai", "openinference"])
+def test_spans_and_their_order_are_the_same_even_if_the_arguments_then_change(telemetry, held, convention):
+    at_once = Telemetry()
+    for each in (at_once, telemetry):
+        each.instrument(capture_content=True, convention=convention, sampling={"keep_share": 0})
+        schema = {"type": "object", "required": ["q"]}
+        turn([{"type": "function", "function": {"name": "search", "parameters": schema}}])
+        schema["required"].append("changed afterwards")
+    assert len(finishing.queue) == 5
+    assert described(telemetry) == described(at_once) != []
+
+
+def test_the_worker_finishes_without_being_asked(telemetry):
+    done = threading.Event()
+
+    def redactor(text):
+        if threading.current_thread().name == "spanloom-finishing":
+            done.set()
+        return text
+
+    telemetry.instrument(capture_content=True, privacy={"redactors": [redactor]})
+    with spanloom.step("s", input="some text of its own"):
+        pass
+    assert done.wait(60)
+
+
+DRAINS = {
+    "force_flush": lambda telemetry: telemetry.provider.force_flush(),
+    "shutdown": lambda telemetry: telemetry.provider.shutdown(),
+    "a new processor": lambda telemetry: telemetry.provider.add_span_processor(SpanProcessor()),
+    "reading metrics": lambda telemetry: telemetry.metrics(),
+    "flushing logs": lambda telemetry: telemetry.logger_provider.force_flush(),
+    "flushing the store": lambda telemetry: store.flush(),
+    "uninstrument": lambda telemetry: spanloom.uninstrument(),
+    "fork": lambda telemetry: os.waitpid(os.fork() or os._exit(0), 0),
+}
+
+
+@pytest.mark.filterwarnings("ignore:This process")
+@pytest.mark.parametrize("drain", DRAINS.values(), ids=DRAINS)
+def test_what_drains_the_queue(telemetry, held, drain):
+    telemetry.instrument()
+    turn()
+    assert finishing.queue
+    drain(telemetry)
+    assert not finishing.queue and len(telemetry.spans) == 5
+
+
+def test_with_a_full_queue_the_caller_finishes_the_oldest(telemetry, held, monkeypatch):
+    monkeypatch.setattr(finishing, "MAX_QUEUED", 3)
+    telemetry.instrument()
+    for number in range(10):
+        with spanloom.step(str(number)):
+            pass
+    assert len(finishing.queue) == 3
+    assert [name for name, *_ in described(telemetry)] == [f"execute_step {number}" for number in range(10)]
+
+
+def test_a_processor_that_does_not_batch_sees_each_end_at_once(telemetry, held):
+    telemetry.instrument().provider.add_span_processor(SpanProcessor())
+    turn()
+    assert not finishing.queue
