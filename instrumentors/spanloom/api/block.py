@@ -173,7 +173,7 @@ class BlockCall(Call[Any]):
         self, block: Block[Any], function: Function, args: Args, kwargs: Kwargs, arguments: dict[str, Any]
     ) -> None:
         self.instance, self.args, self.kwargs = None, args, kwargs
-        self.block, self._function, self._arguments = block, function, arguments
+        self.block, self.function, self._arguments = block, function, arguments
         self._items: list[Any] = []
         self._depth = self._refunded = 0
 
@@ -208,7 +208,7 @@ class BlockCall(Call[Any]):
         if self._items:
             self.read_result(None)
         is_checked = isinstance(error, TypeError) and "args_valid" in self.record.annotations
-        if is_checked and not self._function.accepts(self.args, self.kwargs):
+        if is_checked and not self.function.accepts(self.args, self.kwargs):
             self.record.args_valid = False
 
     def returned(self, result: Any) -> None:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_type_hints
 
 from spanloom.patching.calls import Args, Kwargs
 
 
 class Function:
     def __init__(self, target: Any) -> None:
-        named = getattr(target, "func", target)  # a partial has no name of its own
+        self._named = named = getattr(target, "func", target)  # a partial has no name of its own
         self.name: str = getattr(named, "__name__", type(named).__name__)
         self.description = named.__doc__ and inspect.cleandoc(named.__doc__)
         self._class_name = str(getattr(target, "__qualname__", "")).rpartition(".")[0].rpartition(".")[2]
@@ -35,6 +35,10 @@ class Function:
         if self._positions[:1] in (["self"], ["cls"]):
             return True
         return any(base.__name__ == self._class_name for base in type(value).__mro__)
+
+    def return_type(self) -> Any:
+        """Raises if there is no annotation, or it cannot be resolved."""
+        return get_type_hints(self._named)["return"]
 
     def accepts(self, args: Args, kwargs: Kwargs) -> bool:
         try:

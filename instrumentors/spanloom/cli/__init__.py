@@ -15,6 +15,7 @@ _COMMANDS = {
     "show": "find and draw the turns in a trace file",
     "stats": "count turns, errors, time and cost, and compare them",
     "export": "write turns as test cases, CSV or OTLP",
+    "replay": "put exported cases to the application again, and compare",
     "doctor": "check what is traced, with which settings, and where it goes",
     "convert": "translate a trace file into another convention",
     "content": "read or erase what the content store holds",
@@ -43,6 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if words[:1] == [name]:
             import_module(f"spanloom.cli.{name}").add_arguments(command)
     arguments = parser.parse_args(words)
+    arguments.owns_process = argv is None  # It ends with the command.
     try:
         status: int = import_module(f"spanloom.cli.{arguments.command}").run(arguments)
         sys.stdout.flush()

@@ -16,6 +16,7 @@ from opentelemetry.context import Context
 from spanloom.diagnostics import contain, guarded
 from spanloom.patching.context import current, enter, leave
 from spanloom.patching.frames import hidden
+from spanloom.patching.substitute import Substitute
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -64,7 +65,11 @@ def observing(begin: Begin, function: Any) -> Wrapper:
             # Called at once, so that wrong arguments raise where they would without us.
             source = wrapped(*args, **kwargs)
         except TypeError as error:
-            if (observer := guarded(begin, instance, args, kwargs)) is not None:
+            try:
+                observer = guarded(begin, instance, args, kwargs)
+            except Substitute as substitute:
+                observer = substitute.observer
+            if observer is not None:
                 guarded(observer.raised, error)
             raise
         return _drive(drive, source, lambda: guarded(begin, instance, args, kwargs))
@@ -84,6 +89,8 @@ def _call(begin: Begin, wrapped: Any, instance: Any, args: Args, kwargs: Kwargs)
     except Exception as failure:
         contain(failure)
         observer = None
+    except Substitute as substitute:
+        observer, wrapped = substitute.observer, substitute.function_like(wrapped)
     if observer is None:
         return wrapped(*args, **kwargs)
     token = None if observer.context is None else enter(observer.context)
@@ -163,8 +170,11 @@ class Pending:
 
 @hidden
 async def _await(source: _UnstartedCoroutine, begin: Callable[[], CallObserver | None]) -> Any:
-    observer = begin()
-    coroutine, source.coroutine = source.coroutine, None
+    try:
+        observer = begin()
+        coroutine, source.coroutine = source.coroutine, None
+    except Substitute as substitute:
+        observer, coroutine = substitute.observer, substitute.coroutine()
     if observer is None:
         return await coroutine
     result = await _step_async(observer, coroutine, ())
@@ -201,7 +211,10 @@ def _iterate(
     source: Generator[Any, Any, Any], begin: Callable[[], CallObserver | None]
 ) -> Generator[Any, Any, Any]:
     """Runs for each chunk of each layer of a stream, so it makes no call that it can avoid."""
-    observer = begin()
+    try:
+        observer = begin()
+    except Substitute as substitute:
+        observer, source = substitute.observer, substitute.generator()
     if observer is None:
         return (yield from source)
     resume: Callable[[Any], Any] = source.send
@@ -246,7 +259,10 @@ def _close(source: Generator[Any, Any, Any], error: GeneratorExit) -> NoReturn:
 async def _iterate_async(
     source: AsyncGenerator[Any, Any], begin: Callable[[], CallObserver | None]
 ) -> AsyncGenerator[Any, Any]:
-    observer = begin() or CallObserver(None)
+    try:
+        observer = begin() or CallObserver(None)
+    except Substitute as substitute:
+        observer, source = substitute.observer or CallObserver(None), substitute.async_generator()
     resume: Callable[[Any], Any] = source.asend
     value: Any = None
     step = _first_step(source)

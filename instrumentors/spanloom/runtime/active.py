@@ -70,6 +70,11 @@ def acquire(settings: Settings, providers: Providers) -> Setup:
     return setup
 
 
+def setups() -> list[Setup]:
+    """All of them, oldest first."""
+    return list(_setups)
+
+
 def latest() -> Setup:
     if not _setups:
         _setups.append(Setup(resolve(), Providers()))
