@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
-from msgspec.structs import replace
 from opentelemetry.trace import SpanKind, Status, StatusCode
 
 from spanloom.kinds import tool
@@ -111,8 +110,9 @@ def complete(
     vars(record).update((name, value) for name, value in vars(stated).items() if name not in skipped)
     vars(record).update(own)
     Identity.of(known).fill_in(record)
-    operation.runtime.identities.read(record, _attributes(span, with_content=False), stated.metadata)
-    operation.runtime.identities.read_labels(record, stated.tags, stated.metadata)
+    identities = cast(Runtime, operation.runtime).identities
+    identities.read(record, _attributes(span, with_content=False), stated.metadata)
+    identities.read_labels(record, stated.tags, stated.metadata)
     _read_failure(operation, span, raising)
     if isinstance(record, Tool):
         _complete_tool(operation, span)
@@ -152,7 +152,9 @@ def _complete_tool(operation: Operation[Tool], span: Any) -> None:
         field, member = _TOOL_EVENTS.get(event.name, ("", ""))
         if field and getattr(record, field) is None:
             setattr(record, field, parsed(event.attributes.get(member)))
-    record.declared = record.declared or bool(record.description or not record.error_type) or None
+    # A tool that failed may be one that the model made up, which some frameworks describe too.
+    is_described = record.description and " " not in str(record.name)
+    record.declared = record.declared or bool(is_described or not record.error_type) or None
     record.tool_type = "function" if record.tool_type in (None, "FunctionTool") else record.tool_type
     if record.input is not None:
         tool.read_arguments(operation, record.input)
@@ -181,5 +183,5 @@ def clear(operation: Operation[Any], pipeline: Pipeline) -> None:
             span._events.append(event)
     additions.clean(operation, pipeline.gate, {}, is_ai=True)
     span.set_attributes(operation.scope.attributes(pipeline.writer))
-    # The span has none of its start attributes, so all are written and it gets its name.
-    operation.start_attributes = replace(operation.start_attributes, identity=())
+    # The span was never given its start attributes. These match no record, so all are written, with its name.
+    operation.start_attributes = pipeline.writer.start_attributes(Record())

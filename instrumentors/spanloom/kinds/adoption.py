@@ -126,6 +126,12 @@ def follow(span: Any, parent: Context | None, setup: Setup, is_our_provider: boo
     setattr(span, FOLLOWED, AdoptableSpan(span, context, setup) if may_adopt else ForeignSpan(context))
 
 
+def leave_out(span: Any) -> None:
+    """Do not export a framework's span that only repeats others."""
+    if isinstance(found := followed(span), AdoptableSpan):
+        found.is_duplicate = found._is_decided = True
+
+
 def identity_of(span: Any) -> Record:
     """The record to tell whose run a framework's span is, before anything starts beneath it."""
     found = followed(span)

@@ -7,16 +7,19 @@ from typing import Any
 
 from opentelemetry import metrics, trace
 
-from spanloom.kinds.adoption import identity_of
+from spanloom.diagnostics import guarded
+from spanloom.kinds import adoption
 from spanloom.patching.calls import Args, Kwargs
 from spanloom.patching.patcher import Patcher
-from spanloom.privacy.foreign import errors
+from spanloom.privacy.foreign import errors, scopes
 from spanloom.privacy.policy.policy import NOTHING
+from spanloom.privacy.redact.rules import Counts
 from spanloom.runtime.runtime import Runtime
-from spanloom_conventions.model.records import RECORD_TYPES
+from spanloom_conventions.model.records import RECORD_TYPES, Tool
 from spanloom_conventions.tables.instruments import instruments_for
 
 _INSTRUMENTS = "opentelemetry.sdk.metrics._internal.instrument"
+_TOOL_LABELS = frozenset(("gen_ai.tool.name", "tool_name"))
 
 
 class SelfTracing:
@@ -58,19 +61,39 @@ class SelfTracing:
         names = {instrument.name for kind in RECORD_TYPES for instrument in instruments_for(kind, version)}
 
         def measure(wrapped: Any, instrument: Any, args: Args, kwargs: Kwargs) -> Any:
-            if instrument.instrumentation_scope.name == self._scope and instrument.name in names:
+            scope = instrument.instrumentation_scope.name
+            if scope == self._scope and instrument.name in names:
                 provider = runtime.pipeline.providers.meter_provider or metrics.get_meter_provider()
                 if getattr(provider, "_measurement_consumer", None) is instrument._measurement_consumer:
                     return None
+            if scopes.is_ai_library(scope):
+                args = tuple(guarded(_clean_labels, runtime, each) for each in args)
+                kwargs = {name: guarded(_clean_labels, runtime, each) for name, each in kwargs.items()}
             return wrapped(*args, **kwargs)
 
         for method in ("Histogram.record", "Counter.add"):
             patcher.wrap(f"{_INSTRUMENTS}:{method}", measure)
 
 
+def _clean_labels(runtime: Runtime, labels: Any) -> Any:
+    """A tool's name on a metric can be prose that the model wrote. Any other argument is left as it is."""
+    if type(labels) is not dict or not (keys := labels.keys() & _TOOL_LABELS):
+        return labels
+    tools = {key: Tool(name=labels[key]) for key in keys}
+    changed = {
+        key: runtime.pipeline.gate.changed_metadata(tool, ["name"], Counts()) for key, tool in tools.items()
+    }
+    return labels | {key: clean["name"] for key, clean in changed.items() if clean}
+
+
+def leave_out(call: object) -> None:
+    """The framework's current span only repeats others."""
+    adoption.leave_out(trace.get_current_span())
+
+
 def identify(runtime: Runtime, *sources: Any, span: trace.Span | None = None) -> None:
     """Read from mappings or objects whose run the framework's span is. By default, the current span."""
-    runtime.identities.read(identity_of(span or trace.get_current_span()), *sources)
+    runtime.identities.read(adoption.identity_of(span or trace.get_current_span()), *sources)
 
 
 def note_error(call: object, error: BaseException) -> None:

@@ -15,5 +15,5 @@ for name in os.environ["FRAMEWORKS"].split():
     for tool in (lookup, script.failing()):
         try:
             print(getattr(frameworks, name)(os.environ["OPENAI_BASE_URL"], tool).run_sync())
-        except LookupError:
+        except (LookupError, ValueError):
             logging.exception("The agent failed")

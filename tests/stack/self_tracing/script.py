@@ -15,6 +15,13 @@ def answer(body):
     return replies.chat(ANSWER)(body)
 
 
+def asking_for(*names):
+    calls = [replies.tool_call(f"c{number}", name, city="MARKER") for number, name in enumerate(names)]
+    return lambda body: replies.chat(tool_calls=calls if body["messages"][-1]["role"] == "user" else None)(
+        body
+    )
+
+
 def lookup(city: str) -> str:
     """Finds the MARKER-description."""
     with (

@@ -3,7 +3,7 @@
 import asyncio
 import gc
 import json
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from unittest.mock import ANY
 
 import pytest
@@ -217,6 +217,25 @@ def test_a_tools_error_is_content_in_a_turn_that_is_not_sampled(telemetry, model
         asyncio.run(framework(model.url, script.failing()).run())
     telemetry.logger_provider.get_logger("application").emit(body=f"Failed: {caught.value}")
     assert ([record.body for record in telemetry.logs], telemetry.spans) == (["<DROPPED>"], [])
+
+
+@each_framework
+def test_parallel_tool_calls(telemetry, model, framework):
+    telemetry.instrument()
+    model.reply = script.asking_for("lookup", "lookup")
+    framework(model.url).run_sync()
+    assert sorted(tool.call_id for tool in of_kind(telemetry, records.Tool)) == ["c0", "c1"]
+    assert read(telemetry.spans[0].attributes).tool_calls == 2
+
+
+@each_framework
+def test_a_tool_that_the_model_made_up(telemetry, model, framework):
+    telemetry.instrument()
+    model.reply = script.asking_for("I think that the MARKER is a city, so look it up")
+    with suppress(ValueError):
+        framework(model.url).run_sync()
+    assert b"MARKER" not in telemetry.otlp_bytes()
+    assert all(tool.status == "error" for tool in of_kind(telemetry, records.Tool))
 
 
 def stalling(body):

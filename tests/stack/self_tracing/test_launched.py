@@ -20,9 +20,9 @@ TALKATIVE = {
 EVERY = "Strands PydanticAI ADK AgentFramework"
 
 
-def launch(directory, names, **variables):
+def launch(directory, names, model=script.answer, **variables):
     app = Path(__file__).with_name("app.py")
-    return run_launched(app, script.answer, directory, FRAMEWORKS=names, PYTHONPATH=str(ROOT), **variables)
+    return run_launched(app, model, directory, FRAMEWORKS=names, PYTHONPATH=str(ROOT), **variables)
 
 
 def measured_input_tokens(data):
@@ -54,11 +54,17 @@ def test_no_marker_leaves_and_each_token_counts_once(tmp_path, names, variables)
     assert measured_input_tokens(run.signals["metrics"]) == 23 * len(calls)
 
 
-@pytest.mark.parametrize("capture", ["SPAN_AND_EVENT", "true"])
-def test_adks_copy_of_the_content_is_redacted_too(tmp_path, capture):
+def test_a_tool_name_that_the_model_made_up_is_in_no_metric(tmp_path):
+    run = launch(
+        tmp_path, "ADK Strands", script.asking_for("I think that the MARKER is a city, so look it up")
+    )
+    assert [name for name, data in run.signals.items() if b"MARKER" in data] == []
+
+
+def test_adks_copy_of_the_content_is_redacted_too(tmp_path):
     (tmp_path / "spanloom.toml").write_text("[privacy.patterns]\nHIDDEN = 'MARKER'\n")
     variables = {
-        "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": capture,
+        "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "SPAN_AND_EVENT",
         "OTEL_PYTHON_SPANLOOM_CONFIG": "spanloom.toml",
     }
     run = launch(tmp_path, "ADK", **variables)

@@ -16,6 +16,10 @@ HOOKS = [
     self_tracing.SelfTracing(
         "gcp.vertex.agent",
         Listener("google.adk.telemetry.tracing:trace_agent_invocation", _identify),
+        # After parallel tool calls, it writes one more tool span for its debugging view.
+        Listener(
+            "google.adk.flows.llm_flows.tools._batch_executor:trace_merged_tool_calls", self_tracing.leave_out
+        ),
         Listener("google.adk.agents.base_agent:BaseAgent.run_async", error=self_tracing.note_error),
     )
 ]
