@@ -22,6 +22,7 @@ from tests.stack.agent_frameworks.contract import (
     turn,
 )
 from tests.support import openai_replies as replies
+from tests.support.replay_contract import ReplayContract
 from tests.support.tool_contract import MARKER, Framework, ToolContract, assert_no_marker, root_of
 from tests.support.unchanged import assert_unchanged
 
@@ -59,7 +60,7 @@ async def streamed_async(function):
     )
 
 
-class TestContracts(RunContract, ToolContract):
+class TestContracts(RunContract, ToolContract, ReplayContract):
     @pytest.fixture(params=[plain, awaited, streamed, streamed_async])
     def app(self, request):
         return App(request.param, turn("invoke_agent helper"))

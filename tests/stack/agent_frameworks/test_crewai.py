@@ -16,6 +16,7 @@ from tests.stack.agent_frameworks.contract import (
     turn,
 )
 from tests.support import openai_replies as replies
+from tests.support.replay_contract import ReplayContract
 from tests.support.tool_contract import Framework, ToolContract, assert_no_marker, root_of
 
 INPUTS = {"question": QUESTION, **WHO}
@@ -59,7 +60,7 @@ def streamed(function):
     return output.result.raw
 
 
-class TestContracts(RunContract, ToolContract):
+class TestContracts(RunContract, ToolContract, ReplayContract):
     @pytest.fixture(params=[plain, awaited, streamed])
     def app(self, request):
         return App(request.param, TURN)

@@ -16,6 +16,7 @@ from tests.stack.agent_frameworks.contract import (
 from tests.stack.agent_frameworks.server import SERVER
 from tests.support import openai_replies as replies
 from tests.support.telemetry import PRICED
+from tests.support.replay_contract import ReplayContract
 from tests.support.tool_contract import MARKER, Framework, ToolContract, root_of
 
 SIGNATURE = "question, user_id, tenant_id, session_id -> answer"
@@ -55,7 +56,7 @@ def streamed(function):
     return last.answer
 
 
-class TestContracts(RunContract, ToolContract):
+class TestContracts(RunContract, ToolContract, ReplayContract):
     @pytest.fixture(params=[plain, awaited, streamed])
     def app(self, request):
         return App(request.param, turn("invoke_agent ReAct"), answers)

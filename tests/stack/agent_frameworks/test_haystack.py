@@ -25,6 +25,7 @@ from tests.stack.agent_frameworks.contract import (
 )
 from tests.support import openai_replies as replies
 from tests.support.modes import done
+from tests.support.replay_contract import ReplayContract
 from tests.support.tool_contract import MARKER, Framework, ToolContract, assert_no_marker, root_of
 from tests.support.unchanged import assert_unchanged
 
@@ -52,7 +53,7 @@ def streamed(function):
     return agent(function).run(MESSAGES, streaming_callback=lambda chunk: None, **WHO)["last_message"].text
 
 
-class TestContracts(RunContract, ToolContract):
+class TestContracts(RunContract, ToolContract, ReplayContract):
     @pytest.fixture(params=[plain, awaited, streamed])
     def app(self, request):
         return App(request.param, turn("invoke_agent Agent"))

@@ -14,6 +14,7 @@ from tests.stack.agent_frameworks.contract import (
     turn,
 )
 from tests.support import openai_replies as replies
+from tests.support.replay_contract import ReplayContract
 from tests.support.tool_contract import Framework, ToolContract, root_of
 from tests.support.unchanged import assert_unchanged
 
@@ -36,7 +37,7 @@ def streamed(function):
     return str(last.output)
 
 
-class TestContracts(RunContract, ToolContract):
+class TestContracts(RunContract, ToolContract, ReplayContract):
     @pytest.fixture(params=[plain, streamed])
     def app(self, request):
         return App(request.param, turn("invoke_agent helper"), answers)
