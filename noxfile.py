@@ -31,6 +31,13 @@ def demo(session: nox.Session) -> None:
 
 
 @nox.session
+def traffic(session: nox.Session) -> None:
+    """Write the demo traffic that docs/incident.md walks through, and install what that page uses."""
+    install(session, "demo", "pytest")
+    session.run("python", "examples/demo_traffic.py", *session.posargs)
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
     """Check style and the layers."""
     install(session, "checks")

@@ -20,6 +20,7 @@ from pathlib import Path
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExportResult
+from opentelemetry.sdk.trace.id_generator import IdGenerator
 
 import spanloom
 
@@ -59,6 +60,19 @@ class Clock:
 
     def simulated(self, real: int) -> int:
         return real + self._offsets[bisect_left(self._jumps, real)]
+
+
+class RepeatableIds(IdGenerator):
+    """Every run has the same ids, so those in the manual can be pasted."""
+
+    def __init__(self) -> None:
+        self._chance = random.Random(7)
+
+    def generate_span_id(self) -> int:
+        return self._chance.getrandbits(64)
+
+    def generate_trace_id(self) -> int:
+        return self._chance.getrandbits(128)
 
 
 class RetimingExporter(spanloom.FileSpanExporter):
@@ -136,7 +150,7 @@ def main() -> None:
 
     options.file.write_bytes(b"")
     clock = Clock()
-    provider = TracerProvider(resource=Resource({"service.name": "shop"}))
+    provider = TracerProvider(resource=Resource({"service.name": "shop"}), id_generator=RepeatableIds())
     queue_size = 8 * options.turns + 512  # room for every span
     provider.add_span_processor(BatchSpanProcessor(RetimingExporter(options.file, clock), queue_size))
     spanloom.instrument(

@@ -1,11 +1,13 @@
 """A small support assistant for a made-up shop. Its model is a script, so it needs no key or network.
 
-`demo_traffic.py` plays an afternoon of it, and changes `conditions` on the way.
+`demo_traffic.py` plays an afternoon of it, and changes `conditions` on the way. To have the fault
+behind the wrong answer outside that, set HELPDESK_INDEX=with-archive.
 """
 
 from __future__ import annotations
 
 import json
+import os
 import re
 import uuid
 from collections.abc import Callable, Sequence
@@ -28,7 +30,7 @@ class Conditions:
     wait: Callable[[float], None] = lambda seconds: None  # stands for time spent on the network
 
 
-conditions = Conditions()
+conditions = Conditions(archive_is_indexed=os.environ.get("HELPDESK_INDEX") == "with-archive")
 
 INSTRUCTIONS = "You answer questions for an online shop. Use the tools, and be brief."
 # By version: the model, and its instructions.

@@ -108,7 +108,7 @@ def test_a_case_says_where_it_is_unfaithful(any_file, records, unfaithful):
 def test_truncation_and_several_runs_in_one_trace_are_reported(file):
     file.add(1, run(), attributes={"spanloom.truncated.characters": 9})
     file.trace = "b"
-    file.add(1, "POST /ask")
+    file.add(1, "POST /ask", attributes={"http.request.method": "POST"})
     for number, record in enumerate(
         [run(answer="billing"), run(answer="On Monday."), run("Why?", "Because.")], 2
     ):

@@ -124,7 +124,7 @@ def test_a_document_shows_its_source_date_and_fate(any_file):
     any_file.add(1, Agent(document_ids=["d"], document_fates=["not_in_prompt"]))
     for view in ([], ["--span", "00000002", "--content"]):
         out = any_file.show(*view)
-        assert "0.500 d  2023-01-10 · wiki/d.md · not in prompt" in out
+        assert "0.500 d  2023-01-10 · not in prompt · wiki/d.md" in out
         assert "scores are distances" in out
     assert 'metadata {"team": "legal"}' in out
 

@@ -10,13 +10,14 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Link, NonRecordingSpan
 
 from spanloom.api import handles
-from spanloom.api.block import Block, BlockCall
+from spanloom.api.block import Block, BlockCall, current_runtime
 from spanloom.api.functions import Function
 from spanloom.api.references import referenced
 from spanloom.kinds import tool as tool_rules
 from spanloom.kinds.fingerprints import fingerprint
 from spanloom.runtime import call_ids, merging
 from spanloom.runtime.context import OPERATION_KEY, SPAN_KEY
+from spanloom.runtime.identity import Identity
 from spanloom.runtime.operation import Layer, Operation, current_context, current_operation
 from spanloom.runtime.runtime import Runtime
 from spanloom_conventions.model import records
@@ -90,8 +91,12 @@ class turn(Block[handles.TurnHandle]):
         return runtime.start(record, parent, explicit=True, links=links)
 
     def read_arguments(self, arguments: dict[str, Any]) -> Mapping[str, object]:
-        texts = [value for value in arguments.values() if isinstance(value, str)]
-        return {"input": texts[0] if len(texts) == 1 else arguments or None}
+        """An id is no part of the question, and the span has it already."""
+        identities = current_runtime().identities
+        ids = {key for field in Identity._fields for key in identities.keys_for(field)}
+        given = {name: value for name, value in arguments.items() if name not in ids}
+        texts = [value for value in given.values() if isinstance(value, str)]
+        return {"input": texts[0] if len(texts) == 1 else given or None}
 
 
 class step(Block[handles.StepHandle]):

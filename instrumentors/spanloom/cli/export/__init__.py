@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     with asked.table() as table:
         table.scan(asked.paths)
         named = dict.fromkeys(find_trace(table, prefix) for prefix in prefixes)
-        turns = [table.turns[trace_id] for trace_id in named] or asked.select(table)
+        turns = table.rows(named) or asked.select(table)
         if not (turns := turns[-(arguments.last or 0) :]):
             say(" ".join(asked.why_nothing(table)))
             return NOTHING_FOUND
@@ -85,7 +85,7 @@ def _cases(
     asked: Query, table: Table, turns: list[Turn], unfaithful: Counter[str], advance: Callable[[int], None]
 ) -> Iterator[Case]:
     for turn in turns:
-        trace = table.load(turn.trace_id)
+        trace = table.load_turn(turn)
         if asked.stored.location:
             needed = (
                 *conversation.speaking_nodes(trace),

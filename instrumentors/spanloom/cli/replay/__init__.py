@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import sys
 from collections.abc import Callable
@@ -15,7 +14,6 @@ from spanloom.cli import CommandError, files, say
 from spanloom.cli.replay import report
 from spanloom.cli.replay.cases import load_cases
 from spanloom.cli.replay.session import Result, Session, redacted, untraced_warning
-from spanloom.cli.terminal import Terminal
 from spanloom.environment_variables import OTEL_PYTHON_SPANLOOM_CONFIG
 from spanloom.patching.substitute import Substitute
 
@@ -44,26 +42,22 @@ def run(arguments: argparse.Namespace) -> int:
     cases = load_cases(arguments.cases)
     if arguments.config:
         os.environ[OTEL_PYTHON_SPANLOOM_CONFIG] = arguments.config  # The application may read it too.
-    terminal = Terminal()
     results: list[Result] = []
     session = Session(arguments.read_only)
     # Threads and exit handlers may call tools until the process ends, so the session then stays open.
     closing = nullcontext() if arguments.owns_process else session
-    with closing, redirect_stdout(sys.stderr):  # What the application prints is no part of the report.
-        application = session.application(_load(arguments.call))
-        with files.progress("Replaying", len(cases)) as advance:
-            for case in cases:
-                results.append(session.replay(case, application))
-                advance(1)
-                if results[-1].untraced:
-                    break
-    for number, result in enumerate(results, 1):
-        if arguments.json:
-            print(json.dumps(report.as_data(result), default=repr))
-        else:
-            report.draw(terminal, number, result)
-    if not arguments.json:
-        report.summarise(terminal, results)
+    try:
+        with closing, redirect_stdout(sys.stderr):  # What the application prints is no part of the report.
+            application = session.application(_load(arguments.call))
+            with files.progress("Replaying", len(cases)) as advance:
+                for case in cases:
+                    results.append(session.replay(case, application))
+                    advance(1)
+                    if results[-1].untraced:
+                        break
+    finally:
+        if results:  # They have been paid for, even if the run was interrupted.
+            (report.print_json if arguments.json else report.draw)(results)
     if untraced := results[-1].untraced:
         say(f"spanloom replay: stopped. {untraced_warning(untraced)}")
     return FAILED if untraced or any(_fails(each, arguments.fail_on) for each in results) else 0

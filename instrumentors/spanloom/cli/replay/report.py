@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
@@ -12,6 +13,7 @@ from spanloom.cli.replay.session import Result, Side, redacted
 from spanloom.cli.terminal import BAD, GOOD, WARNING, Fact, Terminal
 
 _MAX_LINES = 8
+_CHANGES = {"answer": "with another answer", "documents": "with other documents", "tools": "with other tools"}
 
 
 def _error(result: Result) -> str | None:
@@ -20,9 +22,10 @@ def _error(result: Result) -> str | None:
     return str(error) if isinstance(error, CommandError) else redacted(f"{type(error).__name__}: {error}")
 
 
-def as_data(result: Result) -> dict[str, Any]:
-    sides = {"before": asdict(result.before), "after": asdict(result.after)}
-    return vars(result) | sides | {"error": _error(result)}
+def print_json(results: list[Result]) -> None:
+    for result in results:
+        sides = {"before": asdict(result.before), "after": asdict(result.after)}
+        print(json.dumps(vars(result) | sides | {"error": _error(result)}, default=repr))
 
 
 def _call(call: dict[str, Any]) -> str:
@@ -61,7 +64,14 @@ def _notes(result: Result) -> Iterator[tuple[str, list[Fact]]]:
     yield "error", [Fact(text, BAD) for text in filter(None, [_error(result)])]
 
 
-def draw(terminal: Terminal, number: int, result: Result) -> None:
+def draw(results: list[Result]) -> None:
+    terminal = Terminal()
+    for number, result in enumerate(results, 1):
+        _draw_case(terminal, number, result)
+    _summarise(terminal, results)
+
+
+def _draw_case(terminal: Terminal, number: int, result: Result) -> None:
     name = (result.trace_id or "")[: units.SHORT_ID] or f"case {number}"
     terminal.paragraph([Fact(result.question or "(no question)", "bold")], Fact(f"● {name}  "), _MAX_LINES)
     for label, facts in (*(_rows(result) if result.question else ()), *_notes(result)):
@@ -70,9 +80,8 @@ def draw(terminal: Terminal, number: int, result: Result) -> None:
     terminal.print()
 
 
-def summarise(terminal: Terminal, results: list[Result]) -> None:
-    counts = Counter(f"with other {name}" for each in results if not each.error for name in each.changed)
-    counts = Counter({label.replace("other answer", "another answer"): n for label, n in counts.items()})
+def _summarise(terminal: Terminal, results: list[Result]) -> None:
+    counts = Counter(_CHANGES[name] for each in results if not each.error for name in each.changed)
     counts["with a refused tool"] = sum(bool(each.refused) for each in results)
     counts["unfaithful"] = sum(bool(each.unfaithful) for each in results)
     counts["failed"] = sum(each.error is not None for each in results)
@@ -81,7 +90,7 @@ def summarise(terminal: Terminal, results: list[Result]) -> None:
     if names := sorted({call["name"] for each in results for call in each.not_run}):
         terminal.lines(
             [
-                f"Not run: {', '.join(names)}. Their own documents, tokens and time are missing from "
-                "`after`. If one has no side effect, let it run with --read-only NAME."
+                f"Not run: {', '.join(names)}. A tool that does not run adds no documents, tokens or time. "
+                "If one has no side effect, let it run with --read-only NAME."
             ]
         )

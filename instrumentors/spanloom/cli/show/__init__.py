@@ -126,7 +126,7 @@ def _show_matching(asked: Query, arguments: argparse.Namespace) -> int:
             for number, turn in enumerate(chosen):
                 if number:
                     terminal.print()
-                view.draw(table.load(turn.trace_id))
+                view.draw(table.load_turn(turn))
     notes: list[tuple[str, ...]] = []
     if len(chosen) < len(matching):
         notes.append(
@@ -149,7 +149,7 @@ def _draw_conversations(
     has_questions = False
     session_width = max(len(turn.session or "") for turn in turns)
     for number, turn in enumerate(turns):
-        trace = table.load(turn.trace_id)
+        trace = table.load_turn(turn)
         if arguments.list:
             for node in conversation.speaking_nodes(trace) if arguments.content else ():
                 if conversation.question(trace) is None:

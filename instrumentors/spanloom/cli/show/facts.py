@@ -91,6 +91,8 @@ def about_span(node: Node) -> list[Fact]:
     facts += _say("content not read: {}", node.unread, style=WARNING)
     if node.is_in_loop:
         facts.append(Fact("its parents form a loop", WARNING))
+    elif node.is_of_one_turn:
+        facts.append(Fact("its trace has other turns too"))
     elif node.parent is None and node.span.parent_span_id:
         facts.append(Fact(f"parent {node.span.parent_span_id[: units.SHORT_ID]} is missing"))
     return facts
@@ -204,11 +206,12 @@ def about_documents(trace: Trace, node: Node) -> Iterator[tuple[Document, str, l
         value = document.get("score")
         figure = "·" if value is None else f"{value:.3f}" if abs(value) < 10 else units.number(value)
         about = [*_say("version {}", document.get("version")), *_say("{}", document.get("date"))]
-        about += _say("{}", None if document.get("source") == document.get("id") else document.get("source"))
         if places.get(document.get("id"), place) != place:
             about.append(Fact(f"was #{places[document['id']]}"))
         if (fate := trace.fates.get(str(document.get("id")), "")) not in _UNTOLD_FATES:
             about.append(Fact(fate.replace("_", " "), GOOD if fate == "in_prompt" else QUIET))
+        # The source comes last, because it is long and a narrow terminal cuts the line.
+        about += _say("{}", None if document.get("source") == document.get("id") else document.get("source"))
         yield document, figure, about
 
 

@@ -118,7 +118,7 @@ class Query:
 
     def select(self, table: Table, *, with_notable: bool = False) -> list[Turn]:
         """Oldest first. `with_notable` adds background traces that failed or hold a score."""
-        turns = sorted(table.turns.values(), key=lambda turn: turn.start)
+        turns = sorted(table.rows(table.turns), key=lambda turn: turn.start)
         if turns:
             self.period = periods.Period.of(self._arguments.since, self._arguments.until, turns[-1].start)
         chosen = [turn for turn in turns if self._meets(table, turn)]
@@ -142,15 +142,15 @@ class Query:
             and (not given.error or turn.errors > 0)
             and (not given.flagged or bool(turn.flags))
             and (given.slower_than is None or turn.nanoseconds > given.slower_than * 1e9)
-            and table.tests_met.get(turn.trace_id, frozenset()).issuperset(self._tests)
+            and table.met_by(turn).issuperset(self._tests)
         )
 
     def _mentions(self, table: Table, turn: Turn) -> bool:
         """The store is read last, and only up to the first match, because it logs each read."""
-        if self._grep in table.tests_met.get(turn.trace_id, ()):
+        if self._grep in table.met_by(turn):
             return True
         if turn.has_stored_content:
-            trace = table.load(turn.trace_id)
+            trace = table.load_turn(turn)
             for node in (trace.main, *trace.nodes, *trace.scores):
                 self.stored.reveal([node])
                 if self._grep(node):

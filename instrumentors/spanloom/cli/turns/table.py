@@ -12,7 +12,8 @@ from contextlib import ExitStack
 from typing import IO, Any, NamedTuple
 
 from spanloom.cli import CommandError, files, say
-from spanloom.cli.turns.trace import Node, SpanRef, Trace
+from spanloom.cli.turns.splitting import split
+from spanloom.cli.turns.trace import NO_USAGE, Node, SpanRef, Trace
 from spanloom.cli.turns.turn import Score, Turn
 from spanloom.export import otlp_reader
 from spanloom_conventions.model.records import Evaluation
@@ -74,6 +75,7 @@ class Table(ExitStack):
         self._lone_scores: dict[SpanRef, _LoneScore] = {}
         self._responses: dict[str, SpanRef] = {}  # by a model's response id
         self._split_lines: dict[Line, dict[str, Line]] = {}  # where each trace's spans were put aside
+        self._last_read: tuple[str, dict[str, Any]] = "", {}  # a trace's id, and its spans by theirs
         self._bytes_read = 0
         # It has no name, and only its owner can open it.
         self._scratch: Any = self.enter_context(tempfile.SpooledTemporaryFile(HELD_BYTES))  # noqa: SIM115
@@ -97,10 +99,24 @@ class Table(ExitStack):
         for score in self._lone_scores.values():
             self._join_score(score)
 
-    def load(self, trace_id: str) -> Trace:
-        """The whole trace, with the scores and links that other traces hold for it."""
-        trace = Trace(trace_id, self._nodes(trace_id))
+    def rows(self, trace_ids: Iterable[str]) -> list[Turn]:
+        """The turns of these traces."""
+        return [part for each in trace_ids for part in self.turns[each].parts or [self.turns[each]]]
+
+    def met_by(self, turn: Turn) -> set[SpanTest]:
+        return self.tests_met.get(turn.trace_id, set()) if turn.tests_met is None else turn.tests_met
+
+    def load_turn(self, turn: Turn) -> Trace:
+        return self.load(turn.trace_id, turn.span_ids)
+
+    def load(self, trace_id: str, span_ids: frozenset[str] | None = None) -> Trace:
+        """The whole trace or these spans of it, with the scores and links that other traces hold for it."""
+        trace = Trace(trace_id, self._nodes(trace_id, span_ids))
+        for root in trace.roots:
+            root.is_of_one_turn = span_ids is not None
         for span_id, score in self._scores.get(trace_id, ()):
+            if span_ids is not None and span_id not in span_ids:
+                continue
             found = [node for node in self._nodes(score.trace_id) if node.id == score.span_id]
             trace.by_id.get(span_id, trace.main).scores += found[:1]
         for span_id, source in dict.fromkeys(self._links.get(trace_id, ())):
@@ -169,9 +185,22 @@ class Table(ExitStack):
             self._add_row(Trace(trace_id, self._unfinished.pop(trace_id)[1]))
 
     def _add_row(self, trace: Trace) -> None:
-        self.turns[trace.id] = Turn.of(trace, self._dimensions)
+        whole = self.turns[trace.id] = Turn.of(trace, self._dimensions)
+        turns, above = split(trace)
+        if turns:
+            met_above = {test for test in self._tests if any(map(test, above))}
+            whole.parts = [self._part(trace.id, nodes, met_above) for nodes in turns]
+            whole.parts[-1].errors += sum(node.failed for node in above)
         for node in trace.nodes:
             node.parent = None  # Without cycles, the spans are freed at once.
+
+    def _part(self, trace_id: str, nodes: list[Node], met_above: set[SpanTest]) -> Turn:
+        for node in nodes:
+            node.children, node.usage = [], NO_USAGE  # The whole trace has filled these in.
+        part = Turn.of(Trace(trace_id, nodes), self._dimensions)
+        part.span_ids = frozenset(node.id for node in nodes)
+        part.tests_met = met_above | {test for test in self._tests if any(map(test, nodes))}
+        return part
 
     def _join_score(self, lone: _LoneScore) -> None:
         judged = lone.link or self._responses.get(lone.response_id or "")
@@ -180,15 +209,24 @@ class Table(ExitStack):
         own_id = lone.own.trace_id
         if judged.trace_id != own_id:
             self._scores[judged.trace_id].append((judged.span_id, lone.own))
-            self.turns[judged.trace_id].scores += (lone.score,)
+            whole = self.turns[judged.trace_id]
+            parts = [part for part in whole.parts if judged.span_id in (part.span_ids or ())]
+            for turn in (whole, *parts):
+                turn.scores += (lone.score,)
             if own_id in self.turns and self.turns[own_id].is_background:
                 del self.turns[own_id]
                 self.judged_by[own_id] = judged.trace_id
-                self.tests_met[judged.trace_id] |= self.tests_met.pop(own_id, set())
+                met = self.tests_met.pop(own_id, set())
+                for tests in (self.tests_met[judged.trace_id], *map(self.met_by, parts)):
+                    tests.update(met)
 
-    def _nodes(self, trace_id: str) -> list[Node]:
+    def _nodes(self, trace_id: str, span_ids: frozenset[str] | None = None) -> list[Node]:
         try:
-            return [Node(*found) for line in self.lines[trace_id] for found in self._spans_in(line, trace_id)]
+            if self._last_read[0] != trace_id or span_ids is None:  # The turns of a trace come in a row.
+                spans = [found for line in self.lines[trace_id] for found in self._spans_in(line, trace_id)]
+                self._last_read = trace_id, {found[-1].span_id: found for found in spans}
+            by_id = self._last_read[1]
+            return [Node(*by_id[each]) for each in (by_id if span_ids is None else sorted(span_ids))]
         except (KeyError, ValueError):
             raise CommandError("the file was rewritten while it was being read") from None
 

@@ -53,6 +53,7 @@ class Node:
     depth = 0
     usage = NO_USAGE  # of this span and those beneath it
     is_in_loop = False
+    is_of_one_turn = False  # the spans of its trace's other turns were left out
     unread: str | None = None  # why its stored content could not be read
 
     def __init__(

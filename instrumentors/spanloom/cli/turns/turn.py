@@ -54,6 +54,10 @@ class Turn:
     is_background: bool
     has_stored_content: bool
     shares: dict[str, dict[str | None, Share]]  # by dimension, and then by its value
+    # A trace that holds several turns has a part for each, which knows its spans and the filters they met.
+    parts: Sequence[Turn] = ()
+    span_ids: frozenset[str] | None = None
+    tests_met: set[Any] | None = None
 
     @classmethod
     def of(cls, trace: Trace, dimensions: Sequence[str] = ()) -> Turn:
