@@ -11,6 +11,7 @@ from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from spanloom.config.otel_providers import TAKES_ANY_VALUE
 from spanloom_conventions import read
 from spanloom_conventions.model import messages, records
+from spanloom_conventions.model.fields import Role
 from spanloom_conventions.tables import genai
 from spanloom_conventions.write.limits import UNLIMITED, Limits
 from spanloom_conventions.write.writer import Writer
@@ -101,3 +102,9 @@ def test_what_matters_survives_a_long_chat(dialect):
 def test_the_number_of_documents_is_that_before_any_cut(dialect):
     documents = [messages.document(index, 0.5, content="word " * 100) for index in range(5000)]
     assert Writer(*dialect).write(records.Retrieval(documents=documents))["app.retrieval.returned"] == 5000
+
+
+def test_parameters_stay_json_when_long_metadata_has_spent_its_budget():
+    long = {field: "x" * 9000 for field in records.Inference.fields_with(Role.IDENTIFIER, Role.JOIN_KEY)}
+    record = records.Inference(**long, temperature=0.5)
+    assert json.loads(Writer("openinference").write(record)["llm.invocation_parameters"]) == {"temperature": 0.5}
