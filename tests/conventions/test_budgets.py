@@ -105,6 +105,8 @@ def test_the_number_of_documents_is_that_before_any_cut(dialect):
 
 
 def test_parameters_stay_json_when_long_metadata_has_spent_its_budget():
-    long = {field: "x" * 9000 for field in records.Inference.fields_with(Role.IDENTIFIER, Role.JOIN_KEY)}
+    long = dict.fromkeys(records.Inference.fields_with(Role.IDENTIFIER, Role.JOIN_KEY), "x" * 9000)
     record = records.Inference(**long, temperature=0.5)
-    assert json.loads(Writer("openinference").write(record)["llm.invocation_parameters"]) == {"temperature": 0.5}
+    assert json.loads(Writer("openinference").write(record)["llm.invocation_parameters"]) == {
+        "temperature": 0.5
+    }

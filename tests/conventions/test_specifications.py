@@ -22,7 +22,9 @@ DOUBLES = [
 
 
 def chat(**request):
-    replies.client(Script(replies.chat())).chat.completions.create(model=replies.MODEL, messages=[], **request)
+    replies.client(Script(replies.chat())).chat.completions.create(
+        model=replies.MODEL, messages=[], **request
+    )
 
 
 def keys_holding(attributes, wanted):
@@ -50,9 +52,15 @@ def test_no_double_is_written_or_translated_as_an_integer(dialect):
 
 
 def test_translation_turns_a_foreign_integer_into_a_double():
-    source = {"openinference.span.kind": "LLM", "llm.invocation_parameters": '{"top_p": 7}', "llm.cost.total": 7}
+    source = {
+        "openinference.span.kind": "LLM",
+        "llm.invocation_parameters": '{"top_p": 7}',
+        "llm.cost.total": 7,
+    }
     assert keys_holding(translate(source), float) == {"gen_ai.request.top_p", "app.cost_usd"}
-    assert translate(translate(source), "openinference") == source | {"llm.invocation_parameters": '{"top_p":7.0}'}
+    assert translate(translate(source), "openinference") == source | {
+        "llm.invocation_parameters": '{"top_p":7.0}'
+    }
 
 
 @pytest.mark.parametrize("kind", [records.Inference, records.Retrieval])

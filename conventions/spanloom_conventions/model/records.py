@@ -221,6 +221,7 @@ class Run(Dialogue):
 
 class Agent(Run):
     operation: str | None = "invoke_agent"
+    provider: str | None = None  # that of its first model call
 
 
 class Workflow(Run):

@@ -45,6 +45,7 @@ def table(version: str, nested: bool | None = None) -> Table:
     documents = Key("documents", "gen_ai.retrieval.documents", structured)
     searched = [Key("query", "gen_ai.retrieval.query.text"), documents]
     top_k = versioned(DOUBLE, SCALAR)
+    provider = Key("provider", "gen_ai.provider.name", versioned(renamed({"mistral": "mistral_ai"}), SCALAR))
     response_id = Key("response_id", "gen_ai.response.id")
     return {
         records.Record: [
@@ -55,7 +56,7 @@ def table(version: str, nested: bool | None = None) -> Table:
             input_tokens="gen_ai.usage.input_tokens", output_tokens="gen_ai.usage.output_tokens"
         ),
         records.ModelCall: [
-            Key("provider", "gen_ai.provider.name", versioned(renamed({"mistral": "mistral_ai"}), SCALAR)),
+            provider,
             *keys(request_model="gen_ai.request.model", response_model="gen_ai.response.model"),
             response_id,
         ],
@@ -115,7 +116,7 @@ def table(version: str, nested: bool | None = None) -> Table:
         ],
         records.Rerank: searched,
         records.Run: keys(description="gen_ai.agent.description"),
-        records.Agent: keys(name="gen_ai.agent.name"),
+        records.Agent: [Key("name", "gen_ai.agent.name"), provider],
         records.Workflow: keys(name=versioned("gen_ai.workflow.name", "gen_ai.agent.name")),
         records.Tool: [
             *keys(

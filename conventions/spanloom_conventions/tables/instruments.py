@@ -95,7 +95,8 @@ _BY_VERSION: Mapping[str, Instruments] = {
         records.Inference: _chunk_timings("gen_ai.client.operation"),
         records.Retrieval: (_duration(_OPERATION_DURATION, _RETRIEVAL_LABELS),),
         records.Tool: (_duration(_OPERATION_DURATION, _NAMED_ERROR),),
-        records.Run: (_duration(_OPERATION_DURATION, _NAMED_ERROR),),
+        records.Agent: (_duration(_OPERATION_DURATION, (*_NAMED_ERROR, "provider")),),
+        records.Workflow: (_duration(_OPERATION_DURATION, _NAMED_ERROR),),
     },
     "0.1": {
         records.Inference: (

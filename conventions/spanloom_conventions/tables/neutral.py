@@ -66,6 +66,9 @@ def _top_score(documents: list[Document]) -> float | None:
 
 
 _SERVER = keys(server_address="server.address", server_port="server.port")
+_DOCUMENT_MEMBERS = [
+    Key("documents", key, write_only(_each_or_blank(member))) for member, key in DOCUMENT_MEMBERS.items()
+]
 
 TABLE: Table = {
     records.Record: [
@@ -91,11 +94,14 @@ TABLE: Table = {
         cost_usd="app.cost_usd", cost_partial="app.cost_partial", price_version="app.price_version"
     ),
     records.ModelCall: [*_SERVER, Key("provider_request_id", "app.provider_request_id")],
-    records.Inference: keys(
-        prompt_document_ids="app.prompt.doc_ids",
-        max_inter_token_ms="app.max_inter_token_ms",
-        tool_calls_requested="app.tool_calls_requested",
-    ),
+    records.Inference: [
+        *keys(
+            prompt_document_ids="app.prompt.doc_ids",
+            max_inter_token_ms="app.max_inter_token_ms",
+            tool_calls_requested="app.tool_calls_requested",
+        ),
+        *_DOCUMENT_MEMBERS,
+    ],
     records.Step: keys(dropped_document_ids="app.step.dropped_doc_ids"),
     records.Run: keys(
         document_ids="app.documents.ids",
@@ -125,10 +131,7 @@ TABLE: Table = {
         Key("filter", "app.retrieval.filter", TEXT_OR_JSON),
         Key("documents", RETURNED, write_only(len)),
         Key("documents", "app.retrieval.top_score", write_only(_top_score)),
-        *(
-            Key("documents", key, write_only(_each_or_blank(member)))
-            for member, key in DOCUMENT_MEMBERS.items()
-        ),
+        *_DOCUMENT_MEMBERS,
     ],
     records.Rerank: [
         *keys(request_model="app.reranker.model", top_n="app.rerank.top_n", min_score="app.rerank.min_score"),

@@ -40,6 +40,7 @@ def complete(record: Record, attributes: Attributes, lists: Lists, origins: Mapp
     """`origins` has the row from which each field was read."""
     if isinstance(record, records.Inference):
         _dialogue(record, attributes, lists, origins)
+        _add_members(record.documents or [], attributes)
         _models(record, attributes, text_at(attributes, Span.LLM_MODEL_NAME))
         if "provider" not in origins or origins["provider"].key == Span.LLM_SYSTEM:
             record.provider = _provider(attributes)
@@ -52,8 +53,7 @@ def complete(record: Record, attributes: Attributes, lists: Lists, origins: Mapp
         is_empty = attributes.get(neutral.RETURNED) == 0 or record.output in ([], {"documents": []})
         if record.documents is None and is_empty:
             record.documents = []
-        for member, key in neutral.DOCUMENT_MEMBERS.items():
-            _add_member(record.documents, member, attributes.get(key))
+        _add_members(record.documents or [], attributes)
     elif isinstance(record, records.Tool) and (
         call_id := text_at(attributes, ToolCallAttributes.TOOL_CALL_ID)
     ):
@@ -135,8 +135,9 @@ def _replies(record: records.Inference, replies: list[Message], function_call: A
         parts.append(provider_json.tool_call(None, name, function_call.get("arguments")))
 
 
-def _add_member(documents: Any, member: str, values: Any) -> None:
-    if documents and isinstance(values, (list, tuple)) and len(values) == len(documents):
-        for document, value in zip(documents, values, strict=True):
-            if value and isinstance(value, str):
-                document.setdefault(member, value)
+def _add_members(documents: list[Any], attributes: Attributes) -> None:
+    for member, key in neutral.DOCUMENT_MEMBERS.items():
+        if isinstance(values := attributes.get(key), (list, tuple)) and len(values) == len(documents):
+            for document, value in zip(documents, values, strict=True):
+                if value and isinstance(value, str):
+                    document.setdefault(member, value)
