@@ -44,6 +44,7 @@ def test_root_carries_versions_and_totals(telemetry):
     shared = {"gen_ai.conversation.id": "s-1", "app.tenant": "acme", "app.user.id_hash": ANY}
     assert dict(root.attributes) == shared | {
         "gen_ai.operation.name": "invoke_agent",
+        "gen_ai.provider.name": "openai",
         "gen_ai.agent.name": "assistant",
         "app.turn_index": 3,
         "app.user.role": "finance",
@@ -81,6 +82,7 @@ def test_inner_agent_does_not_repeat_totals(telemetry):
     assert telemetry.attributes("invoke_agent outer")["gen_ai.usage.input_tokens"] == 23
     assert telemetry.attributes("invoke_agent inner") == {
         "gen_ai.operation.name": "invoke_agent",
+        "gen_ai.provider.name": "openai",
         "gen_ai.agent.name": "inner",
     }
 

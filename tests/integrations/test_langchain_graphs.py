@@ -70,6 +70,7 @@ async def test_agent(telemetry, method):
     assert (asked["parts"][0]["content"], answered["parts"][0]["content"]) == ("Weather?", "Sunny.")
     assert attributes == {
         "gen_ai.operation.name": "invoke_agent",
+        "gen_ai.provider.name": "openai",
         "gen_ai.agent.name": "helper",
         "gen_ai.conversation.id": "thread-7",
         "app.turn_index": 0,

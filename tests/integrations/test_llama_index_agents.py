@@ -104,6 +104,7 @@ async def test_agent_with_parallel_calls_of_one_tool(telemetry):
     ]
     assert root == {
         "gen_ai.operation.name": "invoke_agent",
+        "gen_ai.provider.name": "openai",
         "gen_ai.agent.name": "helper",
         "gen_ai.agent.description": "Helps.",
         "gen_ai.usage.input_tokens": 46,

@@ -92,6 +92,7 @@ async def test_turn(telemetry, run):
     assert (root.pop("app.ttft_ms", None) is not None) == (run is run_streamed)
     assert root == {
         "gen_ai.operation.name": "invoke_agent",
+        "gen_ai.provider.name": "openai",
         "gen_ai.agent.name": "triage",
         "gen_ai.conversation.id": "c1",
         "gen_ai.usage.input_tokens": 46,

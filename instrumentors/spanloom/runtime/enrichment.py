@@ -14,6 +14,7 @@ from spanloom.runtime.operation import Operation
 from spanloom.runtime.totals import existing_totals, incidents, is_unpriced, outcome, totals_of
 from spanloom_conventions.model import records
 from spanloom_conventions.model.fields import Tier
+from spanloom_conventions.model.providers import provider_named
 
 _DEPLOYMENT_FIELDS = ("env", "deployment_ring", "experiment_id", "experiment_variant", "agent_version")
 _TOOL_STATUS = {
@@ -33,6 +34,7 @@ class Enricher:
         self._slow_nanoseconds = self._sampling.slow_seconds * 1e9
         self._deployment = {name: value for name in _DEPLOYMENT_FIELDS if (value := getattr(settings, name))}
         self._by_type: dict[type, Callable[[Any], None]] = {
+            records.Agent: _name_provider,
             records.Inference: self._inference,
             records.Embeddings: self._model_call,
             records.Rerank: self._model_call,
@@ -114,6 +116,7 @@ def tell_the_turn(operation: Operation[Any]) -> None:
     record, kind = operation.record, type(operation.record)
     if kind is records.Inference:
         call_ids.remember(operation)
+        _tell_agents(operation)
     fates.finish(operation)
     if operation.parent is None:
         return
@@ -128,6 +131,20 @@ def tell_the_turn(operation: Operation[Any]) -> None:
             retrieval.record.embedding_model = retrieval.record.embedding_model or record.request_model
     elif kind is records.Retrieval or kind is records.Sql:
         _mark_tools(operation.parent, Tier.SQL_RESULTS if kind is records.Sql else Tier.RETRIEVED_CONTENT)
+
+
+def _tell_agents(call: Operation[records.Inference]) -> None:
+    """GenAI requires a provider on an agent. It takes that of the first model call beneath it."""
+    agent = call.enclosing(records.Agent) if call.record.provider else None
+    while agent is not None and agent.record.provider is None:
+        agent.record.provider = call.record.provider
+        agent = agent.enclosing(records.Agent)
+
+
+def _name_provider(agent: Operation[records.Agent]) -> None:
+    """An agent that called no model gives its framework's name, which GenAI allows as a custom value."""
+    if agent.record.provider is None:
+        agent.record.provider = provider_named(agent.runtime.name.partition(".")[2] or "unknown")
 
 
 def _mark_tools(operation: Operation[Any] | None, tier: Tier) -> None:

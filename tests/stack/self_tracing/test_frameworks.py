@@ -121,6 +121,7 @@ def test_whole_spans(telemetry, model):
     assert telemetry.attributes("invoke_agent") == shared | {
         **{key: 2 * count for key, count in usage.items()},
         "gen_ai.operation.name": "invoke_agent",
+        "gen_ai.provider.name": "openai",
         "gen_ai.agent.name": "helper",
         "app.cost_usd": ANY,
         "app.llm_calls": 2,
