@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from benchmarks import checks, context, environments, interleave, start_up, tables
-from benchmarks.cases import CASES, HEADLINE, MIXED, START_UP, Case
+from benchmarks.case import BYSTANDERS, HEADLINE, HELD_OUT, START_UP, Case
+from benchmarks.cases import CASES, MIXED
 from benchmarks.interleave import Effort
 from benchmarks.results import Report
 from benchmarks.suites import NO_SUITE, SPANLOOM, SUITES
@@ -25,8 +25,9 @@ _GROUP_OF = {
     **dict.fromkeys(start_up.LAUNCHES, START_UP),
     MIXED.name: MIXED.name,
 }
-_HEADLINE_EFFORT = Effort(sittings=3, seconds=10)
-_OTHER_EFFORT = Effort(sittings=2, seconds=2.5)
+_DEFAULT_GROUPS = (HEADLINE, HELD_OUT, BYSTANDERS)
+_DEFAULT_EFFORT = Effort(sittings=2, seconds=10)
+_OTHER_EFFORT = Effort(sittings=2, seconds=5)
 _LAUNCH_ROUNDS = 6
 _MIXED_CALLS = 100_000
 
@@ -34,26 +35,20 @@ _MIXED_CALLS = 100_000
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     what = parser.add_mutually_exclusive_group()
-    what.add_argument("--all", action="store_true", help="every case, not only the headline table")
+    what.add_argument("--all", action="store_true", help="every case, not only the default groups")
     what.add_argument("--only", nargs="+", action="extend", metavar="NAME", help="cases, groups or patterns")
     what.add_argument("--profile", choices=CASES, metavar="NAME", help="profile one case, for Spanloom alone")
     what.add_argument("--list", action="store_true", help="name every case and its group")
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the results, hardware and versions")
     parser.add_argument("--effort", type=float, default=1, help="scales the rounds: 4 halves the noise")
-    parser.add_argument(
-        "--environments",
-        type=Path,
-        metavar="DIRECTORY",
-        default=os.environ.get("SPANLOOM_BENCH_ENVIRONMENTS", environments.DEFAULT_DIRECTORY),
-        help="where to keep them (or set SPANLOOM_BENCH_ENVIRONMENTS)",
-    )
+    environments.add_option(parser)
     return parser
 
 
 def _chosen(parser: argparse.ArgumentParser, options: argparse.Namespace) -> list[str]:
     names = []
-    for pattern in options.only or (["*"] if options.all else [HEADLINE, "start"]):
+    for pattern in options.only or (["*"] if options.all else [*_DEFAULT_GROUPS, "start"]):
         found = [name for name, group in _GROUP_OF.items() if pattern == group or fnmatchcase(name, pattern)]
         if not found:
             parser.error(f"no case or group is called {pattern!r}; --list names them")
@@ -62,7 +57,7 @@ def _chosen(parser: argparse.ArgumentParser, options: argparse.Namespace) -> lis
 
 
 def _effort(case: Case, scale: float) -> Effort:
-    usual = _HEADLINE_EFFORT if case.group == HEADLINE else _OTHER_EFFORT
+    usual = _DEFAULT_EFFORT if case.group in _DEFAULT_GROUPS else _OTHER_EFFORT
     return Effort(max(1, round(usual.sittings * scale)), usual.seconds * scale)
 
 
@@ -112,7 +107,7 @@ def main(arguments: list[str]) -> int:
     with ExitStack() as stack:
         places = [environments.build(suite, options.environments) for suite in suites]
         workers = {place.suite: stack.enter_context(closing(Worker(place))) for place in places}
-        report = Report(context.describe(workers, arguments))
+        report = Report(context.describe(workers, ["python3", "dev.py", "bench", *arguments]))
         if options.profile:
             _profile(CASES[options.profile], workers[SPANLOOM], options.effort)
             return 0

@@ -2,70 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
-from benchmarks.results import CALLER, IN_ALL
-from benchmarks.suites import Variant
-
-OFF, ON = Variant(content=False), Variant(content=True)
-
-HEADLINE, START_UP = "headline", "start-up"
-GROUPS = {
-    HEADLINE: "Headline workloads",
-    START_UP: "Start-up and first call",
-    "integrations": "Other integrations",
-    "modes": "Async and streamed",
-    "conventions": "Conventions",
-    "larger": "Ten times larger",
-    "scaling": "Stream length and image size",
-    "shapes": "Other shapes",
-    "held-out": "Held-out shapes",
-}
-
-
-@dataclass(frozen=True)
-class Case:
-    name: str
-    title: str
-    workload: str
-    library: str | None
-    """A peer is entered if it has an instrumentor for this library. With None, no peer is."""
-    shape: dict[str, Any] = field(default_factory=dict)
-    needs: tuple[str, ...] = ("model",)
-    """The kinds of span without which a suite has not recorded the operation."""
-    promises: tuple[str, ...] = ()
-    """Further kinds that Spanloom alone is held to, so that it cannot win by recording less."""
-    note: str | None = None
-    """What a peer leaves out that Spanloom records."""
-    group: str = HEADLINE
-    variants: tuple[Variant, ...] = (OFF, ON)
-    calls_spanloom: bool = False
-    weight: float = 1
-    """Its share of the time: a small cost on a long call needs more rounds."""
-
-    @property
-    def builder(self) -> str:
-        return f"benchmarks.workloads.{self.workload}"
-
-    @property
-    def module(self) -> str:
-        return self.builder.partition(":")[0]
-
-    @property
-    def targets(self) -> dict[str, float]:
-        return {CALLER: 0.5, IN_ALL: 1.0} if self.library else {}
-
-    def but(self, suffix: str, title: str, shape: dict[str, Any] | None = None, **changes: Any) -> Case:
-        title = title.format(self.title)
-        name, shape = f"{self.name}-{suffix}", self.shape | (shape or {})
-        return replace(self, name=name, title=title, shape=shape, **changes)
-
-    def asynchronous(self) -> Case:
-        return self.but("async", "{}, async", {"is_async": True})
-
-    def streamed(self, chunks: int = 100) -> Case:
-        return self.but("stream", f"{{}}, {chunks} chunks", {"chunks": chunks})
+from benchmarks import held_out
+from benchmarks.case import BYSTANDERS, HELD_OUT, OFF, ON, Case
 
 
 def _group(name: str, *cases: Case) -> list[Case]:
@@ -80,10 +21,20 @@ _LONG = {"messages": 60, "tools": 12}
 chat = Case("chat", "Short chat", "openai_calls:chat", _OPENAI)
 long_chat = chat.but("long", "Chat with 60 messages and 12 tools", _LONG, weight=1.5)
 stream = Case("stream", "Stream of 300 chunks", chat.workload, _OPENAI, {"chunks": 300}, weight=1.5)
-embeddings = Case("embeddings", "16 embeddings", "openai_calls:embeddings", _OPENAI, needs=("embeddings",))
+embeddings = Case(
+    "embeddings",
+    "16 embeddings",
+    "openai_calls:embeddings",
+    _OPENAI,
+    needs=("embeddings",),
+    note="the official suite records no embedded text",
+)
 langchain = Case("langchain", "LangChain RAG chain", "langchain_apps:rag", "langchain", **_RAG)
 llama_index = Case("llama-index", "LlamaIndex query", "llama_index_apps:query", "llama_index", **_RAG)
 sql = Case("sql", "SQL statement", "sql:statement", "sqlalchemy", needs=("sql",), weight=0.3)
+unique_sql = sql.but(
+    "unique", "SQL that never repeats", {"repeats": False}, note="the peer leaves literals in the statement"
+)
 
 anthropic = Case("anthropic", "Anthropic chat", "anthropic_calls:chat", "anthropic")
 google = Case("google", "Google chat", "google_calls:chat", "google_genai")
@@ -92,7 +43,22 @@ rerank = Case("rerank", "Cohere rerank of 20 documents", "cohere_calls:rerank", 
 agent = Case("langgraph", "LangGraph agent", "langchain_apps:agent", langchain.library, **_AGENT)
 agents = Case("agents", "OpenAI Agents run", "agents_app:run", "openai_agents", **_AGENT)
 mcp = Case("mcp", "MCP tool call", "mcp_app:tool_call", "mcp", needs=("tool",))
+bedrock = Case("bedrock", "Bedrock Converse", "bedrock_calls:converse", "bedrock")
+litellm = Case("litellm", "LiteLLM chat", "litellm_calls:chat", "litellm")
+groq = Case("groq", "Groq chat", "other_clients:groq_chat", "groq")
+ollama = Case("ollama", "Ollama chat", "other_clients:ollama_chat", "ollama")
+agno = Case("agno", "Agno agent", "agno_app:run", "agno", **_AGENT)
+qdrant = Case(
+    "qdrant",
+    "Qdrant search, 5 hits",
+    "qdrant_search:search",
+    "qdrant",
+    needs=("retrieval",),
+    weight=0.4,
+    note="the peer records no hits",
+)
 
+_BYSTANDER: dict[str, Any] = {"library": None, "needs": (), "weight": 0.15}
 _OWN_API: dict[str, Any] = {"calls_spanloom": True, "weight": 0.15}
 tools = Case("tools", "`instrument_tools` call", "tools:registry", None, needs=("tool",), **_OWN_API)
 turn = Case("turn", "`turn` with one function call", "tools:turn", None, needs=("root",), **_OWN_API)
@@ -113,11 +79,19 @@ _responses = Case(
 
 
 _ALL = [
-    *(chat, long_chat, stream, embeddings, langchain, llama_index, sql),
+    *(chat, long_chat, stream, embeddings, anthropic, google, bedrock, groq, litellm),
+    *(langchain, llama_index, agents, qdrant, sql, unique_sql),
+    *_group(HELD_OUT, *held_out.CASES),
+    *_group(
+        BYSTANDERS,
+        Case("http", "An HTTP request that is no model call", "bystanders:http_request", **_BYSTANDER),
+        Case("web-span", "Cleaning a web server's span", "bystanders:web_span", **_BYSTANDER),
+        Case("ai-span", "Cleaning another AI library's span", "bystanders:ai_span", **_BYSTANDER),
+    ),
     *_group(
         "integrations",
-        *(anthropic, anthropic.but("long", "{}, 60 messages and 12 tools", _LONG), google, cohere, rerank),
-        *(agent, agents, mcp, tools, turn),
+        *(anthropic.but("long", "{}, 60 messages and 12 tools", _LONG), cohere, rerank, ollama),
+        *(agent, agno, mcp, tools, turn),
     ),
     *_group(
         "modes",
@@ -137,6 +111,7 @@ _ALL = [
         embeddings.but("x10", "160 embeddings", {"texts": 160}),
         langchain.but("x10", "{}, 40 documents", {"documents": 40}),
         llama_index.but("x10", "{}, 40 documents", {"documents": 40}),
+        qdrant.but("x10", "Qdrant search, 50 hits", {"hits": 50}),
         sql.but("x10", "{}, 20 parameters", {"conditions": 20}),
     ),
     *_group(
@@ -160,13 +135,8 @@ _ALL = [
             langchain.library,
             needs=langchain.needs,
         ),
-        sql.but("unique", "SQL that never repeats", {"repeats": False}),
         Case("tool-loop", "Chat after 15 tool calls", "openai_calls:tool_loop", _OPENAI),
         anthropic.but("tool-loop", "{} after 15 tool calls", workload="anthropic_calls:tool_loop"),
-    ),
-    # Kept out of tuning, to show whether gains on the cases above are general.
-    *_group(
-        "held-out",
         Case(
             "responses-tool-loop",
             "Responses API after 15 tool calls",

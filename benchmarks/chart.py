@@ -1,54 +1,57 @@
-"""The headline workloads as an SVG bar chart. Each workload has its own scale."""
+"""The headline workloads as an SVG bar chart: Spanloom's share of the leanest peer, for both figures."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from html import escape
 
-from benchmarks.cases import HEADLINE
-from benchmarks.results import IN_ALL, Report, Row
-from benchmarks.suites import SUITES
+from benchmarks import tables
+from benchmarks.results import FIGURES, Report, Row
 
-_COLOURS = dict(zip(SUITES, ("#0b6bcb", "#59636e", "#8c959f", "#bcc4cc"), strict=True))
-_MARGIN, _LABELS, _BAR, _PANEL, _LINE, _TOP = 16, 110, 210, 370, 17, 64
-_WIDTH = _MARGIN + _LABELS + 2 * _PANEL
+_COLOURS = {"off": "#0b6bcb", "on": "#8ab8e8"}
+_MARGIN, _LABELS, _PANEL, _BAR, _LINE, _TOP = 16, 240, 300, 12, 34, 98
+_LONGEST = 250
+_WIDTH = _MARGIN + _LABELS + len(FIGURES) * _PANEL
+_TITLE = "Spanloom's added CPU as a share of the leanest peer's. Shorter is better."
 
 
 def svg(report: Report) -> str:
-    cases: dict[str, list[Row]] = {}
-    for row in report.rows:
-        if row.group == HEADLINE:
-            cases.setdefault(row.case, []).append(row)
-    shapes = [_text(_MARGIN, 24, "Added CPU for each call, in µs. Shorter is better.", 'font-size="15"')]
-    for column, heading in enumerate(("Content off", "Content on")):
-        shapes.append(_text(_MARGIN + _LABELS + column * _PANEL, 46, heading, 'font-weight="bold"'))
-    top = _TOP
-    for rows in cases.values():
-        shapes += _workload(rows, top)
-        top += (len(rows[0].cells) + 2) * _LINE
+    workloads = tables.headline(report)
+    ratios = [row.ratio(figure) for rows in workloads for row in rows for figure in FIGURES]
+    scale = _LONGEST / max([1, *(ratio.value for ratio in ratios if ratio)])
+    height = _TOP + len(workloads) * _LINE + _MARGIN
+    shapes = [_text(_MARGIN, 24, _TITLE, 'font-size="15"')]
+    for place, (content, colour) in enumerate(_COLOURS.items()):
+        x = _MARGIN + 105 * place
+        shapes += [_bar(x, 48, _BAR, colour), _text(x + _BAR + 5, 58, f"Content {content}")]
+    shapes += (_text(_MARGIN, _TOP + n * _LINE + 16, rows[0].title) for n, rows in enumerate(workloads))
+    for column, figure in enumerate(FIGURES):
+        shapes += _panel(workloads, figure, _MARGIN + _LABELS + column * _PANEL, scale)
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {top}" width="{_WIDTH}" role="img" '
-        'font-family="sans-serif" font-size="12" fill="#1f2328">\n<title>Added CPU for each call</title>\n'
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}" width="{_WIDTH}" role="img" '
+        f'font-family="sans-serif" font-size="12" fill="#1f2328">\n<title>{_TITLE}</title>\n'
         '<rect width="100%" height="100%" fill="#fff"/>\n' + "\n".join(shapes) + "\n</svg>\n"
     )
 
 
-def _workload(rows: list[Row], top: int) -> Iterator[str]:
-    yield _text(_MARGIN, top + 8, rows[0].title, 'font-weight="bold"')
-    longest = max(
-        [1, *(cell.added[IN_ALL].value for row in rows for cell in row.cells.values() if cell.added)]
-    )
-    for line, suite in enumerate(rows[0].cells, 1):
-        y = top + line * _LINE
-        yield _text(_MARGIN, y + 8, SUITES[suite].title)
-        for column, row in enumerate(rows):
-            x, cell = _MARGIN + _LABELS + column * _PANEL, row.cells[suite]
-            width = max(0, cell.added[IN_ALL].value) / longest * _BAR if cell.added else 0
-            words = [f"{cell.added[IN_ALL].value:,.0f}" if cell.added else None, cell.shortfall]
-            opacity = 0.35 if cell.shortfall else 1
-            paint = f'fill="{_COLOURS[suite]}" opacity="{opacity}"'
-            yield f'<rect x="{x}" y="{y - 3}" width="{width:.1f}" height="{_LINE - 4}" {paint}/>'
-            yield _text(x + width + 5, y + 8, ", ".join(filter(None, words)))
+def _panel(workloads: list[list[Row]], figure: str, x: int, scale: float) -> Iterator[str]:
+    yield _text(x, 58, FIGURES[figure], 'font-weight="bold"')
+    for target in {rows[0].targets[figure] for rows in workloads}:
+        at, bottom = x + target * scale, _TOP + len(workloads) * _LINE
+        yield f'<path d="M{at:.1f} {_TOP - 10}V{bottom}" stroke="#8c959f" stroke-dasharray="3"/>'
+        yield _text(at, _TOP - 16, f"Target {target}", 'text-anchor="middle" fill="#59636e"')
+    for line, rows in enumerate(workloads):
+        for place, row in enumerate(rows):
+            y, ratio = _TOP + line * _LINE + place * (_BAR + 1), row.ratio(figure)
+            width = max(0, ratio.value) * scale if ratio else 0
+            yield _bar(x, y, width, _COLOURS[row.variant])
+            yield _text(
+                x + width + 5, y + 10, f"{ratio.value:.2f}" if ratio else "no ratio", 'font-size="11"'
+            )
+
+
+def _bar(x: float, y: float, width: float, colour: str) -> str:
+    return f'<rect x="{x}" y="{y}" width="{width:.1f}" height="{_BAR}" fill="{colour}"/>'
 
 
 def _text(x: float, y: float, text: str, style: str = "") -> str:

@@ -17,14 +17,14 @@ from benchmarks.suites import SPANLOOM
 from benchmarks.workers import Worker
 
 
-def describe(workers: Mapping[str, Worker], arguments: list[str]) -> dict[str, Any]:
+def describe(workers: Mapping[str, Worker], command: list[str]) -> dict[str, Any]:
     described = {suite: worker.ask("describe") for suite, worker in workers.items()}
     source = described[SPANLOOM]["source"] if SPANLOOM in described else None
     if source:
         print(f"Measuring {Path(source).parent}", file=sys.stderr)
     return {
         "date": date.today().isoformat(),
-        "command": shlex.join(["nox", "-s", "bench", *(["--", *arguments] if arguments else [])]),
+        "command": shlex.join(command),
         "processor": _processor(),
         "cores": os.cpu_count(),
         "memory_gb": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import fcntl
 import hashlib
 import os
@@ -26,6 +27,12 @@ _FIXED = {
     "OTEL_METRICS_EXPORTER": "none",
     "OTEL_LOGS_EXPORTER": "none",
     "LANGSMITH_TRACING": "false",
+    "AGNO_TELEMETRY": "false",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "HF_HUB_OFFLINE": "1",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_MODE": "PRODUCTION",  # It would otherwise load any .env file above its environment.
     # Peers record a second span beside the SDK's own. Without it, every suite pays for one.
     "ANTHROPIC_OPEN_TELEMETRY": "false",
 }
@@ -34,6 +41,8 @@ _FIXED = {
 class Environment(NamedTuple):
     suite: str
     python: Path
+    tree: Path | None = None
+    """A checkout of Spanloom to measure in place of this one."""
 
     def variables(self) -> dict[str, str]:
         """None of the caller's keys, exporters or settings reach a measured process."""
@@ -41,11 +50,22 @@ class Environment(NamedTuple):
         if self.suite == SPANLOOM:
             # A shared environment may have been built from another checkout, so name this one's sources.
             chosen = [str(Path(p).resolve()) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p]
-            path += [*chosen, str(CHECKOUT / "conventions"), str(CHECKOUT / "instrumentors")]
+            sources = [str((self.tree or CHECKOUT) / part) for part in ("conventions", "instrumentors")]
+            path += sources if self.tree else [*chosen, *sources]
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         if self.suite != NO_SUITE:
             inherited["OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"] = ",".join(SUITES[self.suite].broken)
         return inherited | _FIXED | {"PYTHONPATH": os.pathsep.join(path)}
+
+
+def add_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--environments",
+        type=Path,
+        metavar="DIRECTORY",
+        default=os.environ.get("SPANLOOM_BENCH_ENVIRONMENTS", DEFAULT_DIRECTORY),
+        help="where to keep them (or set SPANLOOM_BENCH_ENVIRONMENTS)",
+    )
 
 
 def build(suite: str, directory: Path) -> Environment:

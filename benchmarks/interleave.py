@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from benchmarks.cases import Case
+from benchmarks.case import Case
 from benchmarks.results import FIGURES, IN_ALL, Block, Cell, Census, Row, Time, added_cpu, trimmed
 from benchmarks.suites import SPANLOOM, Variant
 from benchmarks.workers import Worker, WorkerError

@@ -41,7 +41,8 @@ def kind_of(span: ReadableSpan) -> str:
     words = {str(attributes.get(key)).lower() for key in _KIND_KEYS}
     if kind := next((kind for kind, names in _KINDS.items() if words.intersection(names)), None):
         return kind
-    return "sql" if "db.system" in attributes or "db.system.name" in attributes else "other"
+    database = attributes.get("db.system") or attributes.get("db.system.name")
+    return {"sqlite": "sql", "qdrant": "retrieval"}.get(str(database).lower(), "other")
 
 
 class _Spans(SpanExporter):

@@ -33,6 +33,14 @@ class Block(NamedTuple):
     spans: float
 
 
+class Served(NamedTuple):
+    """One stretch of the load benchmark. Times are in seconds."""
+
+    latencies: list[float]
+    seconds: float
+    spans: int
+
+
 class Census(NamedTuple):
     """What one call exported."""
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from benchmarks.cases import START_UP
+from benchmarks.case import START_UP
 from benchmarks.environments import CHECKOUT, Environment
 from benchmarks.results import IN_ALL, Cell, Estimate, Row, trimmed
 from benchmarks.suites import NO_SUITE, SPANLOOM

@@ -17,7 +17,7 @@ from pkgutil import resolve_name
 from time import thread_time_ns
 from typing import Any
 
-from benchmarks.cases import Case
+from benchmarks.case import Case
 from benchmarks.clocks import Clocks, Reading
 from benchmarks.launch import launch
 from benchmarks.results import Block, Census, Time

@@ -12,7 +12,7 @@ NO_SUITE = "plain"
 
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _HIDDEN = ("INPUTS", "OUTPUTS", "EMBEDDINGS_VECTORS", "EMBEDDINGS_TEXT", "RETRIEVAL_DOCUMENTS")
-_ENTRY_POINT_LIBRARIES = {"google_generativeai": "google_genai"}
+_ENTRY_POINT_LIBRARIES = {"google_generativeai": "google_genai", "qdrant_client": "qdrant"}
 
 
 class Suite(NamedTuple):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from benchmarks.cases import GROUPS
+from typing import Any
+
+from benchmarks.case import GROUPS, HEADLINE
 from benchmarks.results import FIGURES, IN_ALL, Cell, Check, Estimate, Report, Row
-from benchmarks.suites import SUITES
+from benchmarks.suites import SPANLOOM, SUITES
 
 _LEGEND = (
     "Each suite has two figures of added CPU for each call, in µs unless a unit is given: on the calling "
@@ -14,19 +16,56 @@ _LEGEND = (
 )
 
 
-def markdown(report: Report) -> str:
-    context = report.context
-    parts = [
+def measured_on(context: dict[str, Any]) -> str:
+    return (
         f"Measured on {context['date']} with `{context['command']}`: {context['processor']}, "
-        f"{context['cores']} cores, {context['system']}, Python {context['python']}.",
-        _LEGEND,
-    ]
+        f"{context['cores']} cores, {context['system']}, Python {context['python']}."
+    )
+
+
+def headline(report: Report) -> list[list[Row]]:
+    """The rows of each headline workload: content off, then on."""
+    cases: dict[str, list[Row]] = {}
+    for row in report.rows:
+        if row.group == HEADLINE:
+            cases.setdefault(row.case, []).append(row)
+    return list(cases.values())
+
+
+def short(report: Report) -> str:
+    """The manual's table."""
+    header = [f"{title}: {what}" for title in FIGURES.values() for what in ("µs", "share")]
+    lines = [["Workload, content off / on", *header, "Note"]]
+    for rows in headline(report):
+        texts = [
+            " / ".join(show(row, figure) for row in rows) for figure in FIGURES for show in (_ours, _share)
+        ]
+        lines.append([rows[0].title, *texts, rows[0].note or ""])
+    legend = (
+        "Spanloom's added CPU for each call, and its share of the leanest peer's. Bold is above the target."
+    )
+    return f"{legend}\n\n{table(lines)}\n"
+
+
+def _ours(row: Row, figure: str) -> str:
+    added = row.counted(SPANLOOM, figure)
+    return f"{added.value:z,.0f}" if added else "-"
+
+
+def _share(row: Row, figure: str) -> str:
+    if (ratio := row.ratio(figure)) is None:
+        return "-"
+    return f"**{ratio.value:.2f}**" if ratio.value > row.targets[figure] else f"{ratio.value:.2f}"
+
+
+def markdown(report: Report) -> str:
+    parts = [measured_on(report.context), _LEGEND]
     for group, title in GROUPS.items():
         if rows := [row for row in report.rows if row.group == group]:
-            parts += [f"### {title}", _rows(rows), _notes(rows)]
+            parts += [f"## {title}", _rows(rows), _notes(rows)]
     if report.checks:
         header = ["Target", "Found", "Limit", "Verdict"]
-        parts += ["### Further targets", _table([header, *map(_check, report.checks)])]
+        parts += ["## Further targets", table([header, *map(_check, report.checks)])]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -47,7 +86,7 @@ def _rows(rows: list[Row]) -> str:
                 _estimate(row.control, 0),
             ]
         )
-    return _table(lines)
+    return table(lines)
 
 
 def _ratio(row: Row, figure: str) -> str:
@@ -99,7 +138,7 @@ def _estimate(estimate: Estimate | None, digits: int) -> str:
     return f"{estimate.value:z,.{digits}f}" + (f" ±{estimate.noise:,.{digits}f}" if estimate.noise else "")
 
 
-def _table(lines: list[list[str]]) -> str:
+def table(lines: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     padded = [[text.ljust(width) for text, width in zip(line, widths, strict=True)] for line in lines]
     padded.insert(1, ["-" * width for width in widths])

@@ -10,6 +10,7 @@ from __future__ import annotations
 import gc
 import multiprocessing
 import os
+import socket
 import subprocess
 import sys
 import traceback
@@ -20,7 +21,7 @@ from importlib.metadata import distributions
 from importlib.util import find_spec
 from multiprocessing.connection import Connection
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NoReturn
 
 from benchmarks import suites
 from benchmarks.environments import CHECKOUT, Environment
@@ -177,6 +178,11 @@ def _serve(connection: Connection, make: Callable[[], object]) -> None:
         connection.send(answer)
 
 
+def _refuse(*_: object, **__: object) -> NoReturn:
+    raise OSError("the benchmark opens no connection")
+
+
 def serve() -> None:
+    socket.getaddrinfo = socket.socket.connect = _refuse
     _serve(Connection(int(sys.argv[2])), lambda: _Parent(sys.argv[1]))
     os._exit(0)  # Unloading every library takes seconds.

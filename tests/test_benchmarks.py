@@ -11,7 +11,8 @@ import pytest
 
 from benchmarks import __main__ as command
 from benchmarks import checks, render
-from benchmarks.cases import CASES, HEADLINE, OFF
+from benchmarks.case import HEADLINE, OFF
+from benchmarks.cases import CASES
 from benchmarks.environments import Environment
 from benchmarks.interleave import Effort, measure
 from benchmarks.results import CALLER, FIGURES, IN_ALL, Cell, Check, Estimate, Report, Row, Time, added_cpu

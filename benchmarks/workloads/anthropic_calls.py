@@ -13,19 +13,19 @@ from benchmarks.workloads.text import Conversation, Prose, tool_schemas
 from benchmarks.workloads.tool_loop import TOOL, Loop
 from benchmarks.workloads.wire import Reply, Wire, events, whole
 
-_MODEL = "claude-haiku-4-5"
+MODEL = "claude-haiku-4-5"
 
 
 def chat(messages: int = 2, tools: int = 0, chunks: int = 0, is_async: bool = False) -> Workload:
     prose, wire = Prose(), Wire(httpx2)
-    client, conversation = _client(wire, is_async), Conversation(prose, messages)
-    options = {"model": _MODEL, "max_tokens": 1024, "system": conversation.system, "stream": bool(chunks)}
+    client, conversation = make_client(wire, is_async), Conversation(prose, messages)
+    options = {"model": MODEL, "max_tokens": 1024, "system": conversation.system, "stream": bool(chunks)}
     if tools:
         options["tools"] = _tools(tool_schemas(prose, tools))
 
     def prepare() -> list[dict[str, Any]]:
         sent, answer = conversation.turn()
-        wire.queue(_stream(prose, chunks) if chunks else whole(_message(prose, answer)))
+        wire.queue(_stream(prose, chunks) if chunks else whole(make_message(prose, answer)))
         return sent
 
     def call(sent: list[dict[str, Any]]) -> Any:
@@ -36,11 +36,11 @@ def chat(messages: int = 2, tools: int = 0, chunks: int = 0, is_async: bool = Fa
 
 def tool_loop(exchanges: int = 15) -> Workload:
     prose, wire = Prose(), Wire(httpx2)
-    client, loop = _client(wire, is_async=False), Loop(prose, exchanges)
-    options = {"model": _MODEL, "max_tokens": 1024, "tools": _tools(loop.tools)}
+    client, loop = make_client(wire, is_async=False), Loop(prose, exchanges)
+    options = {"model": MODEL, "max_tokens": 1024, "tools": _tools(loop.tools)}
 
     def prepare() -> list[dict[str, Any]]:
-        wire.queue(whole(_message(prose, prose(400))))
+        wire.queue(whole(make_message(prose, prose(400))))
         sent: list[dict[str, Any]] = [{"role": "user", "content": loop.task}]
         for each in loop.step():
             call = {"type": "tool_use", "id": each.id, "name": TOOL, "input": each.arguments}
@@ -51,7 +51,7 @@ def tool_loop(exchanges: int = 15) -> Workload:
     return Workload(prepare, lambda sent: client.messages.create(messages=sent, **options))
 
 
-def _client(wire: Wire, is_async: bool) -> Any:
+def make_client(wire: Wire, is_async: bool) -> Any:
     make = anthropic.AsyncAnthropic if is_async else anthropic.Anthropic
     return make(api_key="unused", max_retries=0, http_client=wire.client(is_async))
 
@@ -63,7 +63,7 @@ def _tools(schemas: list[dict[str, Any]]) -> list[dict[str, Any]]:
     ]
 
 
-def _message(prose: Prose, text: str) -> dict[str, Any]:
+def make_message(prose: Prose, text: str) -> dict[str, Any]:
     usage = {
         "input_tokens": prose.random.randrange(20, 9000),
         "output_tokens": prose.random.randrange(10, 900),
@@ -72,7 +72,7 @@ def _message(prose: Prose, text: str) -> dict[str, Any]:
         "id": prose.identifier("msg_"),
         "type": "message",
         "role": "assistant",
-        "model": _MODEL,
+        "model": MODEL,
         "content": [{"type": "text", "text": text}],
         "stop_reason": "end_turn",
         "stop_sequence": None,
@@ -81,7 +81,7 @@ def _message(prose: Prose, text: str) -> dict[str, Any]:
 
 
 def _stream(prose: Prose, chunks: int) -> Reply:
-    message = _message(prose, "")
+    message = make_message(prose, "")
     deltas = [{"type": "text_delta", "text": piece} for piece in prose.pieces(chunks)]
     return events(
         [

@@ -26,7 +26,7 @@ def _connection(server: Server) -> dict[str, Any]:
     return {"api_key": "unused", "max_retries": 0, **clients}
 
 
-def _model(server: Server) -> ChatOpenAI:
+def make_model(server: Server) -> ChatOpenAI:
     return ChatOpenAI(model=MODEL, use_responses_api=False, stream_usage=True, **_connection(server))
 
 
@@ -41,7 +41,7 @@ def rag(documents: int = 4, chunks: int = 0, is_async: bool = False) -> Workload
     prompt = ChatPromptTemplate([("system", "Answer from these notes:\n{notes}"), ("user", "{question}")])
     notes = store.as_retriever(search_kwargs={"k": documents}) | _join
     chain: Any = (
-        {"notes": notes, "question": RunnablePassthrough()} | prompt | _model(server) | StrOutputParser()
+        {"notes": notes, "question": RunnablePassthrough()} | prompt | make_model(server) | StrOutputParser()
     )
     method = ("a" if is_async else "") + ("stream" if chunks else "invoke")
 
@@ -68,7 +68,7 @@ def agent(messages: int = 0, is_async: bool = False) -> Workload:
     server = Server()
     conversation = Conversation(server.prose, messages) if messages else None
     graph: Any = create_agent(
-        _model(server), [search_docs], system_prompt=server.prose(300), name="assistant"
+        make_model(server), [search_docs], system_prompt=server.prose(300), name="assistant"
     )
 
     def prepare() -> dict[str, Any]:
@@ -88,7 +88,7 @@ class _State(TypedDict):
 
 def wide_graph(nodes: int = 20) -> Workload:
     server = Server()
-    model, builder = _model(server), StateGraph(_State)
+    model, builder = make_model(server), StateGraph(_State)
 
     async def look(state: _State) -> dict[str, list[str]]:
         return {"findings": [state["question"][:40]]}

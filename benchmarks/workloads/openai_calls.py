@@ -38,8 +38,10 @@ def chat(
     is_async: bool = False,
     is_ascii: bool = True,
     is_kept: bool = True,
+    wait: float = 0,
 ) -> Workload:
     server = Server(is_ascii)
+    server.wire.wait = wait
     client, conversation = server.client(is_async), Conversation(server.prose, messages, is_kept)
     options: dict[str, Any] = {"model": MODEL, "temperature": 0.2, **(STREAMED if chunks else {})}
     if tools:

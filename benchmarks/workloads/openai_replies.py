@@ -17,8 +17,8 @@ _SERVED = "gpt-4o-mini-2024-07-18"
 class Replies:
     """Ids and token counts change from call to call, as real ones do."""
 
-    def __init__(self, prose: Prose, dimensions: int = 1536) -> None:
-        self._prose = prose
+    def __init__(self, prose: Prose, dimensions: int = 1536, served: str = _SERVED) -> None:
+        self._prose, self._served = prose, served
         vectors = [[prose.random.uniform(-0.1, 0.1) for _ in range(dimensions)] for _ in range(16)]
         self._vectors = [base64.b64encode(struct.pack(f"{dimensions}f", *v)).decode() for v in vectors]
 
@@ -83,7 +83,11 @@ class Replies:
 
     def _head(self, kind: str) -> dict[str, Any]:
         identity = {"id": self._prose.identifier("chatcmpl-"), "object": kind, "created": 1_790_000_000}
-        return identity | {"model": _SERVED, "service_tier": "default", "system_fingerprint": "fp_560af6e559"}
+        return identity | {
+            "model": self._served,
+            "service_tier": "default",
+            "system_fingerprint": "fp_560af6e559",
+        }
 
     def _usage(self, sent: str = "prompt", received: str = "completion") -> dict[str, Any]:
         read, written = self._prose.random.randrange(20, 9000), self._prose.random.randrange(10, 900)
@@ -115,7 +119,7 @@ class Replies:
             "id": self._prose.identifier("resp_"),
             "object": "response",
             "created_at": 1_790_000_000,
-            "model": _SERVED,
+            "model": self._served,
             "status": "completed",
             "parallel_tool_calls": True,
             "tool_choice": "auto",

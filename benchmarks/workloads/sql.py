@@ -17,7 +17,7 @@ _SELECT = "SELECT region, SUM(amount) AS {name} FROM fct_revenue WHERE {conditio
 
 def statement(conditions: int = 2, repeats: bool = True, is_async: bool = False) -> Workload:
     """One statement with new parameters each time, or else new SQL with literals, as a model writes it."""
-    prose, connection = Prose(), _connect(is_async)
+    prose, connection = Prose(), connect(is_async)
     bound = " OR ".join(f"amount > :least_{number}" for number in range(conditions))
     fixed = sqlalchemy.text(_SELECT.format(name="total", conditions=bound))
 
@@ -36,7 +36,7 @@ def statement(conditions: int = 2, repeats: bool = True, is_async: bool = False)
 
 
 def bulk_insert(rows: int = 20) -> Workload:
-    prose, connection = Prose(), _connect(is_async=False)
+    prose, connection = Prose(), connect(is_async=False)
     table = sqlalchemy.Table("fct_revenue", sqlalchemy.MetaData(), autoload_with=connection)
 
     def prepare() -> list[dict[str, Any]]:
@@ -45,7 +45,7 @@ def bulk_insert(rows: int = 20) -> Workload:
     return Workload(prepare, lambda sent: connection.execute(table.insert(), sent))
 
 
-def _connect(is_async: bool) -> Any:
+def connect(is_async: bool) -> Any:
     # The factories are looked up late, because the official instrumentor replaces them.
     if not is_async:
         connection = sqlalchemy.create_engine("sqlite://").connect()

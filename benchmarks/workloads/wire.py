@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator
@@ -35,6 +36,8 @@ def events(bodies: Iterable[dict[str, Any]], last: bytes | None = None) -> Reply
 class Wire:
     def __init__(self, httpx: ModuleType) -> None:
         self._httpx = httpx
+        self.wait = 0.0
+        """The seconds that an async client's reply takes to begin."""
         self._replies: deque[Reply] = deque()
         self._body = type("Body", (_Body, httpx.SyncByteStream, httpx.AsyncByteStream), {})
 
@@ -43,7 +46,14 @@ class Wire:
 
     def client(self, is_async: bool) -> Any:
         make = self._httpx.AsyncClient if is_async else self._httpx.Client
-        return make(transport=self._httpx.MockTransport(self._respond))
+        return make(transport=self.transport())
+
+    def transport(self) -> Any:
+        return self._httpx.MockTransport(self._respond_later if self.wait else self._respond)
+
+    async def _respond_later(self, request: object) -> Any:
+        await asyncio.sleep(self.wait)
+        return self._respond(request)
 
     def _respond(self, request: object) -> Any:
         reply = self._replies.popleft()
