@@ -28,8 +28,8 @@ def svg(report: Report) -> str:
     for column, figure in enumerate(FIGURES):
         shapes += _panel(workloads, figure, _MARGIN + _LABELS + column * _PANEL, scale)
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}" width="{_WIDTH}" role="img" '
-        f'font-family="sans-serif" font-size="12" fill="#1f2328">\n<title>{_TITLE}</title>\n'
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}" width="{_WIDTH}" '
+        f'role="img" font-family="sans-serif" font-size="12" fill="#1f2328">\n<title>{_TITLE}</title>\n'
         '<rect width="100%" height="100%" fill="#fff"/>\n' + "\n".join(shapes) + "\n</svg>\n"
     )
 

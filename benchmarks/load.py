@@ -135,7 +135,7 @@ def main(arguments: list[str]) -> None:
         contenders |= {name: Contender(worker, variant) for name, worker in workers.items()}
         print(tables.measured_on(context.describe({}, ["python", "-m", "benchmarks.load", *arguments])))
         print(
-            f"Content is {variant.label}. Each latency includes a model wait of {_WAIT_SECONDS * 1000:.0f} ms.\n"
+            f"Content is {variant.label}. Latency includes a model wait of {_WAIT_SECONDS * 1000:.0f} ms.\n"
         )
         print(markdown(measure(contenders, options.seconds)))
 

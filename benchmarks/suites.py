@@ -12,7 +12,11 @@ NO_SUITE = "plain"
 
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _HIDDEN = ("INPUTS", "OUTPUTS", "EMBEDDINGS_VECTORS", "EMBEDDINGS_TEXT", "RETRIEVAL_DOCUMENTS")
-_ENTRY_POINT_LIBRARIES = {"google_generativeai": "google_genai", "qdrant_client": "qdrant"}
+_ENTRY_POINT_LIBRARIES = {
+    "google_generativeai": "google_genai",
+    "qdrant_client": "qdrant",
+    "boto3": "bedrock",
+}
 
 
 class Suite(NamedTuple):

@@ -2,6 +2,8 @@
 
 import json
 import sys
+import threading
+import time
 from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,9 +12,10 @@ from xml.etree import ElementTree
 import pytest
 
 from benchmarks import __main__ as command
-from benchmarks import checks, render
+from benchmarks import checks, load, render
 from benchmarks.case import HEADLINE, OFF
 from benchmarks.cases import CASES
+from benchmarks.clocks import Clocks
 from benchmarks.environments import Environment
 from benchmarks.interleave import Effort, measure
 from benchmarks.results import CALLER, FIGURES, IN_ALL, Cell, Check, Estimate, Report, Row, Time, added_cpu
@@ -25,13 +28,14 @@ pytestmark = [
     needs("openai>=3", "langchain>=1", "mcp>=2"),
 ]
 
+INTEGRATIONS = ["anthropic", "google", "rerank", "langchain", "llama-index", "agents", "mcp", "qdrant"]
 LEAST = Effort(sittings=1, seconds=0, least_rounds=2)
 
 
 @pytest.fixture(scope="module")
 def workers():
     with closing(Worker(Environment("spanloom", Path(sys.executable)))) as worker:
-        worker.ask("load", sorted({case.module for case in CASES.values()}))
+        worker.ask("load", [CASES[name].module for name in (*INTEGRATIONS, "sql", "http")])
         yield {"spanloom": worker}
 
 
@@ -44,6 +48,8 @@ def cell_of(case, workers):
     ("name", "spans", "kinds"),
     [
         ("stream-async", 1, {"model": 1}),
+        ("http", 0, {}),
+        ("web-span", 0, {}),
         ("sql", 1, {"sql": 1}),
         ("tools", 1, {"tool": 1}),
         ("turn", 1, {"root": 1}),
@@ -55,9 +61,7 @@ def test_counts_the_spans_of_each_call(workers, name, spans, kinds):
     assert cell.details["warning"] is None
 
 
-@pytest.mark.parametrize(
-    "name", ["anthropic", "google", "rerank", "langchain", "llama-index", "agents", "mcp"]
-)
+@pytest.mark.parametrize("name", INTEGRATIONS)
 def test_spanloom_records_all_that_a_workload_asks_for(workers, name):
     cell = cell_of(CASES[name], workers)
     assert (cell.shortfall, cell.details["warning"]) == (None, None)
@@ -78,6 +82,46 @@ def test_a_broken_workload_is_an_error_and_the_next_still_runs(workers):
     with pytest.raises(WorkerError, match="no_such_option"):
         cell_of(replace(CASES["sql"], shape={"no_such_option": 1}), workers)
     assert cell_of(CASES["sql"], workers).spans == 1
+
+
+@pytest.mark.parametrize(
+    ("thread", "is_caller"),
+    [("asyncio_0", True), ("OtelBatchSpanRecordProcessor", False), ("spanloom-finish", False)],
+)
+def test_only_the_telemetrys_own_threads_are_spared_the_caller(thread, is_caller):
+    work, has_worked, may_end = 200_000_000, threading.Event(), threading.Event()
+
+    def spin():
+        while time.thread_time_ns() < work:
+            pass
+        has_worked.set()
+        may_end.wait(60)
+
+    clocks = Clocks()
+    caller, in_all = clocks.caller().total, clocks.in_all().total
+    spinner = threading.Thread(target=spin, name=thread)
+    spinner.start()
+    has_worked.wait(60)
+    counted = [clocks.caller().total - caller >= work / 2, clocks.in_all().total - in_all >= work / 2]
+    may_end.set()
+    spinner.join()
+    assert counted == [is_caller, True]
+
+
+def test_under_load_every_contender_gets_the_same_requests_and_each_is_traced(workers):
+    contenders = {
+        name: load.Contender(workers["spanloom"], v) for name, v in [("plain", None), ("ours", OFF)]
+    }
+    try:
+        levels = load.measure(contenders, seconds=0.3, rounds=1)
+    finally:
+        workers["spanloom"].ask("dismiss")
+
+    moderate, _, saturated = levels.values()
+    [plain], [ours], [flooded] = moderate["plain"], moderate["ours"], saturated["ours"]
+    assert (plain.spans, ours.spans, len(ours.latencies)) == (0, len(plain.latencies), len(plain.latencies))
+    assert flooded.spans == len(flooded.latencies)
+    assert load.markdown(levels).count("| 1.00 ") == 3
 
 
 def test_a_conversation_gains_text_that_was_never_sent():
@@ -136,19 +180,26 @@ def test_the_cost_of_a_chunk_is_compared_across_stream_lengths():
     assert check.found.value == 2
 
 
+def lines_of(text):
+    return [" ".join(line.split()) for line in text.splitlines()]
+
+
 def test_saved_results_render_as_tables_and_a_chart(tmp_path, capsys):
     context = dict.fromkeys(["date", "command", "processor", "cores", "system", "python"], "x")
     report = Report(context, [row_of()], [Check("Memory", Estimate(12, 1), 10, "MB")])
     (tmp_path / "run.json").write_text(json.dumps(asdict(report)))
-    render.main([str(tmp_path / "run.json"), "--svg", str(tmp_path / "run.svg")])
+    render.main(
+        [str(tmp_path / "run.json"), "--svg", str(tmp_path / "run.svg"), "--tables", str(tmp_path / "run.md")]
+    )
 
-    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert "| Chat <short> | 50 | 0.20 | 100 | 0.25 | |" in lines_of(capsys.readouterr().out)
+    lines = lines_of((tmp_path / "run.md").read_text(encoding="utf-8"))
     figures = "50 ±2 / 100 ±2 (1) | 40 ±2 / 50 ±2 (1) † | 250 ±2 / 400 ±2 (2) | -"
     figures += " | 0.20 ±0.01, met | 0.25 ±0.01, met | 1 ±3"
     assert f"| Chat <short> | off | 700 | {figures} |" in lines
     assert "| Memory | 12.00 ±1.00 MB | ≤ 10 MB | missed |" in lines
     labels = {text.text for text in ElementTree.parse(tmp_path / "run.svg").iterfind("{*}text")}
-    assert {"Chat <short>", "100", "50, no model span", "no instrumentor"} <= labels
+    assert {"Chat <short>", "0.20", "0.25", "Target 0.5", "Target 1.0"} <= labels
 
 
 def test_an_unknown_case_is_refused_before_anything_is_built(tmp_path, capsys):
