@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 from unittest.mock import ANY
 
 import pytest
@@ -60,6 +61,14 @@ def test_translating_our_own_span_gives_what_writing_it_would(record, source, ta
 @pytest.mark.parametrize("name", samples.ALL)
 def test_foreign_spans_survive(name):
     assert_survives(*samples.ALL[name])
+
+
+def test_spans_that_the_first_release_translated_still_come_back():
+    lines = Path(__file__).with_name("translated_by_0.1.0.jsonl").read_text(encoding="utf-8").splitlines()
+    assert len(lines) == 16
+    for name, translated in map(json.loads, lines):
+        source, home = samples.ALL[name]
+        assert comparable(translate(translated, home)) == comparable(translate(source, home)), name
 
 
 @settings(max_examples=100)

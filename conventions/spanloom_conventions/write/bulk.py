@@ -75,7 +75,8 @@ def write_bulk(
 
 def _draft(field: FieldKeys, value: Any, record: Record, room: int) -> _Draft:
     attributes: Attributes = {}
-    rows, left_out, size, longest = field.whole_rows, 0, ENCODING_OVERHEAD, 0
+    rows, size = field.whole_rows, ENCODING_OVERHEAD
+    left_out = longest = 0
     if field.flat:
         attributes, left_out = _flattened(field.flat, value, record, room)
         size, longest = measure(attributes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any
 
@@ -12,7 +12,7 @@ import msgspec
 from spanloom_conventions.model.naming import is_client, span_name
 from spanloom_conventions.model.records import Record
 from spanloom_conventions.tables import key_maps, neutral
-from spanloom_conventions.tables.key_maps import KeyMap, cached
+from spanloom_conventions.tables.key_maps import KeyMap
 from spanloom_conventions.tables.rows import MALFORMED, Attributes, Derived, Row
 from spanloom_conventions.write.bulk import write_bulk
 from spanloom_conventions.write.limits import MAX_METADATA_LENGTH, SHORT_METADATA, Limits, Truncation
@@ -24,6 +24,7 @@ _VITAL_FIELDS = frozenset((
     "error_type", "name", "provider", "request_model", "response_model", "input_tokens", "output_tokens",
     "finish_reasons", "conversation_id", "output", "output_messages",
 ))  # fmt: skip
+_Getter = Callable[[Record], tuple[Any, ...]]  # gives a record's type and start fields
 
 
 class StartAttributes(msgspec.Struct, frozen=True):
@@ -32,17 +33,12 @@ class StartAttributes(msgspec.Struct, frozen=True):
     name: str
     is_client: bool
     attributes: Attributes
-    _getter: Callable[[Record], tuple[Any, ...]]
+    _getter: _Getter
     _values: tuple[Any, ...]
 
     def is_current(self, record: Record) -> bool:
         """Whether the record's start fields still have the values that these came from."""
         return self._getter(record) == self._values
-
-
-@cached
-def _start_getter(kind: type[Record]) -> Callable[[Record], tuple[Any, ...]]:
-    return attrgetter("__class__", *kind.start_fields)
 
 
 def _is_written_at_start(kind: type[Record], row: Row) -> bool:
@@ -64,7 +60,8 @@ class Writer:
         self.convention = convention
         self.genai_version = genai_version
         self._nested = nested
-        self._key_map = cached(self._build_key_map)
+        self._key_map: Callable[..., KeyMap] = cache(self._build_key_map)
+        self._getters: dict[type[Record], _Getter] = {}
         self._start = lru_cache(maxsize=1024)(self._build_start)
 
     def _build_key_map(self, kind: type[Record], after_start: bool) -> KeyMap:
@@ -74,7 +71,9 @@ class Writer:
 
     def start_attributes(self, record: Record) -> StartAttributes:
         """The name, kind and few attributes that a sampler sees."""
-        return self._start(_start_getter(type(record))(record))
+        if (getter := self._getters.get(kind := type(record))) is None:
+            getter = self._getters[kind] = attrgetter("__class__", *kind.start_fields)
+        return self._start(getter(record))
 
     def _build_start(self, kind_and_values: tuple[Any, ...]) -> StartAttributes:
         kind, *values = kind_and_values
@@ -83,7 +82,7 @@ class Writer:
         record = kind(**{field: value for field, value in given if value != getattr(kind, field)})
         name = span_name(record, self.convention)
         return StartAttributes(
-            name, is_client(record), self.write(record), _start_getter(kind), kind_and_values
+            name, is_client(record), self.write(record), self._getters[kind], kind_and_values
         )
 
     def write(
@@ -101,12 +100,12 @@ def write(record: Record, key_map: KeyMap, limits: Limits | None, keys_used: int
     longest, short = MAX_METADATA_LENGTH, SHORT_METADATA
     if limits and limits.value_length:
         longest, short = min(longest, limits.value_length), min(short, limits.value_length)
-    fields = key_map.fields
+    keys_of = key_map.fields.get
     attributes: Attributes = {}
     bulk = []
     truncation = Truncation()
     for name, value in record.__dict__.items():
-        if value is None or (field := fields.get(name)) is None:
+        if value is None or (field := keys_of(name)) is None:
             continue
         if (kind := type(value)) is field.plain_type:
             if (kind is list or (kind is str and not (len(value) <= short and value.isascii()))) and limits:
@@ -126,7 +125,7 @@ def write(record: Record, key_map: KeyMap, limits: Limits | None, keys_used: int
                     attributes[key] = truncation.metadata(item, longest)
     for computed in key_map.derived:
         value = computed.compute(record)
-        if type(value) is str and not (len(value) <= short and value.isascii()) and limits:
+        if isinstance(value, str) and not (len(value) <= short and value.isascii()) and limits:
             value = truncation.members(value, longest) if computed.is_json else value
             value = truncation.metadata(value, longest)
         if value is not None:
