@@ -10,7 +10,7 @@ from acceptance.backends.sending import CACHED_TURN, CONVENTIONS, REFERENCE_TURN
 from acceptance.backends.serving import fetch_json, free_port, program, running
 from examples import company
 from examples.scripted_server import ANSWER, PLAN, REWRITTEN_QUERY
-from tests.support.reference import TREE
+from tests.support.reference import TREE, embeddings_name
 
 
 class Trace(NamedTuple):
@@ -87,7 +87,12 @@ def turn(sent):
 
 
 def test_kinds(turn, convention):
-    kinds = {"invoke_agent": "AGENT", "execute_tool": "TOOL", "embeddings": "EMBEDDING", "SELECT": None}
+    kinds = {
+        "invoke_agent": "AGENT",
+        "execute_tool": "TOOL",
+        embeddings_name(convention): "EMBEDDING",
+        "SELECT": None,
+    }
     if convention == "genai":
         kinds |= {"chat": "CHAT_MODEL", "retrieval": None, "rerank": "LLM"}
     else:
@@ -129,7 +134,7 @@ def test_documents_and_their_scores(turn, convention):
 
 
 def assert_counted_once(billed, traces):
-    turn, indexing = traces["invoke_agent"], traces["embeddings"]
+    turn, indexing = traces["invoke_agent"], traces.get("embeddings") or traces["CreateEmbeddings"]
     used = turn.total("tokenUsage")
     assert (
         used["input_tokens"] + indexing.total("tokenUsage")["input_tokens"],

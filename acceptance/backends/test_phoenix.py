@@ -10,7 +10,7 @@ from acceptance.backends.sending import CONVENTIONS, REFERENCE_TURN, REVIEWED_TU
 from acceptance.backends.serving import eventually, fetch_json
 from examples import company
 from examples.scripted_server import ANSWER, PLAN, REWRITTEN_QUERY
-from tests.support.reference import BEST_DOCUMENTS, TREE
+from tests.support.reference import BEST_DOCUMENTS, TREE, embeddings_name
 
 PROJECTS = """{ projects(first: 50) { edges { node {
     name tokenCountPrompt tokenCountCompletion costSummary { total { cost } }
@@ -83,7 +83,7 @@ def test_kinds(turn, convention):
         "chat": "llm",
         "execute_tool": "tool",
         "retrieval": "retriever",
-        "embeddings": "embedding",
+        embeddings_name(convention): "embedding",
         "rerank": "unknown" if convention == "genai" else "reranker",
         "SELECT": "unknown",
     }
@@ -136,7 +136,10 @@ def test_documents_and_their_scores(turn, convention):
 
 def test_tokens_are_counted_once(turn):
     """Phoenix leaves out embeddings."""
-    embedded = sum(span["attributes"]["llm"]["token_count"]["prompt"] for span in turn.named("embeddings"))
+    embedded = sum(
+        span["attributes"]["llm"]["token_count"]["prompt"]
+        for span in turn.named(("embeddings", "CreateEmbeddings"))
+    )
     expected = (turn.billed.input - embedded, turn.billed.output)
     root = turn.one("invoke_agent")
     assert root["attributes"]["llm"]["token_count"]["completion"] == turn.billed.output

@@ -148,6 +148,11 @@ def launch(example, *arguments, convention="genai"):
     return Run(process, decode(bodies), b"".join(bodies), (server.input_tokens, server.output_tokens))
 
 
+def embeddings_name(convention):
+    """The first word of an embedding span's name. OpenInference requires a name of its own."""
+    return "CreateEmbeddings" if convention == "openinference" else "embeddings"
+
+
 def assert_reference_trace(run, convention):
     """What every framework's example must give. Returns the root span."""
     assert (run.process.returncode, run.process.stderr) == (0, ""), run.process.stderr
@@ -155,13 +160,15 @@ def assert_reference_trace(run, convention):
     (root,) = run.named("invoke_agent")
     turn = [span for span in run.spans if span.trace_id == root.trace_id]
     assert not root.parent_id
-    assert run.tree(root) == TREE, "\n".join(run.tree(root))
+    in_genai = "embeddings text-embedding-3-small"
+    embeddings = "CreateEmbeddings" if convention == "openinference" else in_genai
+    assert run.tree(root) == [line.replace(in_genai, embeddings) for line in TREE], "\n".join(run.tree(root))
     assert len(turn) == len(TREE)
     assert not [span.name for span in run.spans if span.is_error]
     # The only other trace is the indexing at start-up.
-    assert [span.name for span in run.spans if span not in turn] == ["embeddings text-embedding-3-small"]
+    assert [span.name for span in run.spans if span not in turn] == [embeddings]
 
-    models = run.named(("chat", "embeddings"))
+    models = run.named(("chat", embeddings))
     for dialect, keys in _TOKEN_KEYS.items():
         written = {key for span in run.spans for key in span.attributes if key.startswith(_PREFIXES[dialect])}
         if convention not in (dialect, "both"):
