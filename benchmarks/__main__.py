@@ -26,7 +26,7 @@ _GROUP_OF = {
     MIXED.name: MIXED.name,
 }
 _DEFAULT_GROUPS = (HEADLINE, HELD_OUT, BYSTANDERS)
-_DEFAULT_EFFORT = Effort(sittings=2, seconds=10)
+_DEFAULT_EFFORT = Effort(sittings=2, seconds=12)
 _OTHER_EFFORT = Effort(sittings=2, seconds=5)
 _LAUNCH_ROUNDS = 6
 _MIXED_CALLS = 100_000
