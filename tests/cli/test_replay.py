@@ -118,6 +118,8 @@ def test_a_read_only_tool_runs(run, tmp_path):
 
 def test_a_file_as_people_save_it(run):
     assert "Replayed 2 cases" in run(cases=f"\ufeff{LINE}\r\n\r\n  {LINE}  \r\n").out
+    through_pandas = json.dumps(CASE | {"input_tokens": 10.0, "seconds": "2", "unfaithful": None})
+    assert run(cases=f"{LINE}\r{through_pandas}").out.count("10 → 5 tokens · $0.25 · 2 s") == 2
     assert "Replayed 1 case" in run(cases=gzip.compress(LINE.encode()), name="cases.jsonl.GZ").out
 
 

@@ -122,6 +122,58 @@ def test_a_write_beneath_a_read_is_stopped(pay, paid):
     assert (replay(CASE, lambda question: outer()).after.answer, paid) == (RECORDED, [])
 
 
+def test_a_declared_write_is_stopped_in_a_span_that_it_would_share(pay, paid):
+    @spanloom.tool(side_effect="read")
+    def search():
+        with spanloom.tool(side_effect="write"):
+            pay("Ann")
+
+    with pytest.raises(ToolRefused):
+        replay(CASE, lambda question: search())
+    assert paid == []
+
+
+def test_documents_of_a_tool_that_did_not_run_are_not_compared(pay):
+    result = replay(CASE | {"documents": [{"id": "d"}]}, lambda question: spanloom.tool()(pay)("Ann"))
+    assert "documents" not in result.changed and "not compared" in result.unfaithful["documents"]
+
+
+def test_one_event_loop_serves_every_replay():
+    loops = set()
+
+    async def application(question):
+        loops.add(asyncio.get_running_loop())
+
+    for _ in range(2):
+        replay(CASE, application)
+    assert len(loops) == 1
+
+
+async def test_a_sync_function_can_be_replayed_from_an_async_test():
+    assert replay(CASE, str.upper).after.answer == "HI"
+
+
+def test_the_agents_sdk_still_asks_for_approval_and_hands_off(pay, paid):
+    agents = pytest.importorskip("agents")
+    agents.set_tracing_disabled(True)
+
+    def application(question, needs_approval):
+        calls = [
+            openai_replies.tool_call("c1", "transfer_to_till"),
+            openai_replies.tool_call("c2", "pay", to="Ann"),
+        ]
+        script = Script(*(openai_replies.chat(tool_calls=[each]) for each in calls), openai_replies.chat())
+        model = agents.OpenAIChatCompletionsModel(openai_replies.MODEL, openai_replies.client(script, True))
+        chosen = agents.function_tool(pay, needs_approval=needs_approval, strict_mode=False)
+        till = agents.Agent("till", model=model, tools=[chosen])
+        return agents.Runner.run(agents.Agent("desk", model=model, handoffs=[till]), question)
+
+    for needs_approval, status in ((False, "ok"), (True, "pending_approval")):
+        after = replay(CASE, functools.partial(application, needs_approval=needs_approval)).after
+        assert (after.tools, after.tool_calls[1]["status"]) == (["transfer_to_till", "pay"], status)
+    assert paid == []
+
+
 def test_other_threads_and_work_after_the_answer(pay, paid):
     traced, tasks = spanloom.tool()(pay), []
 
@@ -131,13 +183,14 @@ def test_other_threads_and_work_after_the_answer(pay, paid):
 
     async def application(question):
         threading.Thread(target=late).start()
+        threading.Thread(target=lambda: (time.sleep(0.2), late()), daemon=True).start()
         pool.submit(late)
         tasks.append(asyncio.create_task(asyncio.to_thread(late)))
         return "done"
 
     with ThreadPoolExecutor(1) as pool:
         result = replay(CASE, application)
-    assert (paid, result.after.tools) == ([], ["pay"] * 3)
+    assert (paid, result.after.tools) == ([], ["pay"] * 4)
     assert traced("Bob") == "paid"
 
 

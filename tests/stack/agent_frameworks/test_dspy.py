@@ -15,8 +15,8 @@ from tests.stack.agent_frameworks.contract import (
 )
 from tests.stack.agent_frameworks.server import SERVER
 from tests.support import openai_replies as replies
-from tests.support.telemetry import PRICED
 from tests.support.replay_contract import ReplayContract
+from tests.support.telemetry import PRICED
 from tests.support.tool_contract import MARKER, Framework, ToolContract, root_of
 
 SIGNATURE = "question, user_id, tenant_id, session_id -> answer"

@@ -23,7 +23,7 @@ def test_a_replay_runs_only_a_read_only_tool(model, framework, method):
             return getattr(framework(model.url, lookup), method)()
 
         result = replay(case_with({"city": city}), application, **options)
-        assert (result.after.answer, result.after.tools) == (ANSWER, ["lookup"])
+        assert (result.after.answer.strip(), result.after.tools) == (ANSWER, ["lookup"])
         assert result.after.input_tokens == 46
         return json.dumps(model.requests[-1]["messages"][-1])
 

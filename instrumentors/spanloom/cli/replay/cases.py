@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import json
 import os
+import re
 import sys
 import zlib
 from pathlib import Path
@@ -53,7 +54,7 @@ def checked(row: Any) -> Case:
         if "resourceSpans" in row:
             raise ValueError("this is a trace file; make cases of it with `spanloom export`")
         row = {key: value for key, value in row.items() if value is not None or key == "question"}
-    known: Case = msgspec.to_builtins(msgspec.convert(row, _Case))
+    known: Case = msgspec.to_builtins(msgspec.convert(row, _Case, strict=False))
     return {**row, **known}
 
 
@@ -68,7 +69,7 @@ def load_cases(path: str | os.PathLike[str]) -> list[Case]:
     except (OSError, EOFError, zlib.error) as error:
         raise CommandError(f"{name} is not a whole gzip file: {error}") from None
     cases = []
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(re.split("\r\n?|\n", text), 1):
         try:
             cases += [checked(json.loads(line))] if line.strip() else []
         except json.JSONDecodeError as error:

@@ -34,7 +34,7 @@ def _call(call: dict[str, Any]) -> str:
 
 _CONTENT: dict[str, Callable[[Side], list[str]]] = {
     "answer": lambda side: [side.answer] if side.answer else [],
-    "documents": lambda side: [str(name) for name in side.document_ids],
+    "documents": lambda side: side.document_ids,
     "tools": lambda side: [_call(call) for call in side.tool_calls],
 }
 _FIGURES: dict[str, Callable[[Side], str | None]] = {

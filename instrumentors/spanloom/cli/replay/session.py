@@ -24,6 +24,7 @@ from spanloom.privacy.redact.rules import Counts
 from spanloom.runtime import active
 from spanloom_conventions.model.records import Inference, Run
 
+_NOT_COMPARED = "not compared, since a tool that did not run may have found some"
 _SIDE_KEYS = (
     "answer", "documents", "tool_calls", "input_tokens", "output_tokens", "cost_usd", "cost_partial",
     "seconds",
@@ -48,8 +49,8 @@ class Side:
         return cls(**{key: case[key] for key in _SIDE_KEYS})
 
     @property
-    def document_ids(self) -> list[Any]:
-        return [document.get("id") for document in self.documents]
+    def document_ids(self) -> list[str]:
+        return [str(document.get("id", "?")) for document in self.documents]
 
     @property
     def tools(self) -> list[str]:
@@ -88,10 +89,7 @@ class Session(ExitStack):
             raise
 
     def application(self, function: Callable[..., Any]) -> Application:
-        # One event loop serves all cases, since a client is bound to the loop in which it first ran.
-        loop = asyncio.Runner(loop_factory=asyncio.new_event_loop)
-        self.callback(loop.close)
-        return Application(function, self._patcher, loop)
+        return Application(function, self._patcher)
 
     def replay(self, case: Case, application: Application) -> Result:
         result = Result(case["trace_id"], case["question"], Side.of(case), Side.of(_NOTHING))
@@ -108,7 +106,7 @@ class Session(ExitStack):
             returned = application.ask(case)
         except Substitute as stopped:
             result.error = stopped.__cause__ or ToolRefused()
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
+        except (Exception, BaseExceptionGroup, SystemExit, asyncio.CancelledError) as error:
             result.error = error
         seconds = perf_counter() - started
         if not application.wait_for_background():
@@ -116,7 +114,9 @@ class Session(ExitStack):
         trace = self._isolation.take_trace()
         result.after = _after(trace, returned, seconds)
         result.not_run = list(self._guard.not_run)
-        result.changed = _changes(result.before, result.after, case["unfaithful"])
+        if result.not_run and set(result.after.document_ids) < set(result.before.document_ids):
+            result.unfaithful["documents"] = _NOT_COMPARED
+        result.changed = _changes(result.before, result.after, result.unfaithful)
         accounted_for = {*result.after.tools, *(call["name"] for call in result.not_run)}
         result.untraced = sorted(_requested(trace).intersection(result.before.tools) - accounted_for)
         return result
@@ -142,6 +142,10 @@ def _after(trace: Trace | None, returned: Any, seconds: float) -> Side:
     return side
 
 
+def _text(side: Side) -> str:
+    return (side.answer or "").strip()
+
+
 def _changes(before: Side, after: Side, unfaithful: dict[str, str]) -> list[str]:
     """What was never recorded is not compared. Tools may run in parallel, so their order does not count."""
 
@@ -149,25 +153,27 @@ def _changes(before: Side, after: Side, unfaithful: dict[str, str]) -> list[str]
         keys = ["name"] if unfaithful.get("tool_calls") == "missing" else ["name", "arguments"]
         return sorted(units.as_text([call[key] for key in keys], sort_keys=True) for call in side.tool_calls)
 
+    is_comparable = unfaithful.get("documents") != _NOT_COMPARED
     differs = {
-        "answer": unfaithful.get("answer") != "missing" and before.answer != after.answer,
-        "documents": before.document_ids != after.document_ids,
+        "answer": unfaithful.get("answer") != "missing" and _text(before) != _text(after),
+        "documents": is_comparable and before.document_ids != after.document_ids,
         "tools": calls(before) != calls(after),
     }
     return [name for name, is_different in differs.items() if is_different]
 
 
+def _parts(messages: Any, kind: str) -> list[Any]:
+    return [part for message in messages or () for part in message["parts"] if part["type"] == kind]
+
+
 def _requested(trace: Trace | None) -> set[str]:
     """The tools that a model asked for, and whose results a model was then sent."""
     records: list[Any] = [node.record for node in trace.calls(Inference)] if trace else []
-    names, answered = {}, set()
+    names: dict[Any, str] = {}
+    answered: set[Any] = set()
     for record in records:
-        for message in (*(record.input_messages or ()), *(record.output_messages or ())):
-            for part in message["parts"]:
-                if part["type"] == "tool_call" and message in (record.output_messages or ()):
-                    names[part.get("id")] = part.get("name")
-                elif part["type"] == "tool_call_response":
-                    answered.add(part.get("id"))
+        names |= {part.get("id"): part.get("name") for part in _parts(record.output_messages, "tool_call")}
+        answered |= {part.get("id") for part in _parts(record.input_messages, "tool_call_response")}
     return {name for call_id, name in names.items() if call_id in answered}
 
 

@@ -43,6 +43,7 @@ class ToolGuard:
         patcher.wrap_attribute(Call, "begin", self._begin)
         patcher.wrap_attribute(Call, "attach", self._attach)
         patcher.wrap_attribute(operations.tool, "_enter", self._enter_block)
+        patcher.wrap_attribute(operations.tool, "already_open", self._already_open)
         patcher.wrap_attribute(Runtime, "start", self._start)
         patcher.wrap("opentelemetry.sdk.trace:Span.start", self._start_foreign)
         runtime = active.latest().runtime()
@@ -120,6 +121,10 @@ class ToolGuard:
                 raise Substitute(partial(body.shape, call, self._result(*request)))
 
         self._failing_closed(check, call)
+
+    def _already_open(self, find: Any, block: operations.tool, args: Args, kwargs: Kwargs) -> Any:
+        """A declared write is checked by itself, even in the span of a tool that was let through."""
+        return None if block._facts.get("side_effect") == "write" else find(*args, **kwargs)
 
     def _enter_block(self, enter: Any, block: operations.tool, args: Args, kwargs: Kwargs) -> Any:
         """Python cannot skip the body of a `with` statement."""

@@ -40,7 +40,8 @@ def split(trace: Trace) -> tuple[list[list[Node]], list[Node]]:
 def _ancestors(node: Node) -> list[Node]:
     found = []
     while node.parent is not None:
-        found.append(node := node.parent)
+        node = node.parent
+        found.append(node)
     return found
 
 
