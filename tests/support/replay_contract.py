@@ -1,6 +1,8 @@
 """What a replay must do with a tool, whoever runs it. A subclass adds a `framework` fixture."""
 
-from spanloom.testing import replay
+import spanloom
+from spanloom.cli import main
+from spanloom.testing import load_cases, replay
 from tests.support.tool_contract import ARGUMENTS
 
 RECORDED = "Snow, as recorded"
@@ -25,6 +27,15 @@ class ReplayContract:
         assert (call["name"], call["arguments"], call["status"]) == ("lookup", ARGUMENTS, "ok")
         assert RECORDED in str(call["result"])
         assert "tools" not in result.changed
+
+    def test_a_replay_of_an_exported_turn_changes_nothing(self, telemetry, framework, tmp_path):
+        telemetry.instrument(capture_content=True)
+        framework.call(lambda city: '{"sky": "clear"}')
+        spanloom.FileSpanExporter(tmp_path / "spans").export(telemetry.spans)
+        assert main(["export", str(tmp_path / "spans"), "-o", str(tmp_path / "cases")]) == 0
+        (case,) = load_cases(tmp_path / "cases")
+        result, ran = replayed(framework, case | {"question": "Hi"})
+        assert (ran, result.refused, result.after.tool_calls) == ([], [], case["tool_calls"])
 
     def test_a_replay_refuses_other_arguments(self, framework):
         result, ran = replayed(framework, case_with({"city": "Oslo", "days": 2}))

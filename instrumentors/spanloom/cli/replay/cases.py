@@ -55,7 +55,8 @@ def checked(row: Any) -> Case:
             raise ValueError("this is a trace file; make cases of it with `spanloom export`")
         row = {key: value for key, value in row.items() if value is not None or key == "question"}
     known: Case = msgspec.to_builtins(msgspec.convert(row, _Case, strict=False))
-    return {**row, **known}
+    pairs = zip(row.get("tool_calls", ()), known["tool_calls"], strict=True)
+    return {**row, **known, "tool_calls": [given | read for given, read in pairs]}
 
 
 def load_cases(path: str | os.PathLike[str]) -> list[Case]:
