@@ -34,7 +34,9 @@ def test_each_turn_has_its_own_figures_filters_and_scores(any_file):
     assert [case["question"] for case in exported(any_file, "--grep", "question 1")] == ["question 1"]
     assert len(exported(any_file, "--trace", "aa")) == 3
     assert (any_file.listed("--where", "http.route=/chat"), any_file.listed("--error")) == ("aaa", "a")
-    assert any_file.show("--grep", "question 2").count("invoke_agent helper") == 1
+    tree = any_file.show("--grep", "question 2")
+    assert tree.count("invoke_agent helper") == 1 and "missing" not in tree
+    assert "--content adds what was said" in tree
     assert any_file.show("--trace", "aa").count("invoke_agent helper") == 3
     assert "all turns      3" in any_file.run("stats")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from openinference.semconv.trace import SpanAttributes as Span
@@ -14,7 +14,7 @@ from spanloom_conventions.tables import key_maps, legacy, neutral
 from spanloom_conventions.tables.rows import MALFORMED, Attributes, Derived, Flat, Key, Lists, Row, rows_for
 from spanloom_conventions.translation import detection, openinference_reading
 from spanloom_conventions.translation.detection import GENAI, OPENINFERENCE
-from spanloom_conventions.translation.field_types import check_for
+from spanloom_conventions.translation.field_types import Check, check_for
 from spanloom_conventions.translation.legacy_events import read_events
 
 # Beside one of these fields, the key only repeats it or holds the provider's raw payload for it.
@@ -56,13 +56,13 @@ def read_span(
     kind = detection.kind_of(attributes, operation, chain)
     # These two have no key that shows their convention.
     usable = GENAI | OPENINFERENCE if kind in (records.Sql, records.Attempt) else families
-    rows, referring = _sources(kind, usable)
+    steps, referring = _plan(kind, usable, (*attributes, *lists))
 
-    fields, origins = _read_rows(kind, rows, attributes, lists)
+    fields, origins = _read_rows(kind, steps, attributes, lists)
     for field, value in from_events.items():
         if field not in fields and _checked(kind, field, value):
             fields[field] = value
-    if stored := [key for key in attributes if key in referring and isinstance(attributes[key], str)]:
+    if stored := [key for key in referring if isinstance(attributes.get(key), str)]:
         fields["content_refs"] = {referring[key]: attributes[key] for key in stored}
     fields.pop("operation", None)
     if operation not in (None, kind.operation):
@@ -88,22 +88,51 @@ def _checked(kind: type[Record], field: str, value: Any) -> Any:
     return check_for(kind.annotations[field])(value) if field in kind.annotations else None
 
 
+class _Step(NamedTuple):
+    """One row to read, with what can be known of it before any value is seen."""
+
+    row: Row
+    field: str | None  # None: the row may give several
+    repeated: str | None
+    decode: Callable[[Any], Any] | None  # only if it is one field in one attribute
+    check: Check | None
+
+
+@key_maps.cached
+def _plan(kind: type[Record], families: int, keys: tuple[str, ...]) -> tuple[list[_Step], dict[str, str]]:
+    """The steps for a span with these keys, and its keys that refer to stored content. Spans repeat a few."""
+    rows, referring = _sources(kind, families)
+    present, steps = set(keys), []
+    for row in (row for row in rows if row.key in present):
+        if isinstance(row, Derived):
+            steps.append(_Step(row, None, None, None, None))
+        elif isinstance(row, Key) and row.codec.decode and row.field in kind.annotations:
+            check = check_for(kind.annotations[row.field])
+            steps.append(_Step(row, row.field, _repeated_field(kind, row.key), row.codec.decode, check))
+        else:
+            steps.append(_Step(row, row.field, _repeated_field(kind, row.key), None, None))
+    return steps, {key: referring[key] for key in keys if key in referring}
+
+
 def _read_rows(
-    kind: type[Record], rows: list[Row], attributes: Attributes, lists: Lists
+    kind: type[Record], steps: list[_Step], attributes: Attributes, lists: Lists
 ) -> tuple[dict[str, Any], dict[str, Row]]:
     """The first row that gives a field a value of its type wins."""
-    fields: dict[str, Any] = {}
-    origins: dict[str, Row] = {}
-    keys = {*attributes, *lists}
-    for row in [row for row in rows if row.key in keys]:
-        if not isinstance(row, Derived) and (row.field in fields or _repeated_field(kind, row.key) in fields):
+    fields: dict[Any, Any] = {}
+    origins: dict[Any, Row] = {}
+    for row, field, repeated, decode, check in steps:
+        if field in fields or repeated in fields:
             continue
         try:
-            for field, value in row.read(attributes, lists).items():
-                # What is gathered from a list has the right type already.
-                value = value if isinstance(row, Flat) else _checked(kind, field, value)
-                if value is not None and field not in fields:
+            if decode and check:
+                if (value := check(decode(attributes[row.key]))) is not None:
                     fields[field], origins[field] = value, row
+                continue
+            for name, value in row.read(attributes, lists).items():
+                # What is gathered from a list has the right type already.
+                value = value if isinstance(row, Flat) else _checked(kind, name, value)
+                if value is not None and name not in fields:
+                    fields[name], origins[name] = value, row
         except MALFORMED:
             continue
     return fields, origins

@@ -126,7 +126,8 @@ def _show_matching(asked: Query, arguments: argparse.Namespace) -> int:
             for number, turn in enumerate(chosen):
                 if number:
                     terminal.print()
-                view.draw(table.load_turn(turn))
+                view.draw(trace := table.load_turn(turn))
+            has_questions = conversation.question(trace) is not None
     notes: list[tuple[str, ...]] = []
     if len(chosen) < len(matching):
         notes.append(
@@ -138,6 +139,8 @@ def _show_matching(asked: Query, arguments: argparse.Namespace) -> int:
         notes.append(_IN_STORE)
     elif is_transcript and not has_questions:
         notes.append(("The questions and answers were not captured", "see capture_content"))
+    elif has_questions and asked.has_filters and not (arguments.content or arguments.list or is_transcript):
+        notes.append(("--content adds what was said", "--trace ID opens one turn"))
     terminal.footnotes(notes)
     return 0
 
