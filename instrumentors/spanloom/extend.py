@@ -30,6 +30,8 @@ from spanloom.patching.calls import Kwargs as Kwargs
 from spanloom.patching.calls import follow as follow
 from spanloom.patching.calls import observing as observing
 from spanloom.patching.inspection import Framework as Framework
+from spanloom.patching.objects import observe_object as observe_object
+from spanloom.patching.objects import observer_of as observer_of
 from spanloom.patching.patcher import Patcher as Patcher
 from spanloom.runtime import prompt_versions as prompt_versions
 from spanloom.runtime.chunk_clock import ChunkClock as ChunkClock

@@ -10,7 +10,7 @@ from opentelemetry.util._importlib_metadata import entry_points
 
 from spanloom.config.settings import Settings
 from spanloom.diagnostics import guarded
-from spanloom.integration import ENTRY_POINT_PREFIX, Integration, Library, configuration
+from spanloom.integration import ENTRY_POINT_PREFIX, Integration, Library, SelectiveIntegration, configuration
 
 
 class OpenAIInstrumentor(Integration):
@@ -35,6 +35,54 @@ class CohereInstrumentor(Integration):
     name = "cohere"
     library = Library("cohere", "cohere", ">=5.18,<8")
     hooks = "spanloom.integrations.cohere:HOOKS"
+
+
+class GroqInstrumentor(Integration):
+    name = "groq"
+    library = Library("groq", "groq", ">=1.7,<2")
+    hooks = "spanloom.integrations.any_client.sdks:GROQ"
+
+
+class MistralInstrumentor(Integration):
+    name = "mistral"
+    library = Library("mistralai.client", "mistralai", ">=3.14,<4")
+    hooks = "spanloom.integrations.any_client.sdks:MISTRAL"
+
+
+class VoyageInstrumentor(Integration):
+    name = "voyage"
+    library = Library("voyageai", "voyageai", ">=0.6.1,<1")
+    hooks = "spanloom.integrations.any_client.sdks:VOYAGE"
+
+
+class HttpxInstrumentor(SelectiveIntegration):
+    name = "httpx"
+    library = Library("httpx", "httpx", ">=0.25,<1")
+    hooks = "spanloom.integrations.any_client:HTTPX"
+
+
+class Httpx2Instrumentor(SelectiveIntegration):
+    name = "httpx2"
+    library = Library("httpx2", "httpx2", ">=2.18.4,<3")
+    hooks = "spanloom.integrations.any_client:HTTPX2"
+
+
+class RequestsInstrumentor(SelectiveIntegration):
+    name = "requests"
+    library = Library("requests", "requests", ">=2.31,<3")
+    hooks = "spanloom.integrations.any_client:REQUESTS"
+
+
+class BotocoreInstrumentor(SelectiveIntegration):
+    name = "botocore"
+    library = Library("botocore", "botocore", ">=1.40.61,<2")
+    hooks = "spanloom.integrations.bedrock:BOTOCORE"
+
+
+class AiobotocoreInstrumentor(SelectiveIntegration):
+    name = "aiobotocore"
+    library = Library("aiobotocore", "aiobotocore", ">=2.25.1,<4")
+    hooks = "spanloom.integrations.bedrock:AIOBOTOCORE"
 
 
 class LangChainInstrumentor(Integration):

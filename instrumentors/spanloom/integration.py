@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from functools import cache, partial
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
 
@@ -10,8 +11,9 @@ from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 
 from spanloom.config.otel_providers import Providers
 from spanloom.config.settings import Settings, resolve
-from spanloom.diagnostics import guarded, warn_once
+from spanloom.diagnostics import contain, guarded, warn_once
 from spanloom.export import stages
+from spanloom.patching.calls import Args, Kwargs, Wrapper, observing
 from spanloom.patching.patcher import Patcher
 from spanloom.runtime import active
 
@@ -91,15 +93,18 @@ class Integration(BaseInstrumentor):
         patcher.on_undo(setup.release)
 
         def install(_: object = None) -> None:
-            if self._is_supported():
-                runtime = setup.runtime(f"spanloom.{self.name}")
-                for hook in resolve_name(self.hooks) if isinstance(self.hooks, str) else self.hooks:
-                    guarded(hook, patcher, runtime)
+            self._install(patcher, setup)
 
         if self.library is not None:
             patcher.on_import(self.library.module, install)
         elif self.is_needed(setup.settings):
             guarded(install)
+
+    def _install(self, patcher: Patcher, setup: active.Setup) -> None:
+        if self._is_supported():
+            runtime = setup.runtime(f"spanloom.{self.name}")
+            for hook in resolve_name(self.hooks) if isinstance(self.hooks, str) else self.hooks:
+                guarded(hook, patcher, runtime)
 
     def is_needed(self, settings: Settings) -> bool:
         """For an integration with no library: whether to install its hooks at once."""
@@ -121,3 +126,37 @@ class Integration(BaseInstrumentor):
         if self.patcher is not None:
             self.patcher.undo()
         self.patcher = None
+
+
+class SelectiveIntegration(Integration):
+    """For a library that mostly does other work. Nothing more is loaded until a call passes a quick test.
+
+    `hooks` names a list. Each entry has a target, a test of `(instance, args, kwargs)`, and the
+    `module:function` that takes `(runtime, patcher, instance, args, kwargs)` and returns the call's observer.
+    """
+
+    hooks: ClassVar[str]
+
+    def _install(self, patcher: Patcher, setup: active.Setup) -> None:
+        @cache
+        def loaded(name: str) -> Any:
+            if not self._is_supported():
+                return lambda *_: None
+            return partial(resolve_name(name), setup.runtime(f"spanloom.{self.name}"), patcher)
+
+        def wrapper_for(is_candidate: Callable[..., bool], name: str, function: Any) -> Wrapper:
+            observed = observing(lambda *call: loaded(name)(*call), function)
+
+            def wrapper(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+                try:
+                    is_observed = is_candidate(instance, args, kwargs)
+                except Exception as error:
+                    contain(error)
+                    is_observed = False
+                return observed(wrapped, instance, args, kwargs) if is_observed else wrapped(*args, **kwargs)
+
+            return wrapper
+
+        for target, is_candidate, name in resolve_name(self.hooks):
+            # The application may have a module of its own with the library's name.
+            patcher.wrap_with(target, partial(wrapper_for, is_candidate, name), optional=True)

@@ -22,16 +22,23 @@ PROVIDERS = {
     "azure.ai.inference": Names(
         ("azure_ai", "azure_inference"), ("az.ai.inference",), ("azure", "azure.ai.inference"), "azure"
     ),
+    "cohere": Names(("cohere_chat",)),
+    "fireworks": Names(("fireworks_ai",)),
     "gcp.gemini": Names(("google_genai",), ("gemini",), ("google", "google"), "google"),
     "gcp.vertex_ai": Names(
-        ("google_vertexai", "vertex"), ("vertex_ai", "vertexai"), ("google", "vertexai"), "google"
+        ("google_vertexai", "vertex", "vertex_ai_beta"),
+        ("vertex_ai", "vertexai"),
+        ("google", "vertexai"),
+        "google",
     ),
     "gcp.gen_ai": Names(("google",), (), ("google", "gcp.gen_ai"), "google"),
     "ibm.watsonx.ai": Names(("ibm", "watsonx"), (), ("ibm", "ibm")),
     "mistral": Names((), ("mistral_ai", "mistralai"), ("mistralai", "mistralai")),
     "moonshot_ai": Names(("moonshot",), (), ("moonshot", "moonshot"), "moonshotai"),
     "ollama": Names(("ollama_chat",)),
-    "openai": Names(("openai_like",)),
+    "openai": Names(("openai_like", "text-completion-openai")),
+    "together": Names(("together_ai",)),
+    "voyageai": Names(("voyage",)),
     "x_ai": Names((), ("xai",), ("xai", "xai"), "x-ai"),
 }
 _BY_FORMER = {former: name for name, names in PROVIDERS.items() for former in names.former}

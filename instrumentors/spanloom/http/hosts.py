@@ -66,7 +66,7 @@ def provider_at(host: str, port: int | None = None) -> str | None:
 
 
 @lru_cache(maxsize=256)
-def origin_of(base_url: str, default_provider: str) -> Mapping[str, Any]:
+def origin_of(base_url: str, default_provider: str | None) -> Mapping[str, Any]:
     """The fields of a model call that its URL gives. A password in the URL is not among them."""
     try:
         url = urlsplit(base_url)

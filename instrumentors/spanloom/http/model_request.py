@@ -11,6 +11,7 @@ from opentelemetry.context import Context
 from spanloom.diagnostics import guarded
 from spanloom.formats.members import UNMETERED, Endpoint
 from spanloom.http import background
+from spanloom.http.hosts import provider_at
 from spanloom.http.responses import observe_response
 from spanloom.http.streams import Documents, MediaBody, PlainBody, ReplyStream, read_reply, stream_of
 from spanloom.patching.calls import CallObserver
@@ -43,7 +44,7 @@ def note_unmetered(call: object = None) -> None:
 class ModelRequest(CallObserver):
     """Return one from a `Listener`'s `before`, then tell it of the request's body and of the reply.
 
-    It notices an httpx response that the method returns or yields. It ends when the reply has been read.
+    It notices an HTTP response that the method returns or yields. It ends when the reply has been read.
     """
 
     def __init__(self, operation: Operation[Any], endpoint: Endpoint) -> None:
@@ -52,7 +53,7 @@ class ModelRequest(CallObserver):
         self.context = operation.context({_REQUEST_KEY: self})
         self.is_open = True
         self._response: Any = None  # one that arrived whole
-        self._events: Documents | None = None
+        self._events: ReplyStream | None = None
         self._failure: tuple[str, int] | None = None  # the last try's error type, and when it ended
         self._is_streaming = self._has_request = self._is_paused = False
 
@@ -64,6 +65,8 @@ class ModelRequest(CallObserver):
         origin: Mapping[str, Any],
         model: object,
         body: object = None,
+        *,
+        start_time: int | None = None,
     ) -> Self | None:
         """`origin` comes from `origin_of`. `body` is read here only for the user, tenant and conversation."""
         if endpoint is UNMETERED:
@@ -74,8 +77,15 @@ class ModelRequest(CallObserver):
             record.request_model = model
         if isinstance(body, dict):
             runtime.identities.read_request(record, body)
-        operation = runtime.start(record, layer=Layer.CLIENT)
-        return None if operation is None else cls(operation, endpoint)
+        if (operation := runtime.start(record, layer=Layer.CLIENT, start_time=start_time)) is None:
+            return None
+        operation.started = start_time or operation.started  # A merged call does not take it.
+        request, above = cls(operation, endpoint), operation.parent
+        # A router uses one vendor's client for many providers, and knows better whom it calls.
+        is_routed = above is not None and getattr(above.call, "knows_provider", False)
+        if is_routed and provider_at(record.server_address or "", record.server_port) is None:
+            request.prefer_frameworks_provider()
+        return request
 
     @classmethod
     def fetched(cls, runtime: Runtime, endpoint: Endpoint, origin: Mapping[str, Any], response: Any) -> None:
@@ -109,6 +119,12 @@ class ModelRequest(CallObserver):
     def is_answered(self) -> bool:
         return self._is_streaming or self._response is not None
 
+    def prefer_frameworks_provider(self) -> None:
+        """The provider's name is only a guess, so it gives way to that of the framework above."""
+        operation = self.operation
+        if operation.is_merged and operation.parent is not None and operation.parent.record.provider:
+            operation.record.provider = None
+
     def sending(self, body: object) -> None:
         """`body` is plain data, as it goes on the wire. Only the first try's is read."""
         if self.operation.observed and not self._has_request and isinstance(body, dict):
@@ -118,15 +134,15 @@ class ModelRequest(CallObserver):
             guarded(fates.read_request, self.operation, body)
 
     def received(self, response: Any) -> None:
-        """An httpx response, whose body the application may not have read yet."""
+        """A response of httpx or requests, whose body the application may not have read yet."""
         operation = self.operation
         if not operation.observed:
             return
-        if hasattr(response, "_content") or response.status_code >= FIRST_UNSUCCESSFUL:
+        if _is_read(response) or response.status_code >= FIRST_UNSUCCESSFUL:
             self._response = response
             return
         self._response = None
-        _read_headers(operation.record, response.headers.raw)
+        _read_headers(operation.record, _raw_headers(response))
         observe_response(response, self._reader(response))
         self._is_streaming = True
 
@@ -149,14 +165,21 @@ class ModelRequest(CallObserver):
         if self._events is not None:
             self._events.feed(document, self.asked_at)
 
+    def received_bytes(self, chunk: bytes) -> None:
+        """A piece of a stream of server-sent events, from a client that hands those on as they are."""
+        if self.is_open:
+            self._leave()
+            self._events = stream_of("text/event-stream", self.operation, self.endpoint)
+        self.received_event(chunk)
+
     def retrying(self, response: Any, error: BaseException | None) -> None:
         """A try has failed, with a response or without, and another follows."""
         self._response, self._is_paused = None, True
         self.operation.attempt_failed(_failure_type(response, error))
 
-    def try_failed(self, error: BaseException) -> None:
+    def try_failed(self, error: BaseException | None, response: Any = None) -> None:
         """A try has failed, and only a later `trying` shows that it was not the last."""
-        self._failure = _failure_type(None, error), time_ns()
+        self._failure = _failure_type(response, error), time_ns()
 
     def trying(self) -> None:
         """A try begins. The pause before it is over, if there was one."""
@@ -167,12 +190,12 @@ class ModelRequest(CallObserver):
         self._failure, self._is_paused = None, False
 
     def yielded(self, item: Any) -> None:
-        if _is_httpx_response(item):
+        if _is_response(item):
             self.received(item)
             self.context = None
 
     def returned(self, result: Any) -> None:
-        if not self.is_answered and _is_httpx_response(result):
+        if not self.is_answered and _is_response(result):
             guarded(self.received, result)
         self._leave()
         if not self._is_streaming:
@@ -206,10 +229,10 @@ class ModelRequest(CallObserver):
     def _read_whole(self, response: Any) -> None:
         operation = self.operation
         record = operation.record
-        _read_headers(record, response.headers.raw)
+        _read_headers(record, _raw_headers(response))
         if response.status_code >= FIRST_UNSUCCESSFUL:
             record.error_type = str(response.status_code)
-            if operation.wants_content and hasattr(response, "_content"):
+            if operation.wants_content and _is_read(response):
                 record.error_message = response._content.decode(errors="replace")
         elif self._is_stream(response.headers.get("content-type", "")):
             self._reader(response).feed(response._content, operation.started)
@@ -217,15 +240,24 @@ class ModelRequest(CallObserver):
             self.received_document(response._content)
 
 
-def _is_httpx_response(value: Any) -> bool:
-    return hasattr(type(value), "iter_raw")
+def _is_response(value: Any) -> bool:
+    return hasattr(type(value), "iter_raw") or hasattr(type(value), "iter_content")
+
+
+def _is_read(response: Any) -> bool:
+    return isinstance(getattr(response, "_content", None), bytes)
+
+
+def _raw_headers(response: Any) -> Iterable[tuple[bytes, bytes]]:
+    return getattr(response.headers, "raw", None) or _encoded(response.headers)
 
 
 def _failure_type(response: Any, error: BaseException | None) -> str:
     """The HTTP status of a failed try, or else the type of what it raised."""
     if response is None:
         response = getattr(error, "response", None)
-    if status := getattr(response, "status_code", None) or getattr(response, "status", None):
+    status = getattr(response, "status_code", None) or getattr(response, "status", None)
+    if status := status or getattr(error, "http_status", None):
         return str(status)
     return "_OTHER" if error is None else type_name(type(error))
 

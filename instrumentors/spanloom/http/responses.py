@@ -1,4 +1,4 @@
-"""Observes an httpx response as the application reads it. The application keeps the SDK's own objects."""
+"""Observes a response of httpx or requests as it is read. The application keeps the library's own objects."""
 
 from __future__ import annotations
 
@@ -12,23 +12,27 @@ from spanloom.runtime.failures import ABANDONED
 
 
 def observe_response(response: Any, stream: ReplyStream) -> None:
-    """Shadow the reading and closing methods of this one httpx response."""
-    _ResponseObserver(response, stream)
+    """Shadow the reading and closing methods of this one response. requests reads through urllib3's."""
+    if hasattr(response, "iter_raw"):
+        _ResponseObserver(response, stream, ("iter_bytes", "aiter_bytes", "close", "aclose"))
+    else:
+        _ResponseObserver(response.raw, stream, ("stream", "close"))
 
 
 class _ResponseObserver:
     """It and the response hold each other until the end, so the collector finds one that was dropped."""
 
-    def __init__(self, response: Any, stream: ReplyStream) -> None:
+    def __init__(self, response: Any, stream: ReplyStream, methods: tuple[str, ...]) -> None:
+        self._shadowed = [name for name in methods if hasattr(response, name)]
         self._response = response
         self._stream = stream
         self._asked_at = 0  # when the read that is under way began
         self._finalizer = weakref.finalize(response, stream.drop)
-        vars(response).update({name: getattr(self, name) for name in _SHADOWED})
+        vars(response).update({name: getattr(self, name) for name in self._shadowed})
 
     def _end(self, error: BaseException | None = None, early: str | None = None) -> None:
         self._finalizer.detach()
-        for name in _SHADOWED:
+        for name in self._shadowed:
             vars(self._response).pop(name, None)
         self._stream.operation.end(error, early=early)
 
@@ -37,6 +41,9 @@ class _ResponseObserver:
 
     def iter_bytes(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
         return self._read(self._original("iter_bytes", *args, **kwargs))
+
+    def stream(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
+        return self._read(self._original("stream", *args, **kwargs))
 
     def aiter_bytes(self, *args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
         return self._read_async(self._original("aiter_bytes", *args, **kwargs))
@@ -87,6 +94,3 @@ async def _close_async_generator(generator: Any) -> None:
     # At shutdown, the event loop closes every generator at once.
     if not generator.ag_running:
         await generator.aclose()
-
-
-_SHADOWED = ("iter_bytes", "aiter_bytes", "close", "aclose")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from base64 import b64decode
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
@@ -14,12 +13,13 @@ from typing import Any
 import msgspec
 
 from spanloom.diagnostics import guarded
+from spanloom.formats.bedrock.frames import event_in
 from spanloom.formats.members import Endpoint, Json
 from spanloom.http import background
 from spanloom.runtime.failures import ABANDONED
 from spanloom.runtime.operation import Operation
 from spanloom_conventions.model.records import Inference
-from spanloom_conventions.model.values import json_bytes, loads
+from spanloom_conventions.model.values import loads
 
 # Events are decoded in batches, which costs a fraction of decoding each as it arrives.
 _BATCH_BYTES = 64 * 1024
@@ -238,11 +238,7 @@ class AwsEventStream(Documents):
         events = []
         try:
             for frame in self._frames:
-                payload = loads(frame.payload)
-                if kind := frame.headers.get(":exception-type"):
-                    events.append(json_bytes({"type": "error", "error": payload | {"type": kind}}))
-                elif "bytes" in payload:
-                    events.append(b64decode(payload["bytes"]))
+                events.append(event_in(frame))
         except (eventstream.ParserError, ValueError):
             pass  # The client raises at the same frame.
         return self._decode(events, events)

@@ -1,10 +1,64 @@
-"""LiteLLM writes spans of its own if the application has added its `otel` callback."""
+"""LiteLLM's functions and its Router, and the spans that its own `otel` callback writes."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
-from spanloom.extend import Args, Kwargs, Patcher, Runtime, self_tracing
+from spanloom.extend import (
+    Args,
+    Endpoint,
+    Inference,
+    Kwargs,
+    Layer,
+    Patcher,
+    Runtime,
+    load_prices,
+    self_tracing,
+)
+from spanloom.formats.anthropic.messages import MESSAGES
+from spanloom.formats.openai.chat import CHAT, COMPLETIONS
+from spanloom.formats.openai.embeddings import EMBEDDINGS
+from spanloom.formats.openai.responses import RESPONSES
+from spanloom.formats.rerank import RERANK
+from spanloom.integrations.litellm.calls import LiteLLMCall, MessagesCall, RerankCall, Route
+
+_ROUTER = "litellm.router_rust.core:RustCore"
+# The request and the reply are read only where OpenAI's client is beneath.
+_MEDIA = Endpoint(
+    partial(Inference, operation="generate_content"), lambda *_: None, lambda *_: None, decode=lambda _: None
+)
+_FUNCTIONS = [
+    ("litellm:{,a}completion", CHAT, ("model", "messages")),
+    ("litellm:{,a}text_completion", COMPLETIONS, ("prompt", "model")),
+    ("litellm:{,a}responses", RESPONSES, ("input", "model")),
+    ("litellm:{,a}embedding", EMBEDDINGS, ("model", "input")),
+    ("litellm:{,a}{transcription,speech,ocr}", _MEDIA, ("model",)),
+    ("litellm:{,a}image_generation", _MEDIA, ("prompt", "model")),
+    (f"{_ROUTER}.{{,a}}completion", CHAT, ("model", "messages")),
+    (f"{_ROUTER}.{{,a}}text_completion", COMPLETIONS, ("model", "prompt")),
+    (f"{_ROUTER}.aresponses", RESPONSES, ()),
+    (f"{_ROUTER}.{{,a}}embedding", EMBEDDINGS, ("model", "input")),
+    (f"{_ROUTER}.arerank", RERANK, ("model",)),
+]
+
+
+def _trace_calls(patcher: Patcher, runtime: Runtime) -> None:
+    route = partial(Route, patcher=patcher, layer=Layer.FRAMEWORK)
+    routes = [
+        route(target, LiteLLMCall, endpoint=reader, parameters=names) for target, reader, names in _FUNCTIONS
+    ]
+    routes += [
+        route(
+            "litellm.rust_bridge.dispatch:PublicDispatch.{,a}run",
+            MessagesCall,
+            endpoint=MESSAGES,
+            parameters=(),
+        ),
+        route("litellm:{,a}rerank", RerankCall, endpoint=RERANK, parameters=("model", "query", "documents")),
+    ]
+    for each in routes:
+        each(patcher, runtime)
 
 
 def _write_own_spans(patcher: Patcher, runtime: Runtime) -> None:
@@ -16,4 +70,4 @@ def _write_own_spans(patcher: Patcher, runtime: Runtime) -> None:
     patcher.wrap("litellm.integrations.opentelemetry:get_secret_bool", read_switch)
 
 
-HOOKS = [self_tracing.SelfTracing("litellm", _write_own_spans)]
+HOOKS = [_trace_calls, load_prices, self_tracing.SelfTracing("litellm", _write_own_spans)]

@@ -1,0 +1,1 @@
+"""Amazon Bedrock: Converse, and the vendors' own formats behind InvokeModel."""

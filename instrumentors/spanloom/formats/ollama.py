@@ -1,0 +1,127 @@
+"""Ollama's own API. A stream is lines of JSON, each like a plain reply, and the last has the counts."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, ClassVar
+
+import msgspec
+
+from spanloom.formats import members
+from spanloom.formats.members import NUMBER, Endpoint, Json, Members, count, obj, objs, string, strings
+from spanloom.formats.openai.common import tool_definitions
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.messages import Message
+from spanloom_conventions.model.records import Embeddings, Inference
+
+_OPTIONS: Members = {
+    **{name: (name, NUMBER) for name in ("temperature", "top_p", "frequency_penalty", "presence_penalty")},
+    **{name: (name, (int,)) for name in ("top_k", "seed")},
+}
+
+
+def _read_request(record: Inference, body: Json, content: bool) -> None:
+    options = obj(body.get("options"))
+    members.copy_members(record, options, _OPTIONS)
+    record.max_tokens = count(options.get("num_predict"))  # A negative one means no limit.
+    record.stream = body.get("stream") is not False or None
+    record.output_type = "json" if body.get("format") else None
+    record.reasoning_level = string(body.get("think"))
+    if content:
+        record.stop_sequences = strings(options.get("stop"))
+        record.tool_definitions = tool_definitions(body.get("tools"))
+        if system := string(body.get("system")):
+            record.system_instructions = [messages.text(system)]
+        prompt = {"content": body.get("prompt"), "images": body.get("images")}
+        record.input_messages = messages.history(body.get("messages", [prompt]), _message)
+
+
+def _message(given: Any, default_role: str = "user", reason: str | None = None) -> Message:
+    item = obj(given)
+    role = string(item.get("role")) or default_role
+    if role == "tool":
+        result = messages.tool_result(string(item.get("tool_call_id")), item.get("content"))
+        return messages.message(role, [result], string(item.get("tool_name")))
+    parts = [messages.reasoning(thought)] if (thought := string(item.get("thinking"))) else []
+    parts += [messages.text(text)] if (text := string(item.get("content"))) else []
+    parts += [messages.blob("image", None, image) for image in strings(item.get("images")) or ()]
+    for call_id, call in _tool_calls(item):
+        parts.append(messages.tool_call(string(call_id), string(call.get("name")), call.get("arguments")))
+    return messages.message(role, parts, None, reason)
+
+
+def _tool_calls(item: Json) -> list[tuple[Any, Json]]:
+    return [(call.get("id"), obj(call.get("function"))) for call in objs(item.get("tool_calls"))]
+
+
+def _said(reply: Json) -> Json:
+    return obj(reply.get("message")) or {"content": reply.get("response"), "thinking": reply.get("thinking")}
+
+
+def _read_reply(record: Inference, reply: Json, content: bool) -> None:
+    record.response_model = string(reply.get("model"))
+    record.input_tokens = count(reply.get("prompt_eval_count"))
+    record.output_tokens = count(reply.get("eval_count"))
+    if record.output_tokens and not record.input_tokens:
+        record.cost_partial = True  # A prompt that is wholly cached may not be counted.
+    if error := reply.get("error"):
+        members.note_error(record, None, error)
+    item, reason = _said(reply), members.finish_reason(record, reply.get("done_reason"))
+    calls = [(call_id, call.get("name")) for call_id, call in _tool_calls(item)]
+    members.note_tool_calls(record, calls)
+    reason = "tool_call" if calls and reason == "stop" else reason
+    members.note_finish_reasons(record, [reason])
+    if content:
+        record.output_messages = [_message(item, "assistant", reason)]
+
+
+class _Assembler:
+    event_type: ClassVar[Any] = dict
+
+    def __init__(self, content: bool) -> None:
+        self.complete = False
+        self._envelope: Json = {}
+        self._texts: dict[str, list[str]] = {"content": [], "thinking": []} if content else {}
+        self._calls: list[Json] = []
+
+    def add(self, events: list[Any]) -> None:
+        for event in events:
+            self._envelope |= event
+            item = _said(event)
+            self._calls += objs(item.get("tool_calls"))
+            for name, pieces in self._texts.items():
+                pieces.append(string(item.get(name)) or "")
+        self.complete = self._envelope.get("done") is True
+
+    def reply(self) -> Json:
+        texts = {name: "".join(pieces) for name, pieces in self._texts.items()}
+        return self._envelope | {"message": {**texts, "tool_calls": self._calls}}
+
+
+class _Vectors(msgspec.Struct):
+    model: Any = None
+    prompt_eval_count: Any = None
+    embeddings: list[msgspec.Raw] | None = None
+    embedding: msgspec.Raw = msgspec.Raw()  # from the older `/api/embeddings`
+
+
+def _decode_vectors(body: bytes) -> Json:
+    reply = msgspec.json.decode(body, type=_Vectors)
+    length = members.dimensions(bytes(reply.embeddings[0] if reply.embeddings else reply.embedding))
+    return {"model": reply.model, "tokens": reply.prompt_eval_count, "dimensions": length}
+
+
+def _read_embed_request(record: Embeddings, body: Json, content: bool) -> None:
+    texts = strings(body.get("input", body.get("prompt")))
+    record.input_count = len(texts or ()) or None
+    record.texts = texts if content else None
+
+
+def _read_embed_reply(record: Embeddings, reply: Json, content: bool) -> None:
+    record.response_model, record.input_tokens = string(reply["model"]), count(reply["tokens"])
+    record.dimensions = reply["dimensions"]
+
+
+CHAT = Endpoint(Inference, _read_request, _read_reply, _Assembler, streams_lines=True)
+GENERATE = msgspec.structs.replace(CHAT, new_record=partial(Inference, operation="text_completion"))
+EMBED = Endpoint(Embeddings, _read_embed_request, _read_embed_reply, decode=_decode_vectors)

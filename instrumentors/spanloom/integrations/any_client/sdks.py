@@ -1,0 +1,79 @@
+"""What the wire cannot show of three clients: that several requests are tries of one call, and aiohttp."""
+
+from __future__ import annotations
+
+from spanloom.extend import (
+    OPENAI_ENDPOINTS,
+    CallObserver,
+    Installer,
+    Invocation,
+    Listener,
+    ModelRequest,
+    Stainless,
+    load_prices,
+    note_unmetered,
+    origin_of,
+)
+from spanloom.formats.openai.embeddings import EMBEDDINGS
+from spanloom.formats.rerank import RERANK
+from spanloom.integrations.any_client.recognition import recognise
+
+_MISTRAL_UNTRACED = ("/ocr", "/conversations", "/audio/", "/moderations", "/classifications", "/batch/jobs")
+
+
+def _begin_try(call: Invocation) -> None:
+    if (request := ModelRequest.current()) is not None:
+        request.trying()
+
+
+def _begin_mistral(call: Invocation) -> CallObserver | None:
+    sent = call.argument("request")
+    if sent.method != "POST":
+        return None
+    if any(word in sent.url.path for word in _MISTRAL_UNTRACED):
+        note_unmetered()
+    return recognise(call.runtime, sent, "mistral")
+
+
+def _note_mistral_retry(call: Invocation) -> None:
+    if (request := ModelRequest.current()) is not None:
+        request.retrying(None, call.first_argument)
+
+
+def _begin_voyage(call: Invocation) -> ModelRequest | None:
+    origin = origin_of(call.instance._params["base_url"] or "", "voyageai")
+    endpoint = RERANK if call.method == "rerank" else EMBEDDINGS
+    return ModelRequest.start(call.runtime, endpoint, origin, call.argument("model"))
+
+
+def _begin_voyage_try(call: Invocation) -> None:
+    if (request := ModelRequest.current()) is not None:
+        request.trying()
+        body = call.argument("params") or {}
+        request.sending({"input": body.get("inputs"), **body})
+
+
+def _note_voyage_failure(call: Invocation, error: BaseException) -> None:
+    if (request := ModelRequest.current()) is not None:
+        request.try_failed(error)
+
+
+def _note_voyage_reply(call: Invocation, result: object) -> None:
+    if (request := ModelRequest.current()) is not None:
+        request.received_document(call.argument("rbody"), call.argument("rheaders"))
+
+
+GROQ: list[Installer] = [Stainless("groq", OPENAI_ENDPOINTS, prefix="/openai/v1")]
+MISTRAL: list[Installer] = [
+    Listener("mistralai.client.basesdk:BaseSDK.do_request{,_async}", _begin_mistral),
+    Listener("mistralai.client.utils.retries:_get_sleep_interval", _note_mistral_retry),
+    Listener("mistralai.client._hooks.sdkhooks:SDKHooks.before_request", _begin_try),
+    load_prices,
+]
+_REQUESTOR = "voyageai.api_resources.api_requestor:APIRequestor"
+VOYAGE: list[Installer] = [
+    Listener("voyageai:{,Async}Client.{embed,contextualized_embed,multimodal_embed,rerank}", _begin_voyage),
+    Listener(f"{_REQUESTOR}.{{,a}}request", _begin_voyage_try, error=_note_voyage_failure),
+    Listener(f"{_REQUESTOR}._interpret_response_line", result=_note_voyage_reply),
+    load_prices,
+]
