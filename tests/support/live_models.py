@@ -40,6 +40,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         server, body = self.server, self.rfile.read(int(self.headers["Content-Length"]))
+        if self.path == "/api/show":  # LiteLLM asks Ollama about the model.
+            self.send_error(404)
+            return
         server.requests.append((self.path, body))
         reply = server.replies.pop(0) if len(server.replies) > 1 else server.replies[0]
         reply = reply(json.loads(body)) if callable(reply) else reply
@@ -60,6 +63,7 @@ class _Handler(BaseHTTPRequestHandler):
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with Server() as started:
+        monkeypatch.setenv("OLLAMA_API_BASE", started.url)
         threading.Thread(target=started.serve_forever, args=(0.005,), daemon=True).start()
         yield started
         started.closing.set()

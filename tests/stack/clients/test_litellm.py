@@ -80,8 +80,7 @@ class Ollama(OllamaFormat, OpenAI):
     route = "ollama_chat"
 
 
-ROUTES = [kind(is_async) for kind in (OpenAI, Vllm, Anthropic, Bedrock) for is_async in (False, True)]
-ROUTES.append(Ollama(True))  # The sync route reads a whole stream before it returns.
+ROUTES = [kind(is_async) for kind in (OpenAI, Vllm, Anthropic, Bedrock, Ollama) for is_async in (False, True)]
 
 
 @pytest.mark.parametrize("client", ROUTES, ids=repr)

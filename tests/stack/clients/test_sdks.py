@@ -170,7 +170,9 @@ async def test_voyage(telemetry, server, is_async):
         "rerank rerank-2",
         "embeddings other",
     ]
-    embedding, refused, rerank, failed = map(telemetry.one, ("embeddings v", "attempt 1", "rerank", "embeddings o"))
+    embedding, refused, rerank, failed = map(
+        telemetry.one, ("embeddings v", "attempt 1", "rerank", "embeddings o")
+    )
     assert (tokens(embedding), tokens(rerank), refused.attributes["error.type"]) == (
         (23, None),
         (23, None),

@@ -104,6 +104,8 @@ class _Assembler:
             elif kind == "message_delta":
                 self._message |= obj(event.get("delta"))
                 self._usage |= {name: n for name, n in obj(event.get("usage")).items() if n is not None}
+                # Some readers stop here, where the reason and the last counts are.
+                self.complete = bool(self._message.get("stop_reason") and self._usage.get("output_tokens"))
             elif kind == "message_stop":
                 self.complete = True
             elif kind == "error":
