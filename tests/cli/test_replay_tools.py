@@ -267,7 +267,7 @@ def test_any_object_that_anthropics_runner_takes(paid):
         def call(self, input):
             paid.append(input)
 
-    import anthropic.lib.tools as tools
+    tools = pytest.importorskip("anthropic.lib.tools")
 
     asks = anthropic_replies.messages(content=[anthropic_replies.tool_use("call_1", "pay", to="Ann")])
     script = Script(asks, anthropic_replies.messages())

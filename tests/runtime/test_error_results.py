@@ -89,3 +89,11 @@ SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | 
 @given(st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(NAMES, inner)))
 def test_any_data_gets_an_answer(result):
     assert is_error_result(result) in (True, False)
+
+
+def test_json_in_a_subclass_of_str_is_read():
+    class Text(str):
+        pass
+
+    assert is_error_result(Text('{"error": "upstream 503"}'))
+    assert not is_error_result(Text('{"sky": "clear"}'))

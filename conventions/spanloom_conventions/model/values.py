@@ -57,8 +57,8 @@ def loads(text: str | bytes) -> Any:
     """Parse JSON, or raise ValueError."""
     try:
         return _decode(text)
-    except (ValueError, msgspec.DecodeError):
-        # Models do send half a surrogate pair, which only the standard parser accepts.
+    except (ValueError, TypeError, msgspec.DecodeError):
+        # Only the standard parser accepts half a surrogate pair, which models do send, or a subclass of str.
         return json.loads(text)
 
 

@@ -101,7 +101,10 @@ def is_tool(call: Call[Any]) -> bool:
     return isinstance(call, ToolCall) or shape_of(call) in (_langchain, _llama_index)
 
 
-def _is_from(module: str, function: Any) -> bool:
+_CREWAI_HANDOFFS = ("crewai.tools.agent_tools.delegate_work", "crewai.tools.agent_tools.ask_question")
+
+
+def _is_from(module: str | tuple[str, ...], function: Any) -> bool:
     return str(getattr(function, "__module__", "")).startswith(module)
 
 
@@ -121,7 +124,7 @@ def passes_on(call: Any) -> bool:
     if shape is _crewai_request and not call.record.declared:
         return True  # There is no such tool.
     is_handoff = call.method == "execute_handoffs" and isinstance(call, ToolCall)
-    return is_handoff or _is_from("crewai.tools.agent_tools", type(_crewai_tool(call)))
+    return is_handoff or _is_from(_CREWAI_HANDOFFS, type(_crewai_tool(call)))
 
 
 class Body(NamedTuple):
