@@ -292,6 +292,7 @@ def test_a_tool_that_is_no_longer_traced_is_reported(pay):
         replay(CASE, application)
 
 
+@pytest.mark.parametrize("telemetry", [False, True], ids=["at once", "batched"], indirect=True)
 def test_nothing_reaches_a_backend_or_the_store(telemetry, tmp_path):
     telemetry.instrument(content_store=str(tmp_path / "store"), capture_content="SPAN_AND_EVENT")
     client = openai_replies.client(Script(openai_replies.chat("Yes"), openai_replies.chat("Yes")), False)
@@ -305,12 +306,23 @@ def test_nothing_reaches_a_backend_or_the_store(telemetry, tmp_path):
             spanloom.score(turn.ref, "thumbs", True, explanation=question)
 
     result = replay({"question": "Hi"}, application)
+    telemetry.provider.force_flush()
     writing.flush()
     assert (result.after.answer, result.after.input_tokens) == ("Yes", 23)
     assert (telemetry.spans, telemetry.logs, telemetry.metrics()) == ([], [], {})
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
     application("Hi")
+    telemetry.provider.force_flush()
     writing.flush()
     assert telemetry.spans and telemetry.logs and telemetry.metrics()
     assert b"Yes" not in telemetry.otlp_bytes() and [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+@pytest.mark.parametrize("telemetry", [True], ids=["batched"], indirect=True)
+def test_a_turn_that_ended_just_before_keeps_its_content_off_the_span(telemetry, tmp_path):
+    telemetry.instrument(content_store=str(tmp_path / "store"))
+    turn = spanloom.turn("helper")(str.upper)
+    turn("earlier")
+    assert replay({"question": "Hi"}, turn).after.answer == "HI"
+    assert telemetry.tree() == ["invoke_agent helper"] and b"EARLIER" not in telemetry.otlp_bytes()

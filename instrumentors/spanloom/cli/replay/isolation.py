@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
-from spanloom import instrumentors
+from spanloom import finishing, instrumentors
 from spanloom.cli import CommandError
 from spanloom.cli.turns.trace import Node, Trace
 from spanloom.config.otel_providers import Providers
@@ -50,6 +50,7 @@ class Isolation:
         if isinstance(self._provider.get_tracer(__name__), trace.NoOpTracer):
             raise CommandError("a replay needs spans; unset OTEL_SDK_DISABLED")
         self._added: list[Integration] = []
+        finishing.drain()  # Each operation must be finished by the rules under which it ran.
         self._divert_signals()
         for setup in active.setups():
             self._divert_pipeline(setup.runtime().pipeline)
@@ -61,7 +62,7 @@ class Isolation:
 
     def take_trace(self) -> Trace | None:
         """The spans that have ended since the last call, as one trace, even if they have several roots."""
-        self._provider.force_flush()
+        finishing.drain()
         spans = self._spans.get_finished_spans()
         self._spans.clear()
         request = otlp_reader.parse_typed(otlp_json.to_line(otlp_json.encode_spans(spans)))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
+from spanloom import finishing
 from spanloom.cli import CommandError, units
 from spanloom.cli.export.cases import Case, case_of
 from spanloom.cli.replay.calling import GRACE_SECONDS, Application, Streamed
@@ -81,6 +82,7 @@ class Session(ExitStack):
         super().__init__()
         self._patcher = Patcher()
         self.callback(self._patcher.undo)
+        self.callback(finishing.drain)  # This comes first, while the content store is still out of reach.
         try:
             self._isolation = Isolation(self._patcher)
             self._guard = ToolGuard(self._patcher, [read_only] if isinstance(read_only, str) else read_only)
