@@ -1,4 +1,4 @@
-"""Text in items of any shape, and the sources that a provider's own search or citations name."""
+"""What a reply holds beside its text, in any format: media, unknown items, citations and sources."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from spanloom.formats.members import NUMBER, Json, string
+from spanloom.formats.members import NUMBER, Json, first_string, string
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import Document, Part
 from spanloom_conventions.model.records import Inference
 from spanloom_conventions.model.values import plain
 
-# Members that are no text for a reader: credentials, encrypted state and encoded media.
+# Members that are never recorded: credentials, encrypted state and encoded media.
 _OPAQUE = re.compile(
     r"signature|encrypted|fingerprint|authorization|credential|secret|password|headers|b64|base64|logprobs"
     r"|(?:token|api_?key|cache_control)$|^env$",
@@ -55,7 +55,7 @@ def _is_encoded(value: Any, longer_than: int) -> bool:
 
 
 def unknown_part(provider: str, kind: object, item: Any) -> Part:
-    """A part of a type that we do not know keeps its text."""
+    """A part for an item of a type that we do not know. Only its text is kept."""
     part = messages.other(provider, kind)
     if text := "\n".join(_texts(readable(item))):
         part["content"] = text
@@ -72,6 +72,18 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(item)
     elif string(value):
         yield value
+
+
+def media_part(modality: str, source: Json) -> Part:
+    """Media that is at a URL, in an uploaded file, or inline."""
+    mime_type = first_string(source, ("mime_type", "media_type"))
+    if url := string(source.get("url")):
+        return messages.media(modality, url, mime_type)
+    if file_id := string(source.get("file_id")):
+        return messages.file(modality, file_id, mime_type)
+    return messages.blob(
+        modality, mime_type, source.get("base64") or source.get("data") or source.get("file_data")
+    )
 
 
 def citation_parts(citations: Any) -> list[Part]:
@@ -96,19 +108,11 @@ def note_sources(record: Inference, sources: Iterable[Json], content: bool) -> N
 
 
 def _document(source: Json, content: bool) -> Document:
-    score = source["score"] if type(source.get("score")) in NUMBER else None
-    name = _first(source, ("filename", "file_name"))
-    if not content:
-        return messages.document(_first(source, _IDS), score, source=name)
-    title = string(source.get("title"))
+    title = string(source.get("title")) if content else None
     return messages.document(
-        _first(source, _IDS),
-        score,
-        source=name,
-        content=_first(source, _TEXTS),
+        first_string(source, _IDS),
+        source["score"] if type(source.get("score")) in NUMBER else None,
+        source=first_string(source, ("filename", "file_name")),
+        content=first_string(source, _TEXTS) if content else None,
         metadata=title and {"title": title},
     )
-
-
-def _first(source: Json, names: tuple[str, ...]) -> str | None:
-    return next((text for name in names if (text := string(source.get(name)))), None)

@@ -2,40 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import msgspec
 
 from spanloom_conventions.model import messages
-from spanloom_conventions.model.messages import Part
+from spanloom_conventions.model.messages import Message, Part
 from spanloom_conventions.model.records import Inference, Record
 from spanloom_conventions.model.values import loads
 
 Json = dict[str, Any]
 _NOTHING: Json = {}
 NUMBER = (float, int)
+_JSON_TYPES = {"float | None": NUMBER, "int | None": (int,), "str | None": (str,)}
+SAMPLING = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty", "seed")
 # By a member's name: the field that it fills, and the types that it may have.
-Members = Mapping[str, tuple[str, tuple[type, ...]]]
-# Beside a struct or a list in a union, these let a member be of any other type without failing its event.
+MemberTable = Mapping[str, tuple[str, tuple[type, ...]]]
+# msgspec rejects a whole event if one member has an unexpected type. A union with these accepts any.
 Scalar = str | int | float | bool | None
 _FLOAT_BYTES = 4
 _INT64_END = 2**63
 _UNSTATED = "unknown"
 
 
-class Assembler(Protocol):
+class Assembler:
     """Folds a stream's events into the reply that a plain call would have given."""
 
-    # The stream has said all that it has to say, so closing it now is not leaving early.
-    complete: bool
-    # What msgspec makes of each event: a dict, or something that leaves out the members which are not read.
-    event_type: ClassVar[Any]
+    # The type that msgspec decodes each event into. A struct is quicker, since it skips unread members.
+    event_type: ClassVar[Any] = dict
 
-    def add(self, events: list[Any]) -> None: ...
+    def __init__(self, content: bool) -> None:
+        self._content = content
+        self.complete = False  # The last event has come, so a reader that stops now has not left early.
 
-    def reply(self) -> Json: ...
+    def add(self, events: list[Any]) -> None:
+        raise NotImplementedError
+
+    def reply(self) -> Json:
+        raise NotImplementedError
 
 
 class Endpoint(msgspec.Struct, frozen=True):
@@ -45,10 +51,10 @@ class Endpoint(msgspec.Struct, frozen=True):
     read_request: Callable[[Any, Json, bool], None]
     read_reply: Callable[[Any, Json, bool], None]
     new_assembler: Callable[[bool], Assembler] | None = None
-    # Parses a whole reply, when a large part of it need not be.
+    # A parser of whole replies that skips what is not recorded, such as vectors.
     decode: Callable[[Any], Any] | None = None
-    streams_lines: bool = False  # of JSON, and not server-sent events
-    is_fetch: bool = False  # It gets the reply to a request that was left to run in the background.
+    streams_lines: bool = False  # The stream is JSON Lines, and not server-sent events.
+    is_fetch: bool = False  # The call fetches the reply to an earlier background request.
 
     def parse(self, document: str | bytes) -> Json | None:
         try:
@@ -63,7 +69,7 @@ UNMETERED = Endpoint(Record, lambda *_: None, lambda *_: None)
 
 
 def obj(value: Any) -> Json:
-    """The members of an object, which may be a model from an earlier reply. Do not change the result."""
+    """The members of an object, which may also be a Pydantic model. Do not change the result."""
     if isinstance(value, dict):
         return value
     if value is None:
@@ -95,8 +101,15 @@ def string(value: Any) -> str | None:
     return value if isinstance(value, str) and value else None
 
 
+def first_string(source: Mapping[str, Any], names: Iterable[str]) -> str | None:
+    for name in names:
+        if name in source and (text := string(source[name])):
+            return text
+    return None
+
+
 def count(value: Any) -> int | None:
-    """A breakdown of tokens, which is left out when it is zero."""
+    """A positive integer. A zero is left out, as any absent value is."""
     return value if type(value) is int and 0 < value < _INT64_END else None
 
 
@@ -108,8 +121,17 @@ def strings(value: Any) -> list[str] | None:
     return [item for item in value if isinstance(item, str)] or None
 
 
-def copy_members(record: Record, source: Json, table: Members) -> None:
-    """A number must be one that OTLP can carry, which rules out NaN too."""
+def member_table(*same_names: str, **renamed: str) -> MemberTable:
+    """The members that fill fields of an `Inference`: those named as their field, then `member="field"`.
+
+    Other members are never read, because a request can also carry credentials.
+    """
+    fields = {name: name for name in same_names} | renamed
+    return {member: (field, _JSON_TYPES[Inference.annotations[field]]) for member, field in fields.items()}
+
+
+def copy_members(record: Record, source: Json, table: MemberTable) -> None:
+    """Copy each listed member that has the right type. A number must fit OTLP, which rules out NaN too."""
     fields = record.__dict__
     for member, value in source.items():
         if member not in table:
@@ -126,7 +148,7 @@ def _may_be_negative(field: str, number: float) -> bool:
 
 
 def total(*counts: Any) -> int | None:
-    """The sum of those that are given, if any is."""
+    """The sum of the valid counts, or None if there is none."""
     result = None
     for value in counts:
         if type(value) in NUMBER and 0 <= value < _INT64_END:
@@ -134,11 +156,11 @@ def total(*counts: Any) -> int | None:
     return result
 
 
-def note_tool_calls(record: Inference, calls: list[tuple[Any, Any]]) -> None:
-    """`calls` holds each one's id and name."""
+def note_tool_calls(record: Inference, calls: Sequence[tuple[Any, ...]]) -> None:
+    """Each of `calls` begins with the call's id and the tool's name."""
     if calls:
-        record.tool_call_ids = [string(call_id) for call_id, _ in calls]
-        record.tool_calls_requested = [string(name) or "" for _, name in calls]
+        record.tool_call_ids = [string(call[0]) for call in calls]
+        record.tool_calls_requested = [string(call[1]) or "" for call in calls]
 
 
 def finish_reason(record: Inference, stated: Any) -> str:
@@ -154,7 +176,7 @@ def note_finish_reasons(record: Inference, reasons: list[str]) -> None:
 
 
 def note_error(record: Record, kind: Any, message: Any) -> None:
-    """An error inside a reply whose status was 200."""
+    """Record an error inside a reply whose status was 200."""
     record.error_type = record.error_type or (str(kind) if type(kind) in (str, int) and kind else "_OTHER")
     record.error_message = record.error_message or string(message)
 
@@ -182,3 +204,14 @@ def _kind_of_piece(piece: Json) -> tuple[bool, Any, bool]:
 def joined_text(parts: list[Part]) -> str | list[Part]:
     """A tool's result: one string if it is all text."""
     return "".join(part["content"] for part in parts) if all(p["type"] == "text" for p in parts) else parts
+
+
+def text_parts(text: Any) -> list[Part]:
+    """One part for a text. An empty text, or any other value, gives none."""
+    return [messages.text(text)] if isinstance(text, str) and text else []
+
+
+def history_message(role: Any, parts: list[Part]) -> Message:
+    """For the APIs in which tools' results come in a message of the user's. GenAI gives it the tool role."""
+    is_results = parts and all(part["type"] == "tool_call_response" for part in parts)
+    return messages.message("tool" if is_results else string(role) or "user", parts)

@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 
 from spanloom.formats import members
-from spanloom.formats.members import NUMBER, Endpoint, Json, Members, count, obj, objs, string, strings
-from spanloom.formats.openai.common import tool_definitions
+from spanloom.formats.members import (
+    SAMPLING,
+    Assembler,
+    Endpoint,
+    Json,
+    count,
+    member_table,
+    obj,
+    objs,
+    string,
+    strings,
+)
+from spanloom.formats.openai.common import tool_calls, tool_definitions
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import Message
 from spanloom_conventions.model.records import Embeddings, Inference
 
-_OPTIONS: Members = {
-    **{name: (name, NUMBER) for name in ("temperature", "top_p", "frequency_penalty", "presence_penalty")},
-    **{name: (name, (int,)) for name in ("top_k", "seed")},
-}
+_OPTIONS = member_table(*SAMPLING)
 
 
 def _read_request(record: Inference, body: Json, content: bool) -> None:
@@ -30,8 +38,7 @@ def _read_request(record: Inference, body: Json, content: bool) -> None:
     if content:
         record.stop_sequences = strings(options.get("stop"))
         record.tool_definitions = tool_definitions(body.get("tools"))
-        if system := string(body.get("system")):
-            record.system_instructions = [messages.text(system)]
+        record.system_instructions = members.text_parts(body.get("system")) or None
         prompt = {"content": body.get("prompt"), "images": body.get("images")}
         record.input_messages = messages.history(body.get("messages", [prompt]), _message)
 
@@ -43,18 +50,13 @@ def _message(given: Any, default_role: str = "user", reason: str | None = None) 
         result = messages.tool_result(string(item.get("tool_call_id")), item.get("content"))
         return messages.message(role, [result], string(item.get("tool_name")))
     parts = [messages.reasoning(thought)] if (thought := string(item.get("thinking"))) else []
-    parts += [messages.text(text)] if (text := string(item.get("content"))) else []
+    parts += members.text_parts(item.get("content"))
     parts += [messages.blob("image", None, image) for image in strings(item.get("images")) or ()]
-    for call_id, call in _tool_calls(item):
-        parts.append(messages.tool_call(string(call_id), string(call.get("name")), call.get("arguments")))
+    parts += [messages.tool_call(*call) for call in tool_calls(item)]
     return messages.message(role, parts, None, reason)
 
 
-def _tool_calls(item: Json) -> list[tuple[Any, Json]]:
-    return [(call.get("id"), obj(call.get("function"))) for call in objs(item.get("tool_calls"))]
-
-
-def _said(reply: Json) -> Json:
+def _message_in(reply: Json) -> Json:
     return obj(reply.get("message")) or {"content": reply.get("response"), "thinking": reply.get("thinking")}
 
 
@@ -66,8 +68,8 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
         record.cost_partial = True  # A prompt that is wholly cached may not be counted.
     if error := reply.get("error"):
         members.note_error(record, None, error)
-    item, reason = _said(reply), members.finish_reason(record, reply.get("done_reason"))
-    calls = [(call_id, call.get("name")) for call_id, call in _tool_calls(item)]
+    item, reason = _message_in(reply), members.finish_reason(record, reply.get("done_reason"))
+    calls = tool_calls(item)
     members.note_tool_calls(record, calls)
     reason = "tool_call" if calls and reason == "stop" else reason
     members.note_finish_reasons(record, [reason])
@@ -75,11 +77,9 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
         record.output_messages = [_message(item, "assistant", reason)]
 
 
-class _Assembler:
-    event_type: ClassVar[Any] = dict
-
+class _Assembler(Assembler):
     def __init__(self, content: bool) -> None:
-        self.complete = False
+        super().__init__(content)
         self._envelope: Json = {}
         self._texts: dict[str, list[str]] = {"content": [], "thinking": []} if content else {}
         self._calls: list[Json] = []
@@ -87,7 +87,7 @@ class _Assembler:
     def add(self, events: list[Any]) -> None:
         for event in events:
             self._envelope |= event
-            item = _said(event)
+            item = _message_in(event)
             self._calls += objs(item.get("tool_calls"))
             for name, pieces in self._texts.items():
                 pieces.append(string(item.get(name)) or "")

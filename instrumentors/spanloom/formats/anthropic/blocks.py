@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from spanloom.formats import evidence
-from spanloom.formats.members import Json, joined_text, obj, objs, string
+from spanloom.formats.members import Json, history_message, joined_text, obj, objs, string
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import Message, Part
 
@@ -18,11 +18,7 @@ def history(items: Any) -> list[Message] | None:
 
 def _message(given: Any) -> Message:
     item = obj(given)
-    content = parts(item.get("content"))
-    role = string(item.get("role")) or "user"
-    if content and all(part["type"] == "tool_call_response" for part in content):
-        role = "tool"
-    return messages.message(role, content)
+    return history_message(item.get("role"), parts(item.get("content")))
 
 
 def parts(content: Any) -> list[Part]:
@@ -57,7 +53,7 @@ def _supplied(block: Json) -> tuple[str, list[Part]]:
     """The text of a document or a search result, and its media."""
     source = obj(block.get("source"))
     if source and source.get("type") not in ("text", "content"):
-        inner = [_media("document", source)]
+        inner = [evidence.media_part("document", source)]
     else:
         inner = parts(source.get("data") or source.get("content") or block.get("content"))
     lines = [*map(block.get, ("title", "source", "context")), *(part.get("content") for part in inner)]
@@ -75,7 +71,7 @@ def _part(block: Json) -> Part | None:
     if kind == "tool_result":
         return messages.tool_result(string(block.get("tool_use_id")), tool_output(block.get("content")))
     if kind == "image":
-        return _media(kind, obj(block.get("source")))
+        return evidence.media_part(kind, obj(block.get("source")))
     if kind in _SERVER_CALLS:
         name = string(block.get("name")) or kind
         return messages.server_tool_call(string(block.get("id")), name, {"arguments": block.get("input")})
@@ -86,15 +82,6 @@ def _part(block: Json) -> Part | None:
     if kind == "compaction" and (summary := string(block.get("content"))):
         return messages.text(summary)
     return evidence.unknown_part("anthropic", kind, block)
-
-
-def _media(modality: str, source: Json) -> Part:
-    mime_type = string(source.get("media_type"))
-    if url := string(source.get("url")):
-        return messages.media(modality, url, mime_type)
-    if file_id := string(source.get("file_id")):
-        return messages.file(modality, file_id)
-    return messages.blob(modality, mime_type, string(source.get("data")))
 
 
 def tool_output(content: Any) -> Any:

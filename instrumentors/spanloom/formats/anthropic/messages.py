@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any
 
 from spanloom.formats import evidence, members
 from spanloom.formats.anthropic import blocks
 from spanloom.formats.anthropic.usage import read_usage
 from spanloom.formats.billing import note_units
-from spanloom.formats.members import NUMBER, Endpoint, Json, Members, obj, objs, string
+from spanloom.formats.members import Assembler, Endpoint, Json, member_table, obj, objs, string
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import ToolDefinition
 from spanloom_conventions.model.records import Inference
 from spanloom_conventions.model.values import parsed
 
-# An allow-list, because a request can also carry the credentials of an MCP server.
-_PARAMETERS: Members = {
-    "temperature": ("temperature", NUMBER),
-    "top_p": ("top_p", NUMBER),
-    "top_k": ("top_k", (int,)),
-    "max_tokens": ("max_tokens", (int,)),
-    "service_tier": ("request_service_tier", (str,)),
-}
-_REPLY: Members = {"id": ("response_id", (str,)), "model": ("response_model", (str,))}
+_PARAMETERS = member_table("temperature", "top_p", "top_k", "max_tokens", service_tier="request_service_tier")
+_REPLY = member_table(id="response_id", model="response_model")
 # By the type of a delta: its member that holds the piece, and the block's member that the pieces make.
 _DELTAS = {
     "text_delta": ("text", "text"),
@@ -77,12 +70,9 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
         record.output_messages = [messages.message("assistant", blocks.parts(items), None, reason)]
 
 
-class _Assembler:
-    event_type: ClassVar[Any] = dict
-
+class _Assembler(Assembler):
     def __init__(self, content: bool) -> None:
-        self.complete = False
-        self._content = content
+        super().__init__(content)
         self._message: Json = {}
         self._usage: Json = {}
         self._blocks: list[tuple[Json, _Pieces]] = []
@@ -119,11 +109,14 @@ class _Assembler:
     def reply(self) -> Json:
         reply = self._message | {"usage": self._usage}
         if self._blocks:
-            reply["content"] = [*objs(reply.get("content")), *(_whole(*block) for block in self._blocks)]
+            reply["content"] = [
+                *objs(reply.get("content")),
+                *(_whole_block(*block) for block in self._blocks),
+            ]
         return reply
 
 
-def _whole(block: Json, pieces: _Pieces) -> Json:
+def _whole_block(block: Json, pieces: _Pieces) -> Json:
     whole = dict(block)
     for name, found in pieces.items():
         if name == "citations":

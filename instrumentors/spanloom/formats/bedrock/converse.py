@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 
 from spanloom.formats import evidence, members
 from spanloom.formats.billing import check_total, note_units
-from spanloom.formats.members import NUMBER, Endpoint, Json, Members, count, obj, objs, string, total
+from spanloom.formats.members import Assembler, Endpoint, Json, count, member_table, obj, objs, string, total
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import Message, Part, ToolDefinition
 from spanloom_conventions.model.records import Inference
 from spanloom_conventions.model.values import parsed
 
-_PARAMETERS: Members = {
-    "temperature": ("temperature", NUMBER),
-    "topP": ("top_p", NUMBER),
-    "topK": ("top_k", (int,)),
-    "maxTokens": ("max_tokens", (int,)),
-    "max_new_tokens": ("max_tokens", (int,)),
-}
+_PARAMETERS = member_table(
+    "temperature", topP="top_p", topK="top_k", maxTokens="max_tokens", max_new_tokens="max_tokens"
+)
 _MEDIA = ("image", "document", "video", "audio")
 _SERVER_TOOL = "server_tool_use"
 
@@ -56,9 +52,7 @@ def _definition(tool: Json) -> ToolDefinition:
 
 def _message(given: Any) -> Message:
     item = obj(given)
-    parts = _parts(item.get("content"))
-    is_results = parts and all(part["type"] == "tool_call_response" for part in parts)
-    return messages.message("tool" if is_results else string(item.get("role")) or "user", parts)
+    return members.history_message(item.get("role"), _parts(item.get("content")))
 
 
 def _parts(content: Any) -> list[Part]:
@@ -105,18 +99,18 @@ def _citations(blocks: list[Json]) -> list[Json]:
 
 def read_usage(record: Inference, usage: Json) -> None:
     """The input leaves out cached tokens. InvokeModel's names for the counts end in `TokenCount`."""
-    fresh, made, read, written = (
+    uncached, output, read, written = (
         usage.get(f"{name}Tokens", usage.get(f"{name}TokenCount"))
         for name in ("input", "output", "cacheReadInput", "cacheWriteInput")
     )
-    if total(fresh, made):
-        record.input_tokens, record.output_tokens = total(fresh, read, written), total(made)
+    if total(uncached, output):
+        record.input_tokens, record.output_tokens = total(uncached, read, written), total(output)
         record.cache_read_tokens, record.cache_write_tokens = count(read), count(written)
         hour_long = [
             each.get("inputTokens") for each in objs(usage.get("cacheDetails")) if each.get("ttl") == "1h"
         ]
         note_units(record, cache_write_1h_tokens=total(*hour_long))
-        if usage.get("totalTokens") != total(fresh, made):
+        if usage.get("totalTokens") != total(uncached, output):
             check_total(record, usage.get("totalTokens"))
 
 
@@ -152,12 +146,9 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
         record.output_messages = [messages.message("assistant", _parts(blocks), None, reason)]
 
 
-class _Assembler:
-    event_type: ClassVar[Any] = dict
-
+class _Assembler(Assembler):
     def __init__(self, content: bool) -> None:
-        self.complete = False
-        self._content = content
+        super().__init__(content)
         self._envelope: Json = {}
         self._blocks: dict[str, tuple[Json, list[Json]]] = {}  # by index: its start, and its deltas
 
@@ -174,11 +165,11 @@ class _Assembler:
                 self.complete = self.complete or "metadata" in event
 
     def reply(self) -> Json:
-        blocks = [_whole(*block) for block in self._blocks.values()]
+        blocks = [_whole_block(*block) for block in self._blocks.values()]
         return self._envelope | {"output": {"message": {"content": blocks}}}
 
 
-def _whole(start: Json, deltas: list[Json]) -> Json:
+def _whole_block(start: Json, deltas: list[Json]) -> Json:
     def pieces(kind: str) -> list[Json]:
         return [obj(delta[kind]) for delta in deltas if kind in delta]
 

@@ -3,27 +3,38 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 
 from spanloom.formats import members
 from spanloom.formats.anthropic.messages import MESSAGES
 from spanloom.formats.bedrock.converse import CONVERSE
-from spanloom.formats.members import NUMBER, UNMETERED, Endpoint, Json, Members, count, obj, objs, string
+from spanloom.formats.members import (
+    UNMETERED,
+    Assembler,
+    Endpoint,
+    Json,
+    count,
+    first_string,
+    member_table,
+    obj,
+    objs,
+)
 from spanloom.formats.openai.chat import CHAT
 from spanloom.formats.rerank import RERANK
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.records import Embeddings, Inference
 
-_PARAMETERS: Members = {
-    "temperature": ("temperature", NUMBER),
-    **dict.fromkeys(("top_p", "topP", "p"), ("top_p", NUMBER)),
-    **dict.fromkeys(
-        ("max_tokens", "max_gen_len", "maxTokenCount", "max_tokens_to_sample"), ("max_tokens", (int,))
-    ),
-}
-# The words of Meta, Amazon's Titan, Mistral, Cohere, DeepSeek and Anthropic's first API.
+_PARAMETERS = member_table(
+    "temperature",
+    "top_p",
+    "max_tokens",
+    topP="top_p",
+    p="top_p",
+    **dict.fromkeys(("max_gen_len", "maxTokenCount", "max_tokens_to_sample"), "max_tokens"),
+)
+# Member names in the formats of Meta, Amazon's Titan, Mistral, Cohere, DeepSeek and Anthropic's first API.
 _PROMPTS = ("prompt", "inputText", "message")
 _CHOICES = ("results", "outputs", "generations", "choices")
 _TEXTS = ("generation", "outputText", "text", "completion")
@@ -40,11 +51,7 @@ def endpoint_for(model: str, body: Json) -> Endpoint:
             return MESSAGES
         blocks = objs(history[0].get("content"))
         return CONVERSE if blocks and "type" not in blocks[0] else CHAT
-    return TEXT if _first(body, _PROMPTS) and "stability" not in model else UNMETERED
-
-
-def _first(source: Json, names: tuple[str, ...]) -> str | None:
-    return next((text for name in names if (text := string(source.get(name)))), None)
+    return TEXT if first_string(body, _PROMPTS) and "stability" not in model else UNMETERED
 
 
 def _choices(reply: Json) -> list[Json]:
@@ -54,36 +61,33 @@ def _choices(reply: Json) -> list[Json]:
 def _read_request(record: Inference, body: Json, content: bool) -> None:
     members.copy_members(record, body | obj(body.get("textGenerationConfig")), _PARAMETERS)
     if content:
-        record.input_messages = [messages.said("user", _first(body, _PROMPTS) or "")]
+        record.input_messages = [messages.said("user", first_string(body, _PROMPTS) or "")]
 
 
 def _read_reply(record: Inference, reply: Json, content: bool) -> None:
     if error := obj(reply.get("error")):
         members.note_error(record, error.get("type"), error.get("message"))
     choices = _choices(reply)
-    reasons = [members.finish_reason(record, _first(choice, _REASONS)) for choice in choices]
+    reasons = [members.finish_reason(record, first_string(choice, _REASONS)) for choice in choices]
     members.note_finish_reasons(record, reasons)
     if content:
         record.output_messages = [
-            messages.message("assistant", [messages.text(_first(choice, _TEXTS) or "")], None, reason)
+            messages.message("assistant", [messages.text(first_string(choice, _TEXTS) or "")], None, reason)
             for choice, reason in zip(choices, reasons, strict=True)
         ]
 
 
-class _Assembler:
-    event_type: ClassVar[Any] = dict
-
+class _Assembler(Assembler):
     def __init__(self, content: bool) -> None:
-        self.complete = False
-        self._content = content
+        super().__init__(content)
         self._pieces: list[str] = []
         self._reply: Json = {}
 
     def add(self, events: list[Any]) -> None:
         for event in events:
             choice = _choices(event)[0]
-            self._pieces += [_first(choice, _TEXTS) or ""] if self._content else []
-            found = {"stop_reason": _first(choice, _REASONS), "error": event.get("error")}
+            self._pieces += [first_string(choice, _TEXTS) or ""] if self._content else []
+            found = {"stop_reason": first_string(choice, _REASONS), "error": event.get("error")}
             self._reply |= {name: value for name, value in found.items() if value}
 
     def reply(self) -> Json:

@@ -1,26 +1,27 @@
-"""Chat. Version 1 is put into the shape of version 2, and both are read as that."""
+"""Cohere's chat. Version 1 is converted to the shape of version 2, so one reader serves both."""
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any
 
 from spanloom.formats import evidence, members
 from spanloom.formats.cohere.search import read_usage
-from spanloom.formats.members import NUMBER, Endpoint, Json, Members, obj, objs, string, total
+from spanloom.formats.members import Assembler, Endpoint, Json, member_table, obj, objs, string, total
+from spanloom.formats.openai.common import tool_calls
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import Document, Message, Part, ToolDefinition
 from spanloom_conventions.model.records import Inference
 
-_PARAMETERS: Members = {
-    "temperature": ("temperature", NUMBER),
-    "p": ("top_p", NUMBER),
-    "k": ("top_k", (int,)),
-    "frequency_penalty": ("frequency_penalty", NUMBER),
-    "presence_penalty": ("presence_penalty", NUMBER),
-    "max_tokens": ("max_tokens", (int,)),
-    "seed": ("seed", (int,)),
-    "conversation_id": ("conversation_id", (str,)),
-}
+_PARAMETERS = member_table(
+    "temperature",
+    "frequency_penalty",
+    "presence_penalty",
+    "max_tokens",
+    "seed",
+    "conversation_id",
+    p="top_p",
+    k="top_k",
+)
 _OUTPUT_TYPES = {"text": "text", "json_object": "json"}
 _REASONS = {"error_toxic": "content_filter", "error_limit": "length", "timeout": "error"}
 _V1_TYPES = {
@@ -41,7 +42,7 @@ def _read_request(record: Inference, body: Json, content: bool) -> None:
     if body.get("stream") is True:
         record.stream = True
     if isinstance(given := body.get("documents"), list):
-        prefix = "doc:" if "messages" in body else "doc_"  # of the ids that Cohere gives to those without
+        prefix = "doc:" if "messages" in body else "doc_"  # Cohere numbers the documents that have no id.
         record.documents = [
             _document(f"{prefix}{at}", each, content) for at, each in enumerate(given)
         ] or None
@@ -90,13 +91,8 @@ def _message(given: Any, default_role: str = "user", reason: str | None = None) 
     parts = _content(item.get("content"))
     if plan := string(item.get("tool_plan")):
         parts.insert(0, messages.reasoning(plan))
-    for call_id, call in _tool_calls(item):
-        parts.append(messages.tool_call(string(call_id), string(call.get("name")), call.get("arguments")))
+    parts += [messages.tool_call(*call) for call in tool_calls(item)]
     return messages.message(role, parts + evidence.citation_parts(item.get("citations")), None, reason)
-
-
-def _tool_calls(item: Json) -> list[tuple[Any, Json]]:
-    return [(call.get("id"), obj(call.get("function"))) for call in objs(item.get("tool_calls"))]
 
 
 def _tool_output(content: Any) -> Any:
@@ -133,7 +129,7 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
     if not (item or stated):
         return
     if item.get("tool_calls"):
-        members.note_tool_calls(record, [(call_id, call.get("name")) for call_id, call in _tool_calls(item)])
+        members.note_tool_calls(record, tool_calls(item))
     reason = members.finish_reason(record, stated)
     reason = "tool_call" if record.tool_call_ids and reason == "stop" else _REASONS.get(reason, reason)
     members.note_finish_reasons(record, [reason])
@@ -167,19 +163,16 @@ def _read_reply_v1(record: Inference, reply: Json, content: bool) -> None:
     if reply.get("text") or reply.get("tool_calls"):
         message = _message_from_v1("assistant", reply.get("text"), reply.get("tool_calls"))
         shaped["message"] = message | {"citations": reply.get("citations")}
-    # Its connectors' documents, under the ids that the citations use.
+    # Documents from connectors are known by id, as in the citations, and not by URL.
     evidence.note_sources(record, [each | {"url": None} for each in objs(reply.get("documents"))], content)
     _read_reply(record, shaped, content)
 
 
-class _AssemblerV1:
+class _AssemblerV1(Assembler):
     """The last event holds the whole reply. Fragments matter only if it never comes."""
 
-    event_type: ClassVar[Any] = dict
-
     def __init__(self, content: bool) -> None:
-        self.complete = False
-        self._content = content
+        super().__init__(content)
         self._reply: Json = {}
         self._texts: list[str] = []
 
@@ -197,12 +190,9 @@ class _AssemblerV1:
         return {"text": "".join(self._texts)} | self._reply
 
 
-class _AssemblerV2:
-    event_type: ClassVar[Any] = dict
-
+class _AssemblerV2(Assembler):
     def __init__(self, content: bool) -> None:
-        self.complete = False
-        self._content = content
+        super().__init__(content)
         self._reply: Json = {}
         self._calls: dict[str, Json] = {}
         self._citations: list[Json] = []

@@ -6,19 +6,9 @@ from typing import Any
 
 import msgspec
 
+from spanloom.formats import members
 from spanloom.formats.billing import note_units
-from spanloom.formats.members import (
-    Endpoint,
-    Json,
-    count,
-    dimensions,
-    members_of,
-    obj,
-    objs,
-    string,
-    strings,
-    total,
-)
+from spanloom.formats.members import Endpoint, Json, count, obj, objs, string, strings, total
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import Document
 from spanloom_conventions.model.records import Embeddings, ModelCall, Rerank
@@ -29,9 +19,9 @@ _BITS_TO_A_NUMBER = {"binary": 8, "ubinary": 8}
 
 
 def read_usage(record: ModelCall, usage: Any) -> None:
-    """What is billed leaves out the tokens of Cohere's own prompt template."""
-    given = members_of(usage)
-    counts = members_of(given.get("billed_units") or given.get("tokens"))
+    """The billed counts are preferred. They leave out Cohere's own prompt template."""
+    given = members.members_of(usage)
+    counts = members.members_of(given.get("billed_units") or given.get("tokens"))
     note_units(
         record,
         **{_UNITS.get(name, "unexplained"): n for name, n in counts.items() if n and name not in _TOKENS},
@@ -58,7 +48,7 @@ def _read_rerank_request(record: Rerank, body: Json, content: bool) -> None:
 
 
 def _document(position: int, item: Any, content: bool) -> Document:
-    """One without an id is known by its position, as it is in the reply."""
+    """A document without an id is known by its position, as it is in the reply."""
     if isinstance(item, str):
         return messages.document(position, content=item if content else None)
     fields = obj(item)
@@ -93,7 +83,7 @@ def _decode(body: bytes) -> Json:
     reply = _decode_vectors(body)
     by_type = reply.embeddings if isinstance(reply.embeddings, dict) else {"float": reply.embeddings}
     lengths = (
-        (dimensions(bytes(vectors[0])) or 0) * _BITS_TO_A_NUMBER.get(kind, 1)
+        (members.dimensions(bytes(vectors[0])) or 0) * _BITS_TO_A_NUMBER.get(kind, 1)
         for kind, vectors in by_type.items()
         if vectors
     )

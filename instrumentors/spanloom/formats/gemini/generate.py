@@ -4,51 +4,39 @@ from __future__ import annotations
 
 from functools import partial
 
-from spanloom.formats import evidence
+from spanloom.formats import evidence, members
 from spanloom.formats.billing import note_units
 from spanloom.formats.gemini import contents
-from spanloom.formats.gemini.contents import members, word
-from spanloom.formats.gemini.generate_stream import Assembler
+from spanloom.formats.gemini.contents import camel_cased, enum_name
+from spanloom.formats.gemini.generate_stream import GenerateAssembler
 from spanloom.formats.gemini.usage import read_usage
-from spanloom.formats.members import (
-    NUMBER,
-    Endpoint,
-    Json,
-    Members,
-    copy_members,
-    finish_reason,
-    note_finish_reasons,
-    note_tool_calls,
-    obj,
-    objs,
-    string,
-    strings,
-    total,
-)
+from spanloom.formats.members import Endpoint, Json, member_table, obj, objs, string, strings, total
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import Part
 from spanloom_conventions.model.records import Inference
 
-_PARAMETERS: Members = {
-    "temperature": ("temperature", NUMBER),
-    "topP": ("top_p", NUMBER),
-    "frequencyPenalty": ("frequency_penalty", NUMBER),
-    "presencePenalty": ("presence_penalty", NUMBER),
-    "maxOutputTokens": ("max_tokens", (int,)),
-    "seed": ("seed", (int,)),
-}
-_REPLY: Members = {"responseId": ("response_id", (str,)), "modelVersion": ("response_model", (str,))}
+_PARAMETERS = member_table(
+    "temperature",
+    "seed",
+    topP="top_p",
+    frequencyPenalty="frequency_penalty",
+    presencePenalty="presence_penalty",
+    maxOutputTokens="max_tokens",
+)
+_REPLY = member_table(responseId="response_id", modelVersion="response_model")
 _OUTPUT_TYPES = {"application/json": "json", "text/plain": "text"}
 _FILTERED = ("image_safety", "image_prohibited_content", "image_recitation", "model_armor")
 _QUERIES = ("webSearchQueries", "imageSearchQueries", "retrievalQueries")
 
 
 def read_generation_config(record: Inference, config: Json, content: bool) -> None:
-    copy_members(record, config, _PARAMETERS)
+    members.copy_members(record, config, _PARAMETERS)
     if "topK" in config:
         record.top_k = total(config["topK"])  # The SDK sends it as a float.
     if "thinkingConfig" in config or "thinkingLevel" in config:
-        record.reasoning_level = word((members(config.get("thinkingConfig")) or config).get("thinkingLevel"))
+        record.reasoning_level = enum_name(
+            (camel_cased(config.get("thinkingConfig")) or config).get("thinkingLevel")
+        )
     if "responseMimeType" in config:
         record.output_type = _OUTPUT_TYPES.get(string(config["responseMimeType"]) or "")
     if type(choices := config.get("candidateCount")) is int and choices != 1:
@@ -59,9 +47,9 @@ def read_generation_config(record: Inference, config: Json, content: bool) -> No
 
 def _read_request(record: Inference, body: Json, content: bool) -> None:
     if config := body.get("generationConfig"):
-        read_generation_config(record, members(config), content)
+        read_generation_config(record, camel_cased(config), content)
     if tier := body.get("serviceTier"):
-        record.request_service_tier = word(tier)
+        record.request_service_tier = enum_name(tier)
     if content:
         record.system_instructions = contents.parts(body.get("systemInstruction")) or None
         record.input_messages = contents.history(body.get("contents"))
@@ -69,7 +57,7 @@ def _read_request(record: Inference, body: Json, content: bool) -> None:
 
 
 def _read_reply(record: Inference, reply: Json, content: bool) -> None:
-    copy_members(record, reply, _REPLY)
+    members.copy_members(record, reply, _REPLY)
     read_usage(record, reply.get("usageMetadata"))
     reasons, outputs, calls = [], [], []
     for candidate in objs(reply.get("candidates")):
@@ -80,7 +68,7 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
             if "functionCall" in item and (call := obj(item["functionCall"]))
         ]
         calls += asked
-        reason = finish_reason(record, candidate.get("finishReason"))
+        reason = members.finish_reason(record, candidate.get("finishReason"))
         reason = (
             "tool_call" if asked and reason == "stop" else "content_filter" if reason in _FILTERED else reason
         )
@@ -93,8 +81,8 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
     if not reasons and obj(reply.get("promptFeedback")).get("blockReason"):
         reasons = ["content_filter"]
     record.output_messages = outputs or None
-    note_finish_reasons(record, reasons)
-    note_tool_calls(record, calls)
+    members.note_finish_reasons(record, reasons)
+    members.note_tool_calls(record, calls)
 
 
 def _read_grounding(record: Inference, candidate: Json, content: bool) -> None:
@@ -133,5 +121,8 @@ def _evidence(candidate: Json, reason: str) -> list[Part]:
 
 GENERATE = Endpoint(partial(Inference, operation="generate_content"), _read_request, _read_reply)
 GENERATE_STREAM = Endpoint(
-    partial(Inference, operation="generate_content", stream=True), _read_request, _read_reply, Assembler
+    partial(Inference, operation="generate_content", stream=True),
+    _read_request,
+    _read_reply,
+    GenerateAssembler,
 )

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 
-from spanloom.formats.members import Json, Scalar, joined_pieces, obj, objs, string
+from spanloom.formats.members import Assembler, Json, Scalar, joined_pieces, obj, objs, string
 
 _METADATA = ("groundingMetadata", "citationMetadata", "urlContextMetadata")
 _PATH_STEPS = re.compile(r"""\.([^.\[]+)|\[(\d{1,6})\]|\[['"](.*?)['"]\]""")
@@ -28,7 +28,7 @@ class _Candidate(msgspec.Struct, gc=False, rename="camel"):
 
 
 class _Chunk(msgspec.Struct, gc=False, rename="camel"):
-    """Each is a reply of its own, with the usage so far."""
+    """Each chunk has the shape of a whole reply, with the usage so far."""
 
     candidates: list[_Candidate | list[Any] | Scalar] | Json | Scalar = None
     usage_metadata: Any = None
@@ -37,12 +37,11 @@ class _Chunk(msgspec.Struct, gc=False, rename="camel"):
     prompt_feedback: Any = None
 
 
-class Assembler:
-    event_type: ClassVar[Any] = _Chunk
+class GenerateAssembler(Assembler):
+    event_type = _Chunk
 
     def __init__(self, content: bool) -> None:
-        self.complete = False
-        self._content = content
+        super().__init__(content)
         self._latest = _Chunk()
         self._parts: dict[int, list[Json]] = {}
         self._endings: dict[int, Json] = {}

@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 from spanloom.formats import evidence, members
 from spanloom.formats.gemini import contents
 from spanloom.formats.gemini.generate import read_generation_config
 from spanloom.formats.gemini.usage import read_interaction_usage
-from spanloom.formats.members import Endpoint, Json, Members, obj, objs, string
+from spanloom.formats.members import Assembler, Endpoint, Json, member_table, obj, objs, string
+from spanloom.formats.openai.common import tool_definitions
 from spanloom_conventions.model import messages
-from spanloom_conventions.model.messages import Message, Part, ToolDefinition
+from spanloom_conventions.model.messages import Message, Part
 from spanloom_conventions.model.records import Inference
 from spanloom_conventions.model.values import parsed
 
-_PARAMETERS: Members = {
-    "previous_interaction_id": ("previous_response_id", (str,)),
-    "service_tier": ("request_service_tier", (str,)),
-}
-_REPLY: Members = {
-    "id": ("response_id", (str,)),
-    "model": ("response_model", (str,)),
-    "service_tier": ("response_service_tier", (str,)),
-}
+_PARAMETERS = member_table(
+    previous_interaction_id="previous_response_id", service_tier="request_service_tier"
+)
+_REPLY = member_table(id="response_id", model="response_model", service_tier="response_service_tier")
 _MEDIA = ("image", "audio", "video", "document")
 _ROLES = dict.fromkeys(("user_input", "text", *_MEDIA), "user") | {
     "system_input": "system",
@@ -40,19 +36,13 @@ _REASONS = {
 
 def _read_request(record: Inference, body: Json, content: bool) -> None:
     members.copy_members(record, body, _PARAMETERS)
-    read_generation_config(record, contents.members(body.get("generation_config")), content)
+    read_generation_config(record, contents.camel_cased(body.get("generation_config")), content)
     if body.get("stream") is True:
         record.stream = True
     if content:
         record.system_instructions = _content(body.get("system_instruction")) or None
         record.input_messages = _history(body.get("input")) or None
-        record.tool_definitions = [_definition(tool) for tool in objs(body.get("tools"))] or None
-
-
-def _definition(tool: Json) -> ToolDefinition:
-    kind = string(tool.get("type")) or "function"
-    name, description = string(tool.get("name")) or kind, string(tool.get("description"))
-    return messages.tool_definition(name, description, tool.get("parameters"), kind)
+        record.tool_definitions = tool_definitions(body.get("tools"))
 
 
 def _items(content: Any) -> list[Json]:
@@ -81,10 +71,10 @@ def _citations(items: list[Json]) -> list[Json]:
 
 
 def _parts(step: Json) -> list[Part]:
-    """Of a step, or of one item of its content."""
+    """The parts of a step, or of one item of its content."""
     kind = string(step.get("type")) or "unknown"
     if kind == "text":
-        return [messages.text(text)] if (text := string(step.get("text"))) else []
+        return members.text_parts(step.get("text"))
     if kind in _MEDIA:
         return [
             contents.media(string(step.get("mime_type")), string(step.get("uri")), step.get("data"), kind)
@@ -137,12 +127,9 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
         record.output_messages = [messages.message("assistant", _content(steps), None, reason)]
 
 
-class _Assembler:
-    event_type: ClassVar[Any] = dict
-
+class _Assembler(Assembler):
     def __init__(self, content: bool) -> None:
-        self.complete = False
-        self._content = content
+        super().__init__(content)
         self._interaction: Json = {}
         self._steps: dict[str, tuple[Json, list[Json]]] = {}
 
@@ -166,10 +153,10 @@ class _Assembler:
                 self.complete = self.complete or kind == "interaction.completed"
 
     def reply(self) -> Json:
-        return {"steps": [_whole(*step) for step in self._steps.values()]} | self._interaction
+        return {"steps": [_whole_step(*step) for step in self._steps.values()]} | self._interaction
 
 
-def _whole(step: Json, deltas: list[Json]) -> Json:
+def _whole_step(step: Json, deltas: list[Json]) -> Json:
     if step.get("type") == "model_output":
         return step | {"content": _joined([*objs(step.get("content")), *deltas])}
     if step.get("type") == "thought":

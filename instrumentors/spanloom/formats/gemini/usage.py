@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from spanloom.formats.billing import check_total, note_units
-from spanloom.formats.gemini.contents import members, word
+from spanloom.formats.gemini.contents import camel_cased, enum_name
 from spanloom.formats.members import Json, count, members_of, total
 from spanloom_conventions.model.records import Inference, ModelCall
 
@@ -34,7 +34,7 @@ _INTERACTION_NAMES = {
 
 def read_usage(record: Inference, given: Any) -> None:
     """`given` is `usageMetadata`: the JSON, or the SDK's object."""
-    usage = given if type(given) is dict and "promptTokenCount" in given else members(members_of(given))
+    usage = given if type(given) is dict and "promptTokenCount" in given else camel_cased(members_of(given))
     get = usage.get
     # Tool results and thoughts are billed, and are counted apart from the prompt and the answer.
     record.input_tokens = total(get("promptTokenCount"), get("toolUsePromptTokenCount"))
@@ -43,8 +43,8 @@ def read_usage(record: Inference, given: Any) -> None:
         record.cache_read_tokens = cached
     if thoughts := count(get("thoughtsTokenCount")):
         record.reasoning_tokens = thoughts
-    traffic = word(get("trafficType"))
-    if tier := (traffic and _TRAFFIC.get(traffic, traffic)) or word(get("serviceTier")):
+    traffic = enum_name(get("trafficType"))
+    if tier := (traffic and _TRAFFIC.get(traffic, traffic)) or enum_name(get("serviceTier")):
         record.response_service_tier = tier
     check_total(record, get("totalTokenCount"))
     media = note_modalities(
@@ -55,7 +55,7 @@ def read_usage(record: Inference, given: Any) -> None:
     if audio := note_modalities(record, "output_{}_tokens", get("candidatesTokensDetails")).get("audio"):
         record.audio_output_tokens = audio
     if media and (details := get("cacheTokensDetails")):
-        # Here a zero says something: that none of this kind was cached.
+        # Zeros are kept here, because they say that none of this kind of media was cached.
         from_cache = dict.fromkeys(media, 0) | _by_modality(details)
         record.billed_units = (record.billed_units or {}) | {
             f"cache_{kind}_read_tokens": n for kind, n in from_cache.items()
@@ -64,7 +64,7 @@ def read_usage(record: Inference, given: Any) -> None:
 
 def read_interaction_usage(record: Inference, given: Any) -> None:
     usage = members_of(given)
-    read_usage(record, {theirs: usage.get(ours) for ours, theirs in _INTERACTION_NAMES.items()})
+    read_usage(record, {renamed: usage.get(name) for name, renamed in _INTERACTION_NAMES.items()})
     searches = total(*[each.get("count") for each in _entries(usage.get("grounding_tool_count"))])
     note_units(record, grounded_prompts=searches)
 
@@ -80,7 +80,7 @@ def _by_modality(*details: Any) -> dict[str, int]:
     media: dict[str, int] = {}
     for listed in details:
         for entry in _entries(listed):
-            kind = entry.get("modality") != "TEXT" and _MEDIA.get(word(entry.get("modality")) or "")
+            kind = entry.get("modality") != "TEXT" and _MEDIA.get(enum_name(entry.get("modality")) or "")
             if kind and (tokens := total(*map(entry.get, ("tokenCount", "token_count", "tokens")))):
                 media[kind] = media.get(kind, 0) + tokens
     return media

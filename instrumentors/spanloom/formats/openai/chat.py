@@ -5,20 +5,10 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from spanloom.formats import evidence
+from spanloom.formats import evidence, members
 from spanloom.formats.billing import note_units
-from spanloom.formats.members import (
-    Endpoint,
-    Json,
-    finish_reason,
-    note_finish_reasons,
-    note_tool_calls,
-    obj,
-    objs,
-    string,
-    strings,
-)
-from spanloom.formats.openai import common as shared
+from spanloom.formats.members import Endpoint, Json, obj, objs, string, strings
+from spanloom.formats.openai import common
 from spanloom.formats.openai.chat_stream import SOURCE_LISTS, THOUGHTS, ChatAssembler
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import Message, Part
@@ -27,11 +17,11 @@ from spanloom_conventions.model.values import parsed
 
 
 def _read_request(record: Inference, body: Json, content: bool) -> None:
-    shared.read_parameters(record, body)
+    common.read_parameters(record, body)
     if type(choices := body.get("n")) is int and choices != 1:
         record.choice_count = choices
     if "response_format" in body:
-        record.output_type = shared.output_type(body["response_format"])
+        record.output_type = common.output_type(body["response_format"])
     if "web_search_options" in body:
         note_units(record, search_requests=1)  # The fee depends on options that the price list lacks.
     if not content:
@@ -39,7 +29,7 @@ def _read_request(record: Inference, body: Json, content: bool) -> None:
     if "stop" in body:
         record.stop_sequences = strings(body["stop"])
     if tools := body.get("tools") or body.get("functions"):
-        record.tool_definitions = shared.tool_definitions(tools)
+        record.tool_definitions = common.tool_definitions(tools)
     if "prompt" in body and (prompts := strings(body["prompt"])):
         record.input_messages = [messages.said("user", prompt) for prompt in prompts]
     else:
@@ -51,14 +41,14 @@ def _message(given: Any, default_role: str = "user", reason: str | None = None) 
     role, content = item.get("role"), item.get("content")
     role = string(role) or default_role
     if role in ("tool", "function"):
-        parts = [messages.tool_result(string(item.get("tool_call_id")), shared.tool_output(content))]
+        parts = [messages.tool_result(string(item.get("tool_call_id")), common.tool_output(content))]
     else:
         parts = _parts(item)
     return messages.message(role, parts, string(item.get("name")), reason)
 
 
 def _parts(item: Json) -> list[Part]:
-    parts = shared.content_parts(item.get("content"))
+    parts = common.content_parts(item.get("content"))
     if thought := _thought(item):
         parts.insert(0, messages.reasoning(thought))
     if refusal := string(item.get("refusal")):
@@ -66,16 +56,15 @@ def _parts(item: Json) -> list[Part]:
     if audio := obj(item.get("audio")):
         if audio.get("data") or audio.get("id"):
             parts.append(messages.blob("audio", None, string(audio.get("data"))))
-        parts.extend(shared.content_parts(audio.get("transcript")))
+        parts.extend(common.content_parts(audio.get("transcript")))
     if images := item.get("images"):
-        parts.extend(shared.content_parts(images))
+        parts.extend(common.content_parts(images))
     for tool in objs(item.get("executed_tools")):
         name = string(tool.get("type")) or "unknown"
         parts.append(messages.server_tool_call(None, name, {"arguments": parsed(tool.get("arguments"))}))
         parts.append(messages.server_tool_result(None, name, {"output": tool.get("output")}))
-    for call_id, call in _tool_calls(item):
-        arguments = call.get("arguments", call.get("input"))
-        parts.append(messages.tool_call(string(call_id), string(call.get("name")), arguments or None))
+    for call_id, tool_name, arguments in common.tool_calls(item):
+        parts.append(messages.tool_call(call_id, tool_name, arguments or None))
     return parts + evidence.citation_parts(_citations(item))
 
 
@@ -92,27 +81,17 @@ def _citations(item: Json) -> list[Json]:
     return objs(item.get("annotations")) + objs(obj(item.get("context")).get("citations"))
 
 
-def _tool_calls(item: Json) -> list[tuple[Any, Json]]:
-    calls = [
-        (call.get("id"), obj(call.get("function") or call.get("custom")))
-        for call in objs(item.get("tool_calls"))
-    ]
-    calls.append((None, obj(item.get("function_call"))))
-    # Some servers send empty members where OpenAI sends null.
-    return [(call_id, call) for call_id, call in calls if call_id or any(call.values())]
-
-
 def _read_reply(record: Inference, reply: Json, content: bool) -> None:
-    shared.read_envelope(record, reply)
+    common.read_envelope(record, reply)
     reasons, outputs, calls = [], [], []
     for choice in objs(reply.get("choices")):
         if error := choice.get("error"):
-            shared.read_error(record, error)
-        reason = finish_reason(record, choice.get("finish_reason"))
+            common.read_error(record, error)
+        reason = members.finish_reason(record, choice.get("finish_reason"))
         reasons.append(reason)
         item = obj(choice.get("message")) or {"content": choice.get("text")}
         if item.get("tool_calls") or item.get("function_call"):
-            calls += [(call_id, call.get("name")) for call_id, call in _tool_calls(item)]
+            calls += common.tool_calls(item)
         if item.get("annotations") or item.get("context") or item.get("executed_tools"):
             _read_sources(record, item, content)
         if content:
@@ -121,10 +100,10 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
         if type(listed := reply.get(name)) is list:
             sources = [{"url": each} if isinstance(each, str) else obj(each) for each in listed]
             evidence.note_sources(record, sources, content)
-    note_finish_reasons(record, reasons)
+    members.note_finish_reasons(record, reasons)
     if outputs:
         record.output_messages = outputs
-    note_tool_calls(record, calls)
+    members.note_tool_calls(record, calls)
 
 
 def _read_sources(record: Inference, item: Json, content: bool) -> None:

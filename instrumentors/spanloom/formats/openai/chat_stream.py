@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 
-from spanloom.formats.members import Json, Scalar, joined_pieces, obj, objs, string
+from spanloom.formats.members import Assembler, Json, Scalar, joined_pieces, obj, objs, string
 from spanloom.formats.openai.common import blocks
 from spanloom_conventions.model.values import dumps
 
@@ -46,7 +46,7 @@ class _Delta(msgspec.Struct, gc=False):
     context: Any = None
 
 
-_ONLY_CONTENT = _Delta()
+_EMPTY_DELTA = _Delta()
 
 
 class _ChoicePiece(msgspec.Struct, gc=False):
@@ -94,21 +94,21 @@ class _Choice:
         self.pieces: list[Any] = []  # of `content`: strings, or lists of blocks
         self._content = content
         self._calls: list[_ToolCall] = []
-        self._further: list[_Delta] = []
+        self._extras: list[_Delta] = []
 
-    def add_further(self, delta: _Delta) -> None:
-        """All of a delta but its `content`."""
+    def add_extras(self, delta: _Delta) -> None:
+        """Add the members of a delta other than `content`."""
         if type(delta.tool_calls) is list:
             for piece in delta.tool_calls:
                 if type(piece) is _CallPiece:
                     function = (
-                        piece.function if piece.custom is None else _named(piece.function, piece.custom)
+                        piece.function if piece.custom is None else _call_body(piece.function, piece.custom)
                     )
                     self._add_call(piece.index, piece.id, function)
         if delta.function_call:
             self._add_call(-1, None, delta.function_call)
         if self._content or delta.annotations or delta.executed_tools or delta.context:
-            self._further.append(delta)
+            self._extras.append(delta)
 
     def _add_call(self, index: Any, call_id: Any, function: Any) -> None:
         function = function if type(function) is _Function else _Function()
@@ -123,7 +123,7 @@ class _Choice:
             call.arguments.append(piece if type(piece) is str else dumps(piece))
 
     def whole(self) -> Json:
-        message = _further_members(self._further) if self._further else {}
+        message = _extra_members(self._extras) if self._extras else {}
         try:
             message["content"] = "".join(self.pieces)
         except TypeError:
@@ -135,12 +135,12 @@ class _Choice:
         return {"message": message, "finish_reason": self.finish_reason}
 
 
-def _named(function: Any, custom: Any) -> Any:
-    """Whichever of a piece's two bodies is not empty."""
+def _call_body(function: Any, custom: Any) -> Any:
+    """A piece may have both `function` and `custom`, one of them empty."""
     return function if type(function) is _Function and (function.name or function.arguments) else custom
 
 
-def _further_members(deltas: list[_Delta]) -> Json:
+def _extra_members(deltas: list[_Delta]) -> Json:
     def text(pieces: Any) -> str:
         return "".join(piece for piece in pieces if type(piece) is str)
 
@@ -159,12 +159,13 @@ def _further_members(deltas: list[_Delta]) -> Json:
     return message
 
 
-class ChatAssembler:
-    event_type: ClassVar[Any] = _Chunk
+class ChatAssembler(Assembler):
+    """It never sets `complete`. Usage may follow the finish reason, so only `[DONE]` ends a stream."""
+
+    event_type = _Chunk
 
     def __init__(self, content: bool) -> None:
-        self.complete = False  # Usage may follow the finish reason, so only `[DONE]` says that.
-        self._content = content
+        super().__init__(content)
         self._envelope: Json = {}
         self._choices: dict[int, _Choice] = {}
 
@@ -201,8 +202,8 @@ class ChatAssembler:
         text = piece.text
         if type(delta := piece.delta) is _Delta:
             text, delta.content = delta.content or text, None
-            if delta != _ONLY_CONTENT:
-                choice.add_further(delta)
+            if delta != _EMPTY_DELTA:
+                choice.add_extras(delta)
         if self._content and text:
             choice.pieces.append(text)
 

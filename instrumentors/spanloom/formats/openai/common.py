@@ -6,11 +6,11 @@ from typing import Any
 
 from spanloom.formats.evidence import unknown_part
 from spanloom.formats.members import (
-    NUMBER,
+    SAMPLING,
     Json,
-    Members,
     copy_members,
     joined_text,
+    member_table,
     note_error,
     obj,
     objs,
@@ -21,27 +21,18 @@ from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import Part, ToolDefinition
 from spanloom_conventions.model.records import Inference
 
-# An allow-list, because a request can also carry credentials.
-_PARAMETERS: Members = {
-    "temperature": ("temperature", NUMBER),
-    "top_p": ("top_p", NUMBER),
-    "top_k": ("top_k", (int,)),
-    "frequency_penalty": ("frequency_penalty", NUMBER),
-    "presence_penalty": ("presence_penalty", NUMBER),
-    "max_tokens": ("max_tokens", (int,)),
-    "max_completion_tokens": ("max_tokens", (int,)),
-    "max_output_tokens": ("max_tokens", (int,)),
-    "seed": ("seed", (int,)),
-    "reasoning_effort": ("reasoning_level", (str,)),
-    "previous_response_id": ("previous_response_id", (str,)),
-    "service_tier": ("request_service_tier", (str,)),
-}
-_REPLY: Members = {
-    "id": ("response_id", (str,)),
-    "model": ("response_model", (str,)),
-    "service_tier": ("response_service_tier", (str,)),
-    "system_fingerprint": ("system_fingerprint", (str,)),
-}
+_PARAMETERS = member_table(
+    *SAMPLING,
+    "max_tokens",
+    "previous_response_id",
+    max_completion_tokens="max_tokens",
+    max_output_tokens="max_tokens",
+    reasoning_effort="reasoning_level",
+    service_tier="request_service_tier",
+)
+_REPLY = member_table(
+    "system_fingerprint", id="response_id", model="response_model", service_tier="response_service_tier"
+)
 _MEDIA_URLS = {"video_url": "video", "audio_url": "audio", "document_url": "document"}
 _OUTPUT_TYPES = {"text": "text", "json_object": "json", "json_schema": "json"}
 
@@ -117,13 +108,27 @@ def tool_output(content: Any) -> Any:
     return content if isinstance(content, str) else joined_text(content_parts(content))
 
 
-def tool_definitions(tools: Any, default_kind: str = "function") -> list[ToolDefinition] | None:
+def tool_definitions(tools: Any) -> list[ToolDefinition] | None:
     """Only these members are read: a remote MCP server's definition carries its credentials."""
     definitions = []
     for tool in objs(tools):
-        kind = string(tool.get("type")) or default_kind
+        kind = string(tool.get("type")) or "function"
         details = obj(tool.get(kind)) or tool
         name = string(details.get("name")) or string(details.get("server_label")) or kind
         description = string(details.get("description"))
         definitions.append(messages.tool_definition(name, description, details.get("parameters"), kind))
     return definitions or None
+
+
+def tool_calls(message: Json) -> list[tuple[str | None, str | None, Any]]:
+    """The id, name and arguments of each call in a chat message. Cohere and Ollama use this shape too."""
+    calls = [
+        (call.get("id"), obj(call.get("function") or call.get("custom")))
+        for call in objs(message.get("tool_calls"))
+    ]
+    calls.append((None, obj(message.get("function_call"))))
+    return [
+        (string(call_id), string(call.get("name")), call.get("arguments", call.get("input")))
+        for call_id, call in calls
+        if call_id or any(call.values())  # Some servers send empty members where OpenAI sends null.
+    ]

@@ -6,7 +6,7 @@ from typing import Any
 
 from spanloom.formats import evidence
 from spanloom.formats.members import Json, obj, objs, string
-from spanloom.formats.openai import common as shared
+from spanloom.formats.openai import common
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import Message, Part
 from spanloom_conventions.model.values import parsed
@@ -82,9 +82,9 @@ def sources(item: Json) -> list[Json]:
 def parts(item: Json) -> list[Part]:
     kind, call_id = _kind(item), string(item.get("call_id")) or string(item.get("id"))
     if kind == "message":
-        return shared.content_parts(item.get("content")) + evidence.citation_parts(sources(item))
+        return common.content_parts(item.get("content")) + evidence.citation_parts(sources(item))
     if kind == "reasoning":
-        blocks = shared.blocks(item.get("summary")) + shared.blocks(item.get("content"))
+        blocks = common.blocks(item.get("summary")) + common.blocks(item.get("content"))
         return [messages.reasoning(text) for block in blocks if (text := string(block.get("text")))]
     if is_client_call(item):
         arguments = next((item[name] for name in ("arguments", "input") if item.get(name) is not None), None)
@@ -92,7 +92,7 @@ def parts(item: Json) -> list[Part]:
             arguments = evidence.readable(item.get("action") or item.get("actions") or item.get("operation"))
         return [messages.tool_call(call_id, name_of(item), arguments)]
     if kind in _FUNCTION_RESULTS:
-        return [messages.tool_result(call_id, shared.tool_output(item.get("output")))]
+        return [messages.tool_result(call_id, common.tool_output(item.get("output")))]
     if kind.endswith("_output"):
         if item.get("execution") == "server" or kind == "program_output":
             return [messages.server_tool_result(call_id, kind.removesuffix("_output"), _outcome(item))]

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, ClassVar, TypedDict
+from typing import Any, TypedDict
 
 from spanloom.formats.billing import amount, note_units
-from spanloom.formats.members import Endpoint, Json, count, obj, objs, string, strings
-from spanloom.formats.openai import common as shared
+from spanloom.formats.members import Assembler, Endpoint, Json, count, obj, objs, string, strings
+from spanloom.formats.openai import common
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import Part
 from spanloom_conventions.model.records import Inference
@@ -15,24 +15,24 @@ from spanloom_conventions.model.values import loads
 
 
 def _read_request(record: Inference, body: Json, content: bool) -> None:
-    shared.read_parameters(record, body)
+    common.read_parameters(record, body)
     if body.get("stream_format") == "sse":
         record.stream = True
     if type(images := body.get("n")) is int and images != 1:
         record.choice_count = images
     if content:
-        record.system_instructions = shared.content_parts(body.get("instructions")) or None
-        if parts := shared.content_parts(body.get("prompt") or body.get("input")):
+        record.system_instructions = common.content_parts(body.get("instructions")) or None
+        if parts := common.content_parts(body.get("prompt") or body.get("input")):
             record.input_messages = [messages.message("user", parts)]
 
 
-def _answered(record: Inference, parts: list[Part], content: bool) -> None:
+def _note_output(record: Inference, parts: list[Part], content: bool) -> None:
     if content and parts:
         record.output_messages = [messages.message("assistant", parts, None, "stop")]
 
 
 def _read_images(record: Inference, reply: Json, content: bool) -> None:
-    shared.read_envelope(record, reply)
+    common.read_envelope(record, reply)
     images = objs(reply.get("data")) or ([reply] if "b64_json" in reply else [])
     if record.output_tokens and "output_tokens_details" not in obj(reply.get("usage")):
         note_units(record, output_image_tokens=record.output_tokens)
@@ -40,9 +40,9 @@ def _read_images(record: Inference, reply: Json, content: bool) -> None:
     parts = []
     for image in images:
         # An image's URL is signed, and so is a credential.
-        parts += shared.content_parts(image.get("revised_prompt"))
+        parts += common.content_parts(image.get("revised_prompt"))
         parts.append(messages.blob("image", None, string(image.get("b64_json"))))
-    _answered(record, parts, content)
+    _note_output(record, parts, content)
 
 
 def _read_speech_request(record: Inference, body: Json, content: bool) -> None:
@@ -52,7 +52,7 @@ def _read_speech_request(record: Inference, body: Json, content: bool) -> None:
 
 
 def _read_speech(record: Inference, reply: Json, content: bool) -> None:
-    shared.read_envelope(record, reply)
+    common.read_envelope(record, reply)
 
 
 def _decode_transcript(document: bytes) -> Any:
@@ -61,20 +61,20 @@ def _decode_transcript(document: bytes) -> Any:
 
 
 def _read_transcript(record: Inference, reply: Json, content: bool) -> None:
-    shared.read_envelope(record, reply)
+    common.read_envelope(record, reply)
     if record.input_tokens is None:
         seconds = amount(obj(reply.get("usage")).get("seconds")) or amount(reply.get("duration"))
         note_units(record, audio_seconds=seconds, input_audio_seconds=seconds)
-    _answered(record, shared.content_parts(reply.get("text")), content)
+    _note_output(record, common.content_parts(reply.get("text")), content)
 
 
 def _read_moderation(record: Inference, reply: Json, content: bool) -> None:
-    shared.read_envelope(record, reply)
+    common.read_envelope(record, reply)
     results = objs(reply.get("results"))
     record.finish_reasons = ["content_filter" if each.get("flagged") else "stop" for each in results] or None
     note_units(record, moderations=len(results))
     flagged = [name for each in results for name, is_set in obj(each.get("categories")).items() if is_set]
-    _answered(record, shared.content_parts(strings(flagged)), content)
+    _note_output(record, common.content_parts(strings(flagged)), content)
 
 
 class _Event(TypedDict, total=False):
@@ -85,13 +85,13 @@ class _Event(TypedDict, total=False):
     error: Any
 
 
-class _Assembler:
+class _Assembler(Assembler):
     """The last event says all that is recorded."""
 
-    event_type: ClassVar[Any] = _Event
+    event_type = _Event
 
     def __init__(self, content: bool) -> None:
-        self.complete = False
+        super().__init__(content)
         self._reply: Json = {}
 
     def add(self, events: list[Any]) -> None:

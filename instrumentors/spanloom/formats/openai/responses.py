@@ -3,23 +3,12 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, ClassVar, TypedDict
+from typing import Any, TypedDict
 
-from spanloom.formats import evidence
+from spanloom.formats import evidence, members
 from spanloom.formats.billing import note_units
-from spanloom.formats.members import (
-    Endpoint,
-    Json,
-    count,
-    finish_reason,
-    note_finish_reasons,
-    note_tool_calls,
-    obj,
-    objs,
-    string,
-)
-from spanloom.formats.openai import common as shared
-from spanloom.formats.openai import items as output
+from spanloom.formats.members import Assembler, Endpoint, Json, count, obj, objs, string
+from spanloom.formats.openai import common, items
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.records import Inference
 from spanloom_conventions.model.values import plain
@@ -40,11 +29,11 @@ _DELTAS = {
 
 
 def _read_request(record: Inference, body: Json, content: bool) -> None:
-    shared.read_parameters(record, body)
+    common.read_parameters(record, body)
     if reasoning := body.get("reasoning"):
         record.reasoning_level = string(obj(reasoning).get("effort"))
     if text := body.get("text"):
-        record.output_type = shared.output_type(obj(text).get("format"))
+        record.output_type = common.output_type(obj(text).get("format"))
     if conversation := body.get("conversation"):
         record.conversation_id = string(conversation) or string(obj(conversation).get("id"))
     if prompt := body.get("prompt"):
@@ -54,34 +43,36 @@ def _read_request(record: Inference, body: Json, content: bool) -> None:
             record.prompt_variables = plain(variables)
     if not content:
         return
-    record.system_instructions = shared.content_parts(body.get("instructions")) or None
-    record.tool_definitions = shared.tool_definitions(body.get("tools"))
-    record.input_messages = output.history(body.get("input"))
+    record.system_instructions = common.content_parts(body.get("instructions")) or None
+    record.tool_definitions = common.tool_definitions(body.get("tools"))
+    record.input_messages = items.history(body.get("input"))
 
 
 def _read_reply(record: Inference, reply: Json, content: bool) -> None:
-    items, status = objs(reply.get("output")), reply.get("status")
+    output, status = objs(reply.get("output")), reply.get("status")
     # Counts in an unfinished reply are placeholders.
-    shared.read_envelope(record, reply | {"usage": None} if status in _UNFINISHED else reply)
+    common.read_envelope(record, reply | {"usage": None} if status in _UNFINISHED else reply)
     if reply.get("background") is True:
         record.background = True
-    calls = [(item.get("call_id"), output.name_of(item)) for item in items if output.is_client_call(item)]
-    note_tool_calls(record, calls)
-    _read_server_tools(record, items, obj(reply.get("tool_usage")), content)
-    if status == "queued" or (not items and (not status or (record.background and status in _UNFINISHED))):
+    calls = [(item.get("call_id"), items.name_of(item)) for item in output if items.is_client_call(item)]
+    members.note_tool_calls(record, calls)
+    _read_server_tools(record, output, obj(reply.get("tool_usage")), content)
+    if status == "queued" or (not output and (not status or (record.background and status in _UNFINISHED))):
         return
     stated = obj(reply.get("incomplete_details")).get("reason") or (status == "cancelled" and status)
-    reason = finish_reason(record, ("tool_call" if calls else "stop") if status == "completed" else stated)
-    note_finish_reasons(record, [reason])
-    if content and items:
-        parts = [part for item in items for part in output.parts(item)]
+    if status == "completed":
+        stated = "tool_call" if calls else "stop"
+    reason = members.finish_reason(record, stated)
+    members.note_finish_reasons(record, [reason])
+    if content and output:
+        parts = [part for item in output for part in items.parts(item)]
         record.output_messages = [messages.message("assistant", parts, None, reason)]
 
 
-def _read_server_tools(record: Inference, items: list[Json], usage: Json, content: bool) -> None:
-    """Their fees, and the documents that they found."""
-    evidence.note_sources(record, [source for item in items for source in output.sources(item)], content)
-    fees = [unit for item in items if (unit := output.fee_of(item))]
+def _read_server_tools(record: Inference, output: list[Json], usage: Json, content: bool) -> None:
+    """Record the fees of the server's tools, and the documents that they found."""
+    evidence.note_sources(record, [source for item in output for source in items.sources(item)], content)
+    fees = [unit for item in output if (unit := items.fee_of(item))]
     note_units(record, **{unit: fees.count(unit) for unit in fees})
     if usage:
         note_units(record, web_searches=count(obj(usage.get("web_search")).get("num_requests")))
@@ -98,14 +89,13 @@ class _Event(TypedDict, total=False):
     message: Any
 
 
-class _Assembler:
+class _Assembler(Assembler):
     """The final event holds the whole reply. Fragments matter only if it never comes."""
 
-    event_type: ClassVar[Any] = _Event
+    event_type = _Event
 
     def __init__(self, content: bool) -> None:
-        self.complete = False
-        self._content = content
+        super().__init__(content)
         self._response: Json = {}
         self._items: dict[int, Json] = {}
         self._pieces: dict[int, dict[str, list[str]]] = {}  # of each unfinished item, by member
@@ -131,10 +121,10 @@ class _Assembler:
     def reply(self) -> Json:
         if self._response.get("output") and self.complete:
             return self._response
-        items = dict(self._items)
-        for index, members in self._pieces.items():
-            items[index] = items.get(index, {}) | {name: "".join(texts) for name, texts in members.items()}
-        return self._response | {"output": [item for _, item in sorted(items.items())]}
+        output = dict(self._items)
+        for index, pieces in self._pieces.items():
+            output[index] = output.get(index, {}) | {name: "".join(texts) for name, texts in pieces.items()}
+        return self._response | {"output": [item for _, item in sorted(output.items())]}
 
 
 def _read_compaction(record: Inference, reply: Json, content: bool) -> None:

@@ -44,7 +44,7 @@ class _Loop(Call[Agent]):
             self.record.input_messages = _question(self.argument("message", "contents"))
 
     def read_item(self, item: Any) -> None:
-        self._reason = contents.word(_first_candidate(item).get("finish_reason")) or self._reason
+        self._reason = contents.enum_name(_first_candidate(item).get("finish_reason")) or self._reason
         for part in _parts(item):
             if part.get("function_call"):
                 self._answer, self._awaits_function = [], True
