@@ -12,6 +12,7 @@ from spanloom import diagnostics
 from spanloom.integrations import sqlalchemy as sql_tracing
 from spanloom.privacy.foreign import errors as known_errors
 from spanloom.runtime import active
+from spanloom.runtime.lazy_span import LazySpan
 from tests.support.telemetry import Telemetry
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -72,9 +73,13 @@ def contained_errors():
 
 
 @pytest.fixture
-def telemetry(request, caplog):
+def telemetry(request, caplog, monkeypatch):
     """Not instrumented yet. At the end no span may be open, and OpenTelemetry must have logged nothing."""
     captured = Telemetry(batched=getattr(request, "param", "SPANLOOM_TEST_BATCHED" in os.environ))
+    create = LazySpan.__init__
+    monkeypatch.setattr(
+        LazySpan, "__init__", lambda span, *given: create(span, *given) or captured.started.append(span)
+    )
     yield captured
     captured.close()
     assert not captured.open

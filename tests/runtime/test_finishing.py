@@ -4,7 +4,8 @@ import os
 import threading
 
 import pytest
-from opentelemetry.sdk.trace import SpanProcessor
+from opentelemetry import propagate, trace
+from opentelemetry.sdk.trace import Span, SpanProcessor, sampling
 
 import spanloom
 from spanloom import finishing
@@ -108,3 +109,29 @@ def test_a_processor_that_does_not_batch_sees_each_end_at_once(telemetry, held):
     telemetry.instrument().provider.add_span_processor(SpanProcessor())
     turn()
     assert not finishing.queue
+
+
+def test_a_span_that_has_not_started_serves_as_the_sdks(telemetry, held):
+    telemetry.instrument()
+    with spanloom.turn("assistant") as handle, spanloom.step("inner"):
+        span = trace.get_current_span()
+        assert isinstance(span, Span) and span.is_recording()
+        span.set_attribute("queue", "billing")
+        with telemetry.tracer.start_as_current_span("theirs"):
+            propagate.inject(carrier := {})
+    assert telemetry.tree() == ["invoke_agent assistant", "  execute_step inner", "    theirs"]
+    assert handle.trace_id in carrier["traceparent"]
+    assert telemetry.attributes("execute_step")["queue"] == "billing"
+
+
+def test_a_sampler_of_the_applications_decides_on_the_callers_thread(telemetry, held):
+    telemetry.use_provider(sampler=sampling.TraceIdRatioBased(0))
+    telemetry.instrument()
+    with spanloom.turn("assistant"):
+        assert not trace.get_current_span().is_recording()
+
+
+def test_an_unsampled_parent_is_followed(telemetry, held):
+    telemetry.instrument()
+    with spanloom.turn("assistant", continue_from=f"00-{1:032x}-{1:016x}-00"):
+        assert not trace.get_current_span().is_recording()

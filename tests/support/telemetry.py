@@ -23,7 +23,7 @@ class Telemetry:
     def __init__(self, batched=False):
         """With `batched`, operations are finished on another thread, as under the launcher."""
         self._processor = BatchSpanProcessor if batched else SimpleSpanProcessor
-        self._started, self._providers = [], []
+        self.started, self._providers = [], []
         self._exporter = InMemorySpanExporter()
         self.log_exporter = log_export.InMemoryLogRecordExporter()
         self.metric_reader = InMemoryMetricReader()
@@ -36,7 +36,7 @@ class Telemetry:
         """Replace the tracer provider, for example to give it a sampler or limits."""
         self.provider = TracerProvider(shutdown_on_exit=False, **options)
         processor = self._processor(self._exporter)
-        processor.on_start = lambda span, parent_context=None: self._started.append(span)
+        processor.on_start = lambda span, parent_context=None: self.started.append(span)
         self.provider.add_span_processor(processor)
         self._providers.append(self.provider)
         self.tracer = self.provider.get_tracer("application")
@@ -64,7 +64,7 @@ class Telemetry:
     @property
     def open(self):
         """The names of the spans that have not ended, by id."""
-        return {span.context.span_id: span.name for span in self._flushed(self._started) if not span.end_time}
+        return {span.context.span_id: span.name for span in self._flushed(self.started) if not span.end_time}
 
     def close(self):
         for provider in self._providers if self._processor is BatchSpanProcessor else ():

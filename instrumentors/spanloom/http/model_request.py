@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from time import time_ns
 from typing import Any, Self
 
@@ -21,12 +22,14 @@ from spanloom.runtime.failures import type_name
 from spanloom.runtime.operation import Layer, Operation, current_operation
 from spanloom.runtime.runtime import Runtime
 from spanloom.runtime.totals import totals_of
-from spanloom_conventions.model.records import ModelCall
+from spanloom_conventions.model.records import ModelCall, Rerank
 
 FIRST_UNSUCCESSFUL = 300
 _REQUEST_KEY = "spanloom.model_request"
 _BILLED_HEADER = b"x-litellm-response-cost"
 _ID_HEADERS = frozenset((b"x-request-id", b"request-id", b"x-amzn-requestid", b"x-debug-trace-id"))
+_TOOL_MEMBERS = frozenset(("tools", "functions", "toolConfig", "prompt", "cachedContent", "agent"))
+_MAX_UNREAD = 256 * 1024  # A larger reply is read at once, so that the finishing queue stays small.
 _MAX_BILLED_USD = 1e9
 
 
@@ -55,6 +58,9 @@ class ModelRequest(CallObserver):
         self._response: Any = None  # one that arrived whole
         self._events: ReplyStream | None = None
         self._failure: tuple[str, int] | None = None  # the last try's error type, and when it ended
+        self._is_awaited = (
+            True  # Something that follows the call needs its reply, as a tool needs its call id.
+        )
         self._is_streaming = self._has_request = self._is_paused = False
 
     @classmethod
@@ -129,6 +135,7 @@ class ModelRequest(CallObserver):
         """`body` is plain data, as it goes on the wire. Only the first try's is read."""
         if self.operation.observed and not self._has_request and isinstance(body, dict):
             self._has_request = True
+            self._is_awaited = isinstance(self.operation.record, Rerank) or not _TOOL_MEMBERS.isdisjoint(body)
             guarded(self.endpoint.read_request, self.operation.record, body, self.operation.wants_content)
             guarded(prompt_versions.read_request, self.operation, body)
             guarded(fates.read_request, self.operation, body)
@@ -146,14 +153,20 @@ class ModelRequest(CallObserver):
         observe_response(response, self._reader(response))
         self._is_streaming = True
 
-    def received_document(self, document: str | bytes, headers: Mapping[str, str] | None = None) -> None:
-        """The whole reply as JSON text, from a client that does not show its httpx response."""
+    def received_document(
+        self, document: str | bytes, headers: Mapping[str, str] | None = None, *, may_wait: bool = False
+    ) -> None:
+        """The whole reply as JSON text. With `may_wait`, it can be read when the operation is finished."""
         operation = self.operation
         if operation.observed:
             if headers:
                 _read_headers(operation.record, _encoded(headers))
-            if (reply := self.endpoint.parse(document)) is not None:
-                read_reply(operation, self.endpoint, reply)
+            read = partial(_read_document, operation, self.endpoint, document)
+            is_needed_now = self._is_awaited or operation.is_merged or operation.record.background
+            if may_wait and not is_needed_now and len(document) <= _MAX_UNREAD:
+                operation.before_finish = read
+            else:
+                read()
 
     def received_event(self, document: bytes, headers: Mapping[str, str] | None = None) -> None:
         """One event of a stream as JSON text, from a client that takes the stream apart itself."""
@@ -237,7 +250,7 @@ class ModelRequest(CallObserver):
         elif self._is_stream(response.headers.get("content-type", "")):
             self._reader(response).feed(response._content, operation.started)
         else:
-            self.received_document(response._content)
+            self.received_document(response._content, may_wait=True)
 
 
 def _is_response(value: Any) -> bool:
@@ -250,6 +263,11 @@ def _is_read(response: Any) -> bool:
 
 def _raw_headers(response: Any) -> Iterable[tuple[bytes, bytes]]:
     return getattr(response.headers, "raw", None) or _encoded(response.headers)
+
+
+def _read_document(operation: Operation[Any], endpoint: Endpoint, document: str | bytes) -> None:
+    if (reply := endpoint.parse(document)) is not None:
+        read_reply(operation, endpoint, reply)
 
 
 def _failure_type(response: Any, error: BaseException | None) -> str:

@@ -12,6 +12,7 @@ from spanloom.privacy.foreign import errors
 from spanloom.privacy.foreign.spans import Source, clean_span
 from spanloom.privacy.policy.gate import Gate
 from spanloom.privacy.policy.policy import NOTHING
+from spanloom.runtime.lazy_span import started
 from spanloom.runtime.operation import Operation
 from spanloom.runtime.totals import existing_totals
 from spanloom_conventions.model.records import Record
@@ -26,7 +27,7 @@ def source_within(operation: Operation[Any], source: Source) -> Source:
 
 def clean(operation: Operation[Any], gate: Gate, own: Mapping[str, Any], is_ai: bool = False) -> None:
     """In place, before the span ends. `own` are the attributes that Spanloom gave it."""
-    span: Any = operation.span
+    span = started(operation.span)
     added = {key: value for key, value in span.attributes.items() if key not in own or own[key] != value}
     events, status = span.events, span.status
     # If cleaning fails, all of it is left out.

@@ -13,6 +13,9 @@ from typing import Any, TypeVar, cast
 
 from opentelemetry.context import Context
 
+from spanloom import finishing
+from spanloom.runtime import recent_calls
+from spanloom.runtime.lazy_span import LazySpan
 from spanloom.runtime.operation import Layer, Operation, current_operation
 from spanloom_conventions.model.records import (
     Embeddings,
@@ -71,6 +74,10 @@ class MergedCall(Operation[R]):
             self.merged_call.end(early=self.record.ended_early)
             self.merged_call = None
         _take_merged_fields(self)
+        if type(self.span) is LazySpan:
+            finishing.put(recent_calls.note, self, end_time)
+        else:
+            recent_calls.note(self, end_time)
         record, outer = self.record, self.outer
         fields = record.present()
         if record.operation != outer.record.operation:

@@ -18,7 +18,7 @@ from spanloom.diagnostics import contain, guarded
 from spanloom.patching.context import current
 from spanloom.privacy.foreign import errors
 from spanloom.privacy.policy.policy import NOTHING, Policy
-from spanloom.runtime import failures, generator_blocks, recent_calls
+from spanloom.runtime import failures, generator_blocks
 from spanloom.runtime.context import FOLLOWED, OPERATION_KEY, SPAN_KEY
 from spanloom.runtime.identity import Identity
 from spanloom.runtime.scope import Scope
@@ -55,10 +55,34 @@ class Operation(Generic[R]):
 
     # Slots and no class defaults, because only so does the interpreter cache where an attribute is.
     __slots__ = (
-        "__weakref__", "_attempt_started", "_fork_flag", "before_end", "billed_below", "call", "ended",
-        "layer", "memo", "merged_call", "merged_fields", "observed", "on_admitted", "parent",
-        "parent_context", "policy", "record", "recording", "requested_calls", "runtime", "scope", "span",
-        "start_attributes", "start_keys", "started", "wants_content",
+        "__weakref__",
+        "_attempt_started",
+        "_fork_flag",
+        "before_end",
+        "before_finish",
+        "billed_below",
+        "call",
+        "ended",
+        "has_late_identity",
+        "layer",
+        "memo",
+        "merged_call",
+        "merged_fields",
+        "observed",
+        "on_admitted",
+        "parent",
+        "parent_context",
+        "policy",
+        "record",
+        "recording",
+        "requested_calls",
+        "runtime",
+        "scope",
+        "span",
+        "start_attributes",
+        "start_keys",
+        "started",
+        "wants_content",
     )  # fmt: skip
 
     start_attributes: StartAttributes
@@ -95,6 +119,9 @@ class Operation(Generic[R]):
         self.call: object = None
         # Completes the record just before it is written, however the operation ends.
         self.before_end: Callable[[], None] | None = None
+        # Likewise, but perhaps later and on another thread. So it may read only what cannot change.
+        self.before_finish: Callable[[], None] | None = None
+        self.has_late_identity = False  # learnt since the span started, and so not yet on it
         # Called once the record has passed the privacy gate.
         self.on_admitted: Callable[[], None] | None = None
         # Call ids by tool name, from the last model reply directly beneath. See `runtime.call_ids`.
@@ -224,9 +251,6 @@ class Operation(Generic[R]):
             if self.before_end is not None:
                 guarded(self.before_end)
             self.before_end = self.call = None
-            if self.layer is not None:
-                framework = self.runtime.name if self.layer is Layer.FRAMEWORK else None
-                recent_calls.note(self.record, framework, self.span, end_time)
             if (early or error) and failures.interrupted_telemetry():
                 _thread.start_new_thread(guarded, (self._close, end_time))
             else:
@@ -283,6 +307,7 @@ def _flag_current_operations() -> None:
     if (innermost := current_operation()) is not None:
         for operation in (innermost, *innermost.ancestors()):
             operation._fork_flag = operation._fork_flag or _ForkFlag()
+            operation.span.get_span_context()  # A lazy span would get other ids in the child.
 
 
 if hasattr(os, "register_at_fork"):

@@ -13,10 +13,12 @@ from spanloom.config.otel_providers import TAKES_ANY_VALUE, Providers, span_limi
 from spanloom.config.settings import NO_CONTENT, Settings
 from spanloom.diagnostics import contain, guarded, warn_once
 from spanloom.privacy.policy.gate import Gate
-from spanloom.runtime import merging
+from spanloom.runtime import merging, recent_calls
+from spanloom.runtime.batching import Batching
 from spanloom.runtime.enrichment import Enricher, tell_the_turn
 from spanloom.runtime.events import Events
 from spanloom.runtime.identity import IdentityReader
+from spanloom.runtime.lazy_span import started
 from spanloom.runtime.metrics import Metrics
 from spanloom.runtime.operation import Operation
 from spanloom.runtime.scope import INHERITED_FIELDS, Source
@@ -52,12 +54,11 @@ class Pipeline:
         self.writer = self._writer_for(Limits())
         self.content_in_events_only = settings.capture_content == "EVENT_ONLY" and not settings.content_store
         self._enricher = Enricher(settings)
-        self._processors: Any = None
-        self._batching: tuple[object, bool] = (), False
+        self.batching = Batching()
 
     def fit_to(self, tracer: Tracer) -> None:
         """Write within the limits of this tracer's provider, and for its processors."""
-        self._processors = getattr(tracer, "span_processor", None)
+        self.batching = Batching(tracer)
         if (limits := span_limits(tracer)) != self.writer.limits:
             self.writer = self._writer_for(limits)
 
@@ -71,7 +72,8 @@ class Pipeline:
             operation.span.end(end_time)
             return
         is_adopted = operation.start_keys is None  # Its framework expects the span to have ended.
-        can_wait = self._exports_in_batches() and not is_adopted and bool(finishing.installed)
+        is_batching = self.batching.may_finish_later()
+        can_wait = is_batching and not is_adopted
         try:
             merging.complete(operation)
             self._settle_identity(operation)
@@ -83,28 +85,25 @@ class Pipeline:
         if can_wait:
             finishing.put(self._finish, operation, end_time)
             return
-        if self._batching[1]:
+        if is_batching:
             finishing.drain()  # Its children may be waiting there.
         self._finish(operation, end_time)
 
-    def _exports_in_batches(self) -> bool:
-        # The SDK replaces this tuple whenever a processor is added.
-        processors = getattr(self._processors, "_span_processors", ())
-        if processors is not self._batching[0]:
-            self._batching = processors, bool(processors) and all(map(_is_batch_processor, processors))
-        return self._batching[1]
-
     def _finish(self, operation: Operation[Any], end_time: int) -> None:
+        span = started(operation.span)
         try:
-            self._complete(operation, end_time)
+            self._complete(operation, span, end_time)
         finally:
-            operation.on_admitted = None
-            operation.span.end(end_time)
+            operation.on_admitted = operation.before_finish = None
+            span.end(end_time)
 
-    def _complete(self, operation: Operation[Any], end_time: int) -> None:
+    def _complete(self, operation: Operation[Any], span: Any, end_time: int) -> None:
         record = operation.record
+        if operation.before_finish is not None:
+            guarded(operation.before_finish)
+        recent_calls.note(operation, end_time)
         if operation.recording and self.gate.config.foreign_spans is not False:
-            self._clean_additions(operation)
+            self._clean_additions(operation, span)
         self._enricher.enrich(operation, end_time)
         if self.metrics.enabled():
             self.metrics.measure(operation, (end_time - operation.started) / 1e9)
@@ -119,11 +118,10 @@ class Pipeline:
             if self.content_in_events_only:
                 for name in record.content_fields.intersection(vars(record)):
                     delattr(record, name)
-        self._write(operation)
+        self._write(operation, span)
 
-    def _clean_additions(self, operation: Operation[Any]) -> None:
+    def _clean_additions(self, operation: Operation[Any], span: Any) -> None:
         """Anyone can write on the current span, and `record_exception` is a common way to leak."""
-        span: Any = operation.span
         if operation.start_keys is None or not hasattr(span, "_new_events"):
             return
         if len(span._attributes) > operation.start_keys or span._events or span._status.description:
@@ -139,7 +137,7 @@ class Pipeline:
             totals.sole_identity().fill_in(record)
         if not INHERITED_FIELDS.isdisjoint(vars(record)):
             operation.scope = operation.scope.enter(record, Context(), self.gate, Source.REQUEST)
-            operation.span.set_attributes(operation.scope.attributes(self.writer))
+            operation.has_late_identity = True
         identity = operation.scope.identity
         if parent is not None and operation.scope is not parent.scope:
             totals_of(operation).identities.add(identity)
@@ -154,12 +152,14 @@ class Pipeline:
                     "Name the key that holds the tenant in [identity], or pass it to spanloom.turn."
                 )
 
-    def _write(self, operation: Operation[Any]) -> None:
+    def _write(self, operation: Operation[Any], span: Any) -> None:
         record: Record = operation.record
-        writer, span, start = self.writer, operation.span, operation.start_attributes
+        writer, start = self.writer, operation.start_attributes
         is_start_current = start.is_current(record)
         if not is_start_current:
             span.update_name(writer.start_attributes(record).name)
+        if operation.has_late_identity:
+            span.set_attributes(operation.scope.attributes(writer))
         # The application shares the span's limit, and may have used some of it.
         attributes = writer.write(record, None, is_start_current, len(getattr(span, "_attributes", ())))
         if attributes:
@@ -171,11 +171,6 @@ class Pipeline:
                 span.add_event(neutral.EXCEPTION_EVENT, details)
         if neutral.TRUNCATED_CHARACTERS in attributes or neutral.TRUNCATED_ITEMS in attributes:
             self.metrics.count_truncation(record)
-
-
-def _is_batch_processor(processor: Any) -> bool:
-    """A subclass with an `on_end` of its own may expect the thread and context in which the span ended."""
-    return bool(type(processor).on_end.__qualname__ == "BatchSpanProcessor.on_end")
 
 
 def _copy_content(record: Record) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from spanloom.runtime.operation import Operation
@@ -32,7 +33,12 @@ def _instructions_in(body: Mapping[str, Any]) -> object:
 def read_instructions(operation: Operation[Inference], instructions: object) -> None:
     """`instructions` is a text, or a list of blocks. The hash is keyed, since they may name the user."""
     if operation.recording and (text := _text_of(instructions)):
-        operation.record.instructions_hash = operation.runtime.pseudonym(text)[:12]
+        operation.record.instructions_hash = _hashed(operation.runtime.pseudonym, text)
+
+
+@lru_cache(maxsize=16)
+def _hashed(pseudonym: Callable[[object], str], text: str) -> str:
+    return pseudonym(text)[:12]
 
 
 def _text_of(value: object) -> str:

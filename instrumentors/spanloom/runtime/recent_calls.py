@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
-from opentelemetry.trace import Span
-
-from spanloom_conventions.model.records import ModelCall, Record
+from spanloom import finishing
+from spanloom.runtime.operation import Layer, Operation
+from spanloom_conventions.model.records import ModelCall
 
 # Not the records themselves, which may hold content.
 _calls: deque[tuple[Any, ...]] = deque(maxlen=256)
 
 
-def note(record: Record, library: str | None, span: Span, end_time: int) -> None:
-    """`library` is the framework that made the span, or None for a client."""
-    if isinstance(record, ModelCall):
+def note(operation: Operation[Any], end_time: int) -> None:
+    if operation.layer is not None and isinstance(record := operation.record, ModelCall):
+        framework = operation.runtime.name if operation.layer is Layer.FRAMEWORK else None
         facts = record.response_id, record.request_model, record.input_tokens
-        _calls.append((end_time, type(record), library, span.get_span_context().trace_id, *facts))
+        _calls.append((end_time, type(record), framework, operation.trace_id, *facts))
 
 
 def has_recorded(record: ModelCall, library: str, trace_id: int | None, started: int) -> bool:
@@ -25,6 +25,7 @@ def has_recorded(record: ModelCall, library: str, trace_id: int | None, started:
 
     A gateway can replace the response's id and add a prefix to the model, and a failed call has no id.
     """
+    finishing.drain()
     own_model = record.request_model or ""
     for end_time, kind, other, trace, response_id, model, tokens in list(_calls):
         if (

@@ -16,6 +16,7 @@ from spanloom.runtime import merging
 from spanloom.runtime.context import is_suppressed, without_trace
 from spanloom.runtime.generator_blocks import VISIT_KEY
 from spanloom.runtime.identity import Identity
+from spanloom.runtime.lazy_span import LazySpan
 from spanloom.runtime.operation import Layer, Operation, current_context, current_operation
 from spanloom.runtime.pipeline import Pipeline
 from spanloom.runtime.scope import AMBIENT_KEYS, EMPTY_SCOPE, INHERITED_FIELDS, Source
@@ -107,7 +108,11 @@ class Runtime:
             policy = pipeline.gate.policy_for(scope.identity.tenant, context)
             started = start_time or time_ns()
             kind = kind or (_CLIENT if start.is_client else _INTERNAL)
-            span = adopted or tracer.start_span(name or start.name, context, kind, attributes, links, started)
+            arguments = name or start.name, context, kind, attributes, links, started
+            span: Any = adopted
+            if span is None:
+                is_lazy = pipeline.batching.may_start_later(context)
+                span = LazySpan(tracer, *arguments) if is_lazy else tracer.start_span(*arguments)
             operation = Operation(record, self, span, outer, context, scope, policy, started, layer)
             operation.start_attributes, operation.start_keys = start, None if adopted else len(attributes)
             if span.is_recording():
