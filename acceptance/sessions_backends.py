@@ -1,4 +1,4 @@
-"""Nox sessions that run Spanloom against real servers. See docs/backends.md."""
+"""Nox sessions that run Spanloom against real servers. See acceptance/README.md."""
 
 import shutil
 import subprocess
