@@ -7,12 +7,22 @@ import msgspec
 import pytest
 
 from spanloom.formats.anthropic.messages import MESSAGES
+from spanloom.formats.bedrock.converse import CONVERSE
+from spanloom.formats.bedrock.invoke import TEXT
 from spanloom.formats.cohere.chat import CHAT_V1, CHAT_V2
 from spanloom.formats.gemini.generate import GENERATE_STREAM
 from spanloom.formats.gemini.interactions import INTERACTIONS
+from spanloom.formats.ollama import CHAT as OLLAMA
 from spanloom.formats.openai.chat import CHAT
 from spanloom.formats.openai.responses import RESPONSES
-from tests.support import anthropic_replies, cohere_replies, google_replies, openai_replies
+from tests.support import (
+    anthropic_replies,
+    bedrock_replies,
+    cohere_replies,
+    google_replies,
+    ollama_replies,
+    openai_replies,
+)
 from tests.support.variants import variants
 
 WORDS = ("Do", " not", " refund", " it.", "\n", " ", "é漢😀", '"', "{")
@@ -231,7 +241,42 @@ def cohere_v1(draw):
     return whole, cohere_replies.events_v1(whole)
 
 
+def ollama(draw):
+    calls = [{"function": {"name": name, "arguments": arguments}} for _, name, arguments in draw.calls()]
+    whole = ollama_replies.message(
+        draw.text(), thinking=draw.text() if draw.maybe() else "", tool_calls=calls
+    )
+    return whole, ollama_replies.events(whole, draw.pieces)
+
+
+def converse(draw):
+    blocks = [{"reasoningContent": {"reasoningText": {"text": draw.text()}}}] if draw.maybe() else []
+    blocks.append({"text": draw.text()})
+    if draw.maybe():
+        citation = {"source": "a.md", "sourceContent": [{"text": draw.text()}]}
+        blocks.append({"citationsContent": {"content": [{"text": draw.text()}], "citations": [citation]}})
+    blocks += [
+        {"toolUse": {"toolUseId": id, "name": name, "input": given}} for id, name, given in draw.calls()
+    ]
+    cached = draw.randint(0, 2)
+    usage = bedrock_replies.USAGE | {"cacheWriteInputTokens": cached, "totalTokens": 30 + cached}
+    usage["cacheDetails"] = [{"ttl": draw.choice(["5m", "1h"]), "inputTokens": cached}]
+    whole = bedrock_replies.message(blocks=blocks, usage=usage, serviceTier={"type": "flex"})
+    return whole, bedrock_replies.events(whole, draw.pieces)
+
+
+def bedrock_text(draw):
+    member, reason = draw.choice([("generation", "stop_reason"), ("outputText", "completionReason")])
+    text, ending = draw.text(), {reason: draw.choice(["stop", "LENGTH"])}
+    choices = [{member: text} | ending, *({member: piece} for piece in draw.pieces(text)), ending]
+    whole, *events = [{"outputs": [each]} for each in choices] if draw.maybe() else choices
+    return whole, events
+
+
 FORMATS = {
+    ollama: OLLAMA,
+    converse: CONVERSE,
+    bedrock_text: TEXT,
     chat: CHAT,
     responses: RESPONSES,
     anthropic: MESSAGES,

@@ -9,7 +9,8 @@ import pytest
 import spanloom
 from tests.support import anthropic_replies, cohere_replies, google_replies, ollama_replies, openai_replies
 from tests.support.http import Script, json_reply
-from tests.support.live_models import MESSAGES, QUESTION, Client, Contract, server  # noqa: F401
+from tests.support.live_models import MESSAGES, QUESTION, Client, Contract, said, server  # noqa: F401
+from tests.support.modes import entered, read_all
 from tests.support.unchanged import assert_process_unchanged
 
 
@@ -184,6 +185,30 @@ def test_a_guess_gives_way_to_the_framework(telemetry, host, provider):
     Model().invoke("Hi")
     found = telemetry.attributes()
     assert (found["gen_ai.provider.name"], found["gen_ai.usage.input_tokens"]) == (provider, 23)
+
+
+async def test_a_proxy_that_passes_raw_bytes_on(telemetry, is_async):
+    import httpx
+
+    telemetry.instrument()
+    client, url = Script(openai_replies.chat()).client(httpx, is_async), "http://llm.test/v1/chat/completions"
+    async with entered(client.stream("POST", url, json=CHAT | {"stream": True})) as response:
+        await read_all(response.aiter_raw() if is_async else response.iter_raw())
+    assert telemetry.attributes()["gen_ai.usage.input_tokens"] == 23
+    assert "spanloom.ended_early" not in telemetry.attributes()
+
+
+def test_a_reply_that_only_the_framework_understands(telemetry):
+    from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
+    from langchain_core.messages import AIMessage
+
+    def replies():
+        post("http://llm.test/v1/chat/completions", CHAT, json_reply({"answer": "Sunny."}))
+        yield AIMessage("Sunny.", usage_metadata={"input_tokens": 23, "output_tokens": 7, "total_tokens": 30})
+
+    telemetry.instrument(capture_content=True)
+    GenericFakeChatModel(messages=replies()).invoke("Hi")
+    assert (telemetry.attributes()["gen_ai.usage.input_tokens"], said(telemetry.one())) == (23, "Sunny.")
 
 
 def test_other_requests_load_nothing(server, tmp_path):  # noqa: F811

@@ -13,6 +13,7 @@ from spanloom.kinds.fingerprints import fingerprint
 from spanloom.runtime import fates, prompt_versions
 from spanloom.runtime.chunk_clock import ChunkClock
 from spanloom.runtime.hooks import Call
+from spanloom.runtime.merging import was_billed
 from spanloom.runtime.operation import Layer, Operation
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import Message, ToolDefinition
@@ -56,6 +57,9 @@ class InferenceCall(Call[Inference]):
 
     def before_end(self) -> None:
         if self.operation.is_filled_in:
+            # A client that found no counts may not have understood the reply, which the framework did.
+            if self.result is not None and not was_billed(self.operation):
+                self.read_exchange()
             return
         if self._clock is not None:
             self.record.stream = True

@@ -7,7 +7,12 @@ import pytest
 from tests.stack.self_tracing.script import answer
 from tests.support.launched import loopback_server
 
-os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", PYDANTIC_AI_NO_BANNER="1", no_proxy="127.0.0.1")
+os.environ.update(
+    LITELLM_LOCAL_MODEL_COST_MAP="True",
+    LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True",
+    PYDANTIC_AI_NO_BANNER="1",
+    no_proxy="127.0.0.1",
+)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import spanloom
 from spanloom_conventions import read
 from tests.stack.self_tracing.frameworks import ADK
 from tests.stack.self_tracing.script import ANSWER, INSTRUCTIONS, QUESTION, USER
-from tests.support import anthropic_replies
+from tests.support import anthropic_replies, bedrock_replies
 from tests.support import openai_replies as replies
 from tests.support.http import json_reply
 
@@ -145,4 +145,26 @@ async def test_mistral(telemetry, model, monkeypatch, mode, convention):
     assert (call.provider, turn.llm_calls, bool(call.error_type)) == ("mistral", 1, mode == "failed")
     if mode not in ("abandoned", "failed"):
         assert (turn.input_tokens, call.input_tokens, turn.cost_usd > 0) == (23, 23, True)
+    assert b"MARKER" not in telemetry.otlp_bytes()
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_bedrock_beneath_strands(telemetry, model, monkeypatch, stream):
+    from strands import Agent
+    from strands.models import BedrockModel
+
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "unused")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    whole = bedrock_replies.message(ANSWER)
+    model.reply = lambda _: (
+        bedrock_replies.streamed(bedrock_replies.events(whole)) if stream else json_reply(whole)
+    )
+    telemetry.instrument()
+    place = {"endpoint_url": model.url, "region_name": "us-east-1"}
+    Agent(BedrockModel(model_id=bedrock_replies.MODEL, streaming=stream, **place), callback_handler=None)(
+        QUESTION
+    )
+    assert [tokens for _, tokens in billed(telemetry)] == [23, 23]
+    assert telemetry.attributes(f"chat {bedrock_replies.MODEL}")["gen_ai.provider.name"] == "aws.bedrock"
     assert b"MARKER" not in telemetry.otlp_bytes()

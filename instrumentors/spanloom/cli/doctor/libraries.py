@@ -26,7 +26,6 @@ PATCHED, PARTIAL, SKIPPED, UNSUPPORTED, FAILED = (
     "failed",
 )
 # What "patched" does not say.
-_REMARKS = {"litellm": 'traced on its OpenAI routes, and on all with litellm.callbacks = ["otel"]'}
 
 
 @dataclass
@@ -53,7 +52,7 @@ def check_libraries(findings: Findings) -> list[Checked]:
 
 def _by_version(name: str, library: Library) -> Checked:
     version = library.installed_version()
-    status, reason = PATCHED, _REMARKS.get(name)
+    status, reason = PATCHED, None
     if version is None:
         status, reason = SKIPPED, "not installed"
     elif launch.is_disabled(name):

@@ -11,21 +11,16 @@ from spanloom.integration import Library
 # By what a user gets without an integration. A library leaves this list by itself when it gains one.
 _KNOWN = {
     "its calls are not traced": (
-        "ai21 assemblyai azure-ai-inference azure-search-documents cerebras-cloud-sdk claude-agent-sdk "
-        "deepgram-sdk elevenlabs fireworks-ai google-cloud-aiplatform google-generativeai gpt4all groq "
-        "ibm-watsonx-ai llama-cpp-python marqo ollama replicate together turbopuffer vllm voyageai "
-        "writer-sdk xai-sdk zhipuai"
+        "ai21 assemblyai azure-ai-inference azure-search-documents claude-agent-sdk deepgram-sdk elevenlabs "
+        "google-cloud-aiplatform google-generativeai gpt4all ibm-watsonx-ai llama-cpp-python marqo replicate "
+        "turbopuffer vllm writer-sdk xai-sdk zhipuai"
     ),
     "only its model calls through a traced client are traced": (
         "ag2 autogen-agentchat baml-py camel-ai guardrails-ai guidance instructor langroid letta llm marvin "
         "mem0ai mirascope nemoguardrails outlines pipecat-ai semantic-kernel txtai"
     ),
-    "its calls are traced only with MISTRAL_SDK_TELEMETRY=global": "mistralai",
-    "Bedrock calls are not traced": "aioboto3 boto3",
-    "its inference calls are not traced": "huggingface-hub",
+    "only its requests in a known format are traced": "cerebras-cloud-sdk fireworks-ai together",
 }
-# Most applications that have these use them for something else.
-_GENERAL = ("aioboto3", "boto3", "huggingface-hub")
 
 
 def check_untraced(findings: Findings) -> list[dict[str, Any]]:
@@ -36,7 +31,7 @@ def check_untraced(findings: Findings) -> list[dict[str, Any]]:
         for name in names.split()
         if name not in covered and (version := Library(name, name, "").installed_version())
     ]
-    if names := ", ".join(each["distribution"] for each in found if each["distribution"] not in _GENERAL):
+    if names := ", ".join(each["distribution"] for each in found):
         findings.notes.append(
             f"Spanloom has no integration for {names}. List the functions that call them in [trace]."
         )

@@ -46,9 +46,9 @@ def endpoint_for(model: str, body: Json) -> Endpoint:
         return EMBED
     if "query" in body and "documents" in body:
         return RERANK
+    if "anthropic_version" in body and "prompt" not in body:
+        return MESSAGES
     if history := objs(body.get("messages")):
-        if "anthropic_version" in body:
-            return MESSAGES
         blocks = objs(history[0].get("content"))
         return CONVERSE if blocks and "type" not in blocks[0] else CHAT
     return TEXT if first_string(body, _PROMPTS) and "stability" not in model else UNMETERED

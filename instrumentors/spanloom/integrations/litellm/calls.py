@@ -26,6 +26,7 @@ from spanloom.extend import (
     Patcher,
     Record,
     guarded,
+    model_call,
     observe_object,
     observer_of,
     provider_named,
@@ -130,6 +131,9 @@ class LiteLLMCall(Call[Any]):
             account.received_document(self._json(result))
             if account.operation.record.input_tokens is None and not account.operation.record.billed_units:
                 self.record.cost_partial = not self._is_cached or None
+        elif isinstance(self.record, Inference):  # The request showed no counts, so these may be estimates.
+            model_call.read_usage(self.record, result)
+            self.record.cost_partial = True
 
     def _json(self, reply: Any) -> str:
         members = dict(reply if isinstance(reply, Mapping) else members_of(reply))
