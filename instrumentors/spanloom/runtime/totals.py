@@ -146,7 +146,7 @@ def is_unpriced(operation: Operation[ModelCall]) -> bool:
         return False
     if record.error_type:
         return record.response_id is not None
-    return record.server_address is not None or (
+    return bool(record.server_address or record.billed_units) or (
         isinstance(record, (Embeddings, Inference)) and bool(record.response_id)
     )
 

@@ -89,6 +89,8 @@ class TestRoutes(Contract):
 
 
 async def answer(result, stream):
+    if inspect.isasyncgen(result):
+        return await read_all(result)
     if not inspect.isawaitable(result):
         return list(result) if stream else result
     return await read_all(await result) if stream else await result

@@ -94,7 +94,7 @@ def begin(runtime: Runtime, patcher: Patcher, client: Any, args: Args, kwargs: K
 def recognise(runtime: Runtime, sent: Any, provider: str | None = None) -> CallObserver | None:
     """`sent` is a request of httpx or of requests. `provider` is that of the client, if it is known."""
     agent = str(sent.headers.get("user-agent", ""))
-    if ModelRequest.current() is not None or _OWN_INTEGRATION.match(agent):
+    if ModelRequest.current() is not None or (_OWN_INTEGRATION.match(agent) and not _is_inside_model_call()):
         return None
     # A body that is a file or a generator is left unread.
     document = getattr(sent, "_content", None) or getattr(sent, "body", None)
@@ -114,6 +114,7 @@ def recognise(runtime: Runtime, sent: Any, provider: str | None = None) -> CallO
 
 
 def _is_inside_model_call() -> bool:
+    """There a request is no surprise, and fills in the framework's span without adding one."""
     operation = current_operation()
     return operation is not None and isinstance(operation.record, (Inference, Embeddings))
 
