@@ -16,6 +16,7 @@ from spanloom.diagnostics import guarded
 from spanloom.formats.bedrock.frames import event_in
 from spanloom.formats.members import Endpoint, Json
 from spanloom.http import background
+from spanloom.runtime.chunk_clock import ChunkClock
 from spanloom.runtime.failures import ABANDONED
 from spanloom.runtime.operation import Operation
 from spanloom_conventions.model.records import Inference
@@ -35,35 +36,6 @@ def read_reply(operation: Operation[Any], endpoint: Endpoint, reply: Json) -> No
     endpoint.read_reply(record, reply, operation.wants_content)
     if record.background or record.fetched:
         background.count_once(record)
-
-
-class ChunkClock:
-    """Times the chunks of a stream. Time that the reader spends between reads is not the model's."""
-
-    __slots__ = ("chunks", "first", "longest_wait", "total_wait")
-
-    def __init__(self) -> None:
-        self.first = self.chunks = self.longest_wait = self.total_wait = 0
-
-    def tick(self, asked_at: int) -> None:
-        now = time_ns()
-        self.add([now - asked_at], now)
-
-    def add(self, waits: list[int], first_arrival: int) -> None:
-        """How long each of some more chunks was waited for, and when the first of those came."""
-        if not self.chunks:
-            self.first, self.chunks, waits = first_arrival, 1, waits[1:]
-        if waits:
-            self.chunks += len(waits)
-            self.total_wait += sum(waits)
-            self.longest_wait = max(self.longest_wait, max(waits))
-
-    def write_to(self, record: Inference, started: int) -> None:
-        if self.chunks:
-            record.time_to_first_chunk = (self.first - started) / 1e9
-        if self.chunks > 1:
-            record.max_inter_token_ms = self.longest_wait / 1e6
-            record.mean_chunk_seconds = self.total_wait / (self.chunks - 1) / 1e9
 
 
 class ReplyStream:
