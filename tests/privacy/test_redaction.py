@@ -106,6 +106,21 @@ def test_structure_gives_secrets_away(value, expected):
         "user bob pass [hunter22]",
         "Password:\n[hunter2]",
         "PIN: [4821]",
+        "- name: DB_PASSWORD\n  value: [tr0ub4dor3]",
+        '<add key="ApiKey" value="[tr0ub4dor3]"/>',
+        "| password | [tr0ub4dor3] |\n| password | varchar(255) |",
+        "Password\t[tr0ub4dor3]",
+        "password: |\n  [tr0ub4dor3]",
+        "setPassword('[tr0ub4dor3]') setPassword(value1234)",
+        "api_key=SecretStr('[swordfish]')",
+        "api_key: str = '[tr0ub4dor3]'",
+        "next=%3Fpassword%3D[tr0ub4dor3]",
+        "API key for prod: [tr0ub4dor3]",
+        "ENV MAPS_API_KEY [swordfish]",
+        "sshpass -p [swordfish] ssh host; redis-cli -h cache -a [swordfish]",
+        "bob:[swordfish]@tcp(db:3306)/shop jdbc:oracle:thin:bob/[swordfish]@db:1521/shop",
+        "[dana\\_lee\\@example.com], [dana&#64;example.com]",
+        "[415\u2011555\u20110132] or wa.me/[14155550132]",
         "Phone:\r\n\r\n[467 3395]",
         "[(415) 555-0132, ext. 12]",
         "[+1 415 555 0132 x204]",
@@ -158,6 +173,12 @@ def test_a_secret_is_caught_however_it_is_nested_or_encoded(chosen, before, wrap
         for _, secret in secrets:
             letters = re.sub(r"\W", "", secret, flags=re.ASCII)
             assert len(letters) < 5 or letters not in result
+
+
+@pytest.mark.parametrize("length", [0, 20])
+def test_a_commands_arguments_lose_the_value_of_a_secret_option(length):
+    rest = ["--no-password", "--user", "bob", *"x" * length]
+    assert redacted({"args": ["--password", "plain", *rest]}) == {"args": ["--password", "<SECRET>", *rest]}
 
 
 def test_redaction_is_idempotent():

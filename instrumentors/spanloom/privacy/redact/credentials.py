@@ -80,6 +80,9 @@ CREDENTIALS = (
         r" (?:-u|--user) [^\s:]{1,40}:",
         r""" (?:-u|--user) [^\s:]{1,40}:(?![0-9]+\b|\$|//|<PASSWORD>)(?P<secret>[^\s"'\\]++)""",
     ),
+    # The connection strings of Oracle, and of Go's MySQL driver.
+    Detector("PASSWORD", r":thin:\w{1,32}/", r":thin:\w{1,32}/(?!<PASSWORD>)(?P<secret>[^\s@]{1,128}+)@"),
+    Detector("PASSWORD", r":[^\s:]{1,40}@tcp\(", r":(?!<PASSWORD>)(?P<secret>[^\s:]{1,40})@tcp\("),
     Detector("TOKEN", r"://[\w-]{20}", r"://(?P<secret>[\w-]{20,256}+)(?::x-oauth-basic|:)?@"),
     Detector(
         SECRET,

@@ -25,7 +25,8 @@ from spanloom.privacy.redact.detectors import (
 
 # Letters of two bytes: Latin, Greek, Cyrillic and others that put spaces between words.
 _LETTER = r"(?:[A-Za-z0-9]|[\xc3-\xdf][\x80-\xbf])"
-EMAIL_NAME = re.compile(rf"(?!(?<=\\)[nrt])((?:{_LETTER}|_)(?:{_LETTER}|[._%+'-])*+)\Z".encode())
+EMAIL_NAME = re.compile(rf"(?!(?<=\\)[nrt])((?:{_LETTER}|_)(?:{_LETTER}|[._%+'-]|\\_)*+)\Z".encode())
+_AT = r"(?:\\{0,4}@|%40|&#64;|\xef\xbc\xa0)"  # also as Markdown, URLs, HTML and full-width text write it
 
 _ISSUERS = re.compile(
     rb"4\d{12}(\d{3}|\d{6})?|(5[0-8]\d\d|222[1-9]|22[3-9]\d|2[3-6]\d\d|27[01]\d|2720|220[0-4])\d{12}"
@@ -91,8 +92,8 @@ PERSONAL = (
     # The name before the sign is found afterwards, with EMAIL_NAME.
     Detector(
         "EMAIL",
-        r"[\w\x80-\xbf+-](?:@|%40)[A-Za-z0-9\xc3-\xdf]",
-        rf".(?<!\bgit)(?P<secret>(?:@|%40)(?![0-9]x\.)(?:{_LETTER}(?:{_LETTER}|-){{0,62}}+\.){{1,8}}"
+        rf"[\w\x80-\xbf+-]{_AT}[A-Za-z0-9\xc3-\xdf]",
+        rf".(?<!\bgit)(?P<secret>{_AT}(?![0-9]x\.)(?:{_LETTER}(?:{_LETTER}|-){{0,62}}+\.){{1,8}}"
         r"(?:[A-Za-z]|[\xc3-\xdf][\x80-\xbf]){2,24})",
     ),
     Detector(

@@ -23,12 +23,13 @@ from spanloom.privacy.redact.detectors import (
 )
 
 _SEPARATOR = rf"(?:{GAP}|\.)"
+_DASH = r"(?:-|\xe2\x80[\x90-\x93])"
 _EXTENSION = r"(?:,? ?(?i:x|ext\.?|extension) ?[0-9]{1,6})?"
 _ANY_START = rf"[0-9]{NEXT_DIGIT}{{6}}"
 _ANY_NUMBER = rf"(?P<secret>\(?[0-9]{NEXT_DIGIT}{{6,14}}{_EXTENSION}){NUMBER_END}"
 
 _PHONE_WORD = (
-    r"(?:(?i:phone|t(?:e|é)l(?:e|é)(?:fo|phone)[a-z]{0,4}|whatsapp"
+    r"(?:(?i:phone|t(?:e|é)l(?:e|é)(?:fo|phone)[a-z]{0,4}|whatsapp|wa\.me"
     r"|(?:my|his|her|our|your|their|new|this) number)|елефон|电话|電話|手机号?|号码|携帯|전화|휴대폰|연락처"
     rf"|{PART_START}(?i:tel|tél|tlf|mob|mobie?le?|móvil|cell|cell?ular[e]?|fax|handy|sms|gsm"
     r"|hotline|landline|msisdn))"
@@ -94,7 +95,10 @@ PHONES = (
         rf"(?:{_SEPARATOR}?[0-9]){{3,7}}{_EXTENSION}{NUMBER_END}",
         _with_digits(9),
     ),
-    _shaped(r"(?:(?:00)?1[.-])?[2-9][0-9]{2}(?:-[0-9]{3}-|\.[0-9]{3}\.| [2-9][0-9]{2}[ -])[0-9]{4}"),
+    _shaped(
+        rf"(?:(?:00)?1[.-])?[2-9][0-9]{{2}}(?:{_DASH}[0-9]{{3}}{_DASH}|\.[0-9]{{3}}\."
+        rf"| [2-9][0-9]{{2}}{GAP})[0-9]{{4}}"
+    ),
     _shaped(r"[1-9][0-9][ -]9?[0-9]{4}-[0-9]{4}"),
     # Most countries' national numbers begin with a zero.
     _shaped(

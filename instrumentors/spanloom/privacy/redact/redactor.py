@@ -145,7 +145,12 @@ class Redactor:
         if not is_schema and _is_secret_header(items):
             return [items[0], _masked(items[1], counts)]
         if _ONLY_TEXT.issuperset(map(type, items)):
-            return replaced(items, self.changed_texts(items, counts))
+            options = {
+                position: _masked(items[position], counts)
+                for position, flag in enumerate(items[:-1], 1)
+                if flag.startswith("--") and self.names_a_secret(flag) and items[position][:1] != "-"
+            }
+            return replaced(items, self.changed_texts(items, counts) | options)
         changed = {}
         for position in self.suspects(items):
             if (clean := self.value(items[position], counts, is_schema)) is not items[position]:
@@ -178,7 +183,7 @@ class Redactor:
             text = str(item)
             return item if (clean := self._redact(text, counts, 0, f"{name}: ")) == text else clean
         elif _is_short_list(item) and not _is_secret_header(item):
-            items = [self.member(name, each, counts) for each in item]
+            items = [self.member(name, each, counts) for each in self._sequence(item, counts, False)]
             if len(items) == 2 and name.lower().endswith("auth"):
                 items[1] = _masked(items[1], counts)
             return item if items == list(item) else items

@@ -19,7 +19,7 @@ _KEY_KINDS = (
 _TOKEN_KINDS = ("access", "refresh", "auth", "api", "session", "security", "authorization")
 _SECRET_NAMES = (
     *_PASSWORD_NAMES, *(f"{kind}_key" for kind in _KEY_KINDS), *(f"{kind}_token" for kind in _TOKEN_KINDS),
-    "client_secret", "secret_key_base", "cvv", "cvc",
+    "client_secret", "client_assertion", "secret_key_base", "cvv", "cvc",
 )  # fmt: skip
 _SHORT_NAMES = rf"[_.-](?i:pass)|[a-z](?:Pass|Pw)|{PART_START}(?i:pw|psk|x-[a-z-]{{1,24}}-key)"
 _VARIANT = r"(?:_?[0-9]|[_-](?i:prod|production|dev|test|staging|old|new|value|confirm|confirmation))?"
@@ -54,6 +54,8 @@ _KEY = (
 _PASSWORD = (
     rf"""(?=[^\s"'`\\]{{0,20}}?(?:[0-9@#$%^&*+]|!\w)){_REAL}(?P<secret>[^\s"'`\\<]{{4,256}}(?<![.,]))"""
 )
+_WRAPPER = r"Secret(?:Str|Bytes)?\("
+_BLOCK = "[|>]-?"  # In YAML, the value is on the next line.
 _PROSE = r"(?!(?:must|should|the|an?|is|at|please|your|open|click|enter|use|see|not) )"
 
 
@@ -84,6 +86,11 @@ def assignments(extra_names: tuple[str, ...]) -> list[Detector]:
     not_a_word = r"""(?:[\\"'`]|[A-Za-z_()-]{0,20}[0-9!@#$%^&*+])"""
     login = rf"(?i:auth|login|credentials)(?:{QUOTE})?[ :=]{{0,4}}[(\[]"
     user = r"""(?i:user|username|login)[ :="']{1,4}[\w.@-]{1,40}[ ,/;&"']{1,4}"""
+    # What else joins a name to its value: a table, setter, encoding, type, remark or `value` member.
+    link = (
+        rf"(?: ?\||\t|\\t|\({QUOTE}|%3[Dd]|&quot;: ?&quot;|: str =| \([a-z]{{1,12}}\):| for [a-z]{{1,12}}:"
+        rf"|(?:{QUOTE})?{_SPACE}{{1,16}}value[:=])"
+    )
     # Each head, and the patterns that are tried where it is found.
     patterns = {
         rf"{either}{_NAME_END}(?:[:=]|：)": (
@@ -91,10 +98,12 @@ def assignments(extra_names: tuple[str, ...]) -> list[Detector]:
             rf"(?i:authorization){_SIGN} {{0,8}}(?i:bearer|basic|token|digest|negotiate|api-?key) {_REAL}"
             r"""(?P<secret>[^\s"'\\]++)""",
             rf"""(?i:cookie){_SIGN} {{0,8}}(?=[\w.-]{{1,64}}=)(?P<secret>[^\r\n"'\\]++)""",
-            rf"{certain}{_SIGN}[ \t]{{0,8}}{_REAL}{_PROSE}{_BARE}",
-            rf"{certain}:(?:\r?\n|\\n) {{0,8}}(?!\w{{1,40}}:){_PASSWORD}",
-            rf"{either}(?:=(?!=)|{_SIGN}[ \t]{{0,8}}{_GENERATED}){_REAL}{_BARE}",
+            rf"{either}{_SIGN} ?{_WRAPPER}{_QUOTED}",
+            rf"{certain}{_SIGN}[ \t]{{0,8}}(?!{_WRAPPER}|{_BLOCK}\s){_REAL}{_PROSE}{_BARE}",
+            rf"{certain}:(?: {_BLOCK})?(?:\r?\n|\\n) {{0,8}}(?!\w{{1,40}}:){_PASSWORD}",
+            rf"{either}(?:=(?!=)|{_SIGN}[ \t]{{0,8}}{_GENERATED})(?!{_WRAPPER}){_REAL}{_BARE}",
         ),
+        rf"{either}{link}": (rf"{either}{link} {{0,8}}(?:{QUOTE})?{_GENERATED}{_PASSWORD}",),
         rf"{_KEY_NAMES}{_NAME_END}[:=]": (
             rf"{_KEY_NAMES}{_SIGN} {{0,8}}(?:{QUOTE})?{_KEY}",
             # An environment variable, and not a column that is compared with another.
@@ -140,11 +149,16 @@ def assignments(extra_names: tuple[str, ...]) -> list[Detector]:
             rf"{every}>{_KEY}",
         ),
         rf"--{either} ": (rf"--{either} (?!-){_REAL}{_BARE}",),
+        rf"ENV \w{{0,32}}{either} ": (rf"ENV \w{{0,32}}{either} {_REAL}{_BARE}",),
+        "sshpass -p|redis-cli -": (
+            rf"(?:sshpass -p|redis-cli(?: -[hpn] \S{{1,64}}){{0,3}} -a) ?(?:{QUOTE})?{_REAL}{_BARE}",
+        ),
     }
     harmless = rf"{_HARMLESS_NAMES}(?: is)?\W{{1,24}}"
     # One sieve for the heads that begin with a name, because each copy of the names slows the first scan.
     sieve = (
-        rf"{every}(?:{_NAME_END}(?:[:=]|：)|{verb}{not_a_word}| is:? [\w+/-]{{20}}|{QUOTE}, ?{QUOTE}|>[^<\s])"
+        rf"{every}(?:{_NAME_END}(?:[:=]|：)|{verb}{not_a_word}| is:? [\w+/-]{{20}}|{QUOTE}, ?{QUOTE}|>[^<\s]"
+        rf"|{link})"
     )
     named = (certain, either, every, _KEY_NAMES)
     return [
