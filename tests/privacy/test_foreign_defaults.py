@@ -204,6 +204,67 @@ def test_what_the_application_writes_on_our_span_is_cleaned_too(telemetry):
     ]
 
 
+def test_one_line_or_a_note_of_an_escaped_error_is_content_in_its_own_trace(telemetry):
+    telemetry.instrument()
+    advice = "See the manual for more"
+    error = ValueError(f"No {MARKER} parses\nIt said: the {MARKER} is late\n{advice}")
+    error.add_note(f"while reading {MARKER}")
+    with telemetry.tracer.start_as_current_span("route") as span:
+        first, second, _ = str(escaped(error)).splitlines()
+        span.set_attributes({"first": first, "second": second, "note": error.__notes__[0]})
+    telemetry.tracer.start_span("other", attributes={"error.advice": advice}).end()
+    assert not leaks(telemetry)
+    assert telemetry.attributes("other") == {"error.advice": advice}
+
+
+def test_an_ai_librarys_error_is_content_even_if_nothing_traced_raised_it(telemetry):
+    parsers = pytest.importorskip("langchain_core.output_parsers")
+    telemetry.instrument()
+    with pytest.raises(ValueError) as caught, telemetry.tracer.start_as_current_span("route"):
+        parsers.JsonOutputParser().parse(MESSAGE)
+    details = telemetry.one("route").events[0].attributes
+    assert "OutputParserException" in details["exception.type"]
+    assert "in parse_result" in details["exception.stacktrace"]
+    stack = "".join(traceback.format_exception(caught.value))
+    attributes = {"exception.message": str(caught.value), "exception.stacktrace": stack}
+    log(telemetry, body=f"Failed: {caught.value}", attributes=attributes)
+    assert not leaks(telemetry)
+
+
+@pytest.mark.parametrize("capture", [False, True])
+def test_a_processor_reads_a_starting_span_cleaned_and_can_write_to_it(telemetry, capture):
+    seen = []
+
+    class InProgress(SpanProcessor):
+        def on_start(self, span, parent_context=None):
+            span.set_attribute("shard", 3)
+            seen.append((span.name, dict(span.attributes), span.to_json()))
+
+    telemetry.provider.add_span_processor(InProgress())
+    telemetry.instrument(capture_content=capture)
+    attributes = {"input.value": MARKER, "password": PASSWORD, "size": "large"}
+    with telemetry.tracer.start_as_current_span(f"GET {API_KEY}", attributes=attributes) as span:
+        assert span.attributes["input.value"] == MARKER  # Its owner still reads what it wrote.
+    ((name, at_start, whole),) = seen
+    assert (name, at_start["size"], at_start["shard"]) == ("GET <API_KEY>", "large", 3)
+    assert not any(secret in whole + str(at_start) for secret in (MARKER, PASSWORD, API_KEY))
+    assert (telemetry.attributes()["shard"], leaks(telemetry)) == (3, capture)
+
+
+def test_a_metric_label_that_holds_a_secret_becomes_a_pseudonym(telemetry):
+    telemetry.instrument()
+    ordinary = telemetry.meter_provider.get_meter("application").create_counter("requests")
+    for password in (PASSWORD, PASSWORD + "2"):
+        ordinary.add(1, {"url": f"https://me:{password}@db/", "client": "203.0.113.9", "status": 200})
+    ordinary.add(1, {"why": str(escaped(ValueError(MESSAGE)))})
+    telemetry.meter_provider.get_meter(SUITE).create_counter("calls").add(1, {"user": EMAIL, "model": "m-1"})
+    assert [secret for secret in (PASSWORD, EMAIL, MARKER) if leaks(telemetry, secret)] == []
+    metrics = telemetry.metrics()
+    first, second, _ = (point.attributes for point in metrics["requests"])
+    assert first["url"] != second["url"] and (first["client"], first["status"]) == ("203.0.113.9", 200)
+    assert metrics["calls"][0].attributes["model"] == "m-1"
+
+
 def test_a_short_message_is_not_looked_for_in_unrelated_text(telemetry):
     telemetry.instrument()
     with telemetry.tracer.start_as_current_span("route", attributes={"sort": "name"}):

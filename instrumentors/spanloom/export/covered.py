@@ -1,6 +1,6 @@
 """Copies of other libraries' spans and log records that clean themselves when they are first read.
 
-A batch processor only queues them, so the work is done on its exporting thread.
+A batch processor only queues them, so the work is done on its exporting thread, as it is for metrics.
 """
 
 from __future__ import annotations
@@ -9,12 +9,14 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import wrapt
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.trace import Link, SpanKind, Status, StatusCode
 
 from spanloom.diagnostics import guarded
-from spanloom.privacy.foreign.spans import Source, clean_log, clean_span
+from spanloom.privacy.foreign import errors
+from spanloom.privacy.foreign.spans import Source, clean_labels, clean_log, clean_span
 from spanloom.privacy.policy.gate import WITHHELD, Gate
 from spanloom.privacy.policy.policy import NOTHING
 from spanloom.runtime import foreign_spans
@@ -25,6 +27,7 @@ from spanloom.runtime.operation import current_operation
 # The members of a `ReadableSpan` that cleaning or translating can change, by their private names.
 Parts = dict[str, Any]
 _PARTS = ("_name", "_kind", "_attributes", "_events", "_links", "_status")
+_READ_AT_START = ("name", "attributes", "events", "links", "status", "to_json")
 _LOG_PARTS = ("body", "attributes", "exception")
 _LOG_MEMBERS = (
     "timestamp", "observed_timestamp", "context", "trace_id", "span_id", "trace_flags", "severity_text",
@@ -64,6 +67,25 @@ class CoveredSpan(ReadableSpan):
     @property
     def dropped_links(self) -> int:
         return self.uncovered()[0].dropped_links
+
+
+class StartedSpan(wrapt.ObjectProxy):  # type: ignore[type-arg]
+    """What processors are given at a span's start. Some export it then, to show work in progress.
+
+    They write to the span itself, and read it cleaned and without content.
+    """
+
+    def __init__(self, span: Any, setup: Setup) -> None:
+        super().__init__(span)
+        self._self_setup = setup
+
+    def __getattr__(self, name: str) -> Any:
+        span = self.__wrapped__
+        if name in _READ_AT_START:
+            span, source = uncovered(span._readable_span())
+            if source is not None:
+                span = cleaned(span, self._self_setup.runtime().pipeline.gate, source._replace(limit=NOTHING))
+        return getattr(span, name)
 
 
 def covered_span(ended: ReadableSpan, live: Any, setup: Setup, is_our_provider: bool) -> ReadableSpan:
@@ -141,6 +163,16 @@ def uncovered(span: ReadableSpan) -> tuple[ReadableSpan, Source | None]:
         span, found = span.uncovered()
         source = found or source
     return span, source
+
+
+def clean_metrics(scope_metrics: Any, setup: Setup) -> None:
+    """In place: the SDK makes new points for each collection."""
+    gate = setup.runtime().pipeline.gate
+    source = Source(scope_metrics.scope.name, setup.is_strict, errors=errors.known())
+    for metric in scope_metrics.metrics:
+        for point in metric.data.data_points:
+            if point.attributes:
+                object.__setattr__(point, "attributes", clean_labels(gate, point.attributes, source))
 
 
 def covered_log(entry: Any, setup: Setup) -> Any:

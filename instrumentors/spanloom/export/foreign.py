@@ -1,4 +1,4 @@
-"""Patches the SDK so that other libraries' spans and log records pass the privacy policy.
+"""Patches the SDK so that other libraries' spans, log records and metrics pass the privacy policy.
 
 The patches are on the SDK's classes, so they cover every provider and processor, also those made later.
 The modules that do the work are loaded when the first such span or record appears.
@@ -7,6 +7,7 @@ The modules that do the work are loaded when the first such span or record appea
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 from spanloom.config.otel_providers import Providers
@@ -18,6 +19,7 @@ from spanloom.privacy.foreign.scopes import is_own
 from spanloom.runtime import active
 
 _SPAN = "opentelemetry.sdk.trace:Span"
+_METRIC_STORAGE = "opentelemetry.sdk.metrics._internal.metric_reader_storage:MetricReaderStorage"
 # The package lost its underscore in 1.46.
 _LOG_MODULES = ("opentelemetry.sdk.logs._internal", "opentelemetry.sdk._logs._internal")
 _LOG_PROCESSORS = ("SynchronousMultiLogRecordProcessor", "ConcurrentMultiLogRecordProcessor")
@@ -35,6 +37,7 @@ def attach(settings: Settings, providers: Providers) -> Callable[[], None] | Non
         _patchers.append(patcher := Patcher())
         patcher.wrap(f"{_SPAN}.start", _start)
         patcher.wrap(f"{_SPAN}._readable_span", _readable_span)
+        patcher.wrap(f"{_METRIC_STORAGE}.collect", _collect, optional=True)
         for module in _LOG_MODULES:
             for processor in _LOG_PROCESSORS:
                 patcher.wrap(f"{module}:{processor}.on_emit", _on_emit, optional=True)
@@ -64,9 +67,13 @@ def _setup_of(span: Any) -> tuple[active.Setup, bool]:
 def _start(wrapped: Any, span: Any, args: Args, kwargs: Kwargs) -> Any:
     try:
         if _is_foreign(span):
+            from spanloom.export.covered import StartedSpan
             from spanloom.kinds.adoption import follow
 
-            follow(span, kwargs.get("parent_context"), *_setup_of(span))
+            setup, is_our_provider = _setup_of(span)
+            follow(span, kwargs.get("parent_context"), setup, is_our_provider)
+            if setup.covers_foreign_telemetry:
+                wrapped = MethodType(wrapped.__func__, StartedSpan(span, setup))
     except Exception as error:
         contain(error)
     return wrapped(*args, **kwargs)
@@ -82,6 +89,20 @@ def _readable_span(wrapped: Any, span: Any, args: Args, kwargs: Kwargs) -> Any:
     except Exception as error:
         contain(error)
     return ended
+
+
+def _collect(wrapped: Any, storage: Any, args: Args, kwargs: Kwargs) -> Any:
+    collected = wrapped(*args, **kwargs)
+    try:
+        for resource in collected.resource_metrics if collected else ():
+            for each in resource.scope_metrics:
+                if not is_own(each.scope.name) and (setup := _setups[-1]).covers_foreign_telemetry:
+                    from spanloom.export.covered import clean_metrics
+
+                    clean_metrics(each, setup)
+    except Exception as error:
+        contain(error)
+    return collected
 
 
 def _on_emit(wrapped: Any, processors: Any, args: Args, kwargs: Kwargs) -> Any:

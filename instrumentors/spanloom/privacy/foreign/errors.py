@@ -1,6 +1,7 @@
 """Remembers the exceptions that left traced operations, to recognise their messages in any later text.
 
 A message is known by its first words. That finds it in a stack trace, a `repr`, JSON or another message.
+Within its own trace, so is each of its lines.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from spanloom.privacy.sql.errors import message_of
 _KNOWN_WORDS = 12
 _LONGEST_WORD = 64
 _SHORT_WORDS, _SHORT_LETTERS = 3, 16  # A message below both could be in any text by chance.
-_MAX_RELATED = 16
+_MAX_RELATED, _MAX_LINES = 16, 8
 # When the newer of two indexes is this full or this old, the older is forgotten.
 _MAX_MESSAGES, _MAX_SECONDS = 1024, 600
 _ESCAPE = re.compile(r"\\+(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8}|[bfnrt])")
@@ -28,7 +29,7 @@ _END = ""
 
 class _Message(NamedTuple):
     policy: Policy
-    traces: set[int] | None  # of a short message, which is looked for only there
+    traces: set[int] | None  # of a short message or a single line, which is looked for only there
 
 
 class _Index:
@@ -42,8 +43,6 @@ class _Index:
         for word in words[:_KNOWN_WORDS]:
             node = node.setdefault(word, {})
         earlier = node.get(_END)
-        if earlier is None or message.traces:
-            self.size += 1
         if earlier is not None:
             traces = message.traces and earlier.traces and message.traces | earlier.traces
             message = _Message(message.policy.narrowed(earlier.policy), traces)
@@ -56,21 +55,26 @@ class _Index:
                 is_last = position == len(words)
                 if (found := node.get(_END)) is not None and (
                     found.traces is None
-                    or (is_prose and (trace_id in found.traces or (is_last and not trace_id)))
+                    or (trace_id in found.traces and (is_prose or not _is_short(words[start:position])))
+                    or (is_prose and is_last and not trace_id)
                 ):
                     yield found.policy
                 if is_last:
                     break
                 # The text may be the message cut short, perhaps in the middle of a word.
                 if is_prose and position == len(words) - 1 and position - start >= _SHORT_WORDS:
-                    yield from _policies_below(node, words[-1])
+                    yield from _policies_below(node, trace_id, words[-1])
                 node, position = node.get(words[position]), position + 1
 
 
-def _policies_below(node: dict[str, Any], beginning: str = "") -> Iterator[Policy]:
+def _policies_below(node: dict[str, Any], trace_id: int, beginning: str = "") -> Iterator[Policy]:
     for word, child in list(node.items()):
-        if word.startswith(beginning):
-            yield from (child.policy,) if word == _END else _policies_below(child)
+        if not word.startswith(beginning):
+            continue
+        if word != _END:
+            yield from _policies_below(child, trace_id)
+        elif child.traces is None or trace_id in child.traces:
+            yield child.policy
 
 
 class KnownErrors(NamedTuple):
@@ -111,6 +115,8 @@ def remember(error: BaseException, policy: Policy, trace_id: int) -> None:
         except Exception:
             text, limit = "", policy  # No one else can print it either.
         remember_text(type(each).__name__, text, limit, trace_id)
+        for note in getattr(each, "__notes__", ())[:_MAX_LINES]:
+            remember_text("", str(note), limit, trace_id)
         context = None if each.__suppress_context__ else each.__context__
         members = each.exceptions if isinstance(each, BaseExceptionGroup) else ()
         for other in (each.__cause__, context, *members):
@@ -122,10 +128,18 @@ def remember_text(kind: str, message: str, policy: Policy, trace_id: int) -> Non
     if not (words := _words(message[:4096])):
         return
     index = known().indexes[0]
-    is_short = len(words) < _SHORT_WORDS and sum(map(len, words)) < _SHORT_LETTERS
+    is_short = _is_short(words)
+    index.size += 1
     index.add(words, _Message(policy, {trace_id} if is_short else None))
     if is_short and kind:
         index.add(_words(kind) + words, _Message(policy, None))
+    for line in map(_words, message[:4096].splitlines()[:_MAX_LINES]):
+        if not _is_short(line):
+            index.add(line, _Message(policy, {trace_id}))
+
+
+def _is_short(words: list[str]) -> bool:
+    return len(words) < _SHORT_WORDS and sum(map(len, words)) < _SHORT_LETTERS
 
 
 def forget() -> None:

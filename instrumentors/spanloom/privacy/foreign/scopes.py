@@ -21,6 +21,7 @@ _INSTRUMENTATION = "opentelemetry.instrumentation."
 _SUITES = (_INSTRUMENTATION, "opentelemetry.util.genai", "openinference.", "openlit.")
 # These trace themselves beside an integration of ours, which decides what becomes of their spans.
 _INTEGRATED = ("anthropic", "com.anthropic", "mcp-python-sdk")
+_INSTALLED_FILE = re.compile(r'-packages[/\\]([^"\n]{1,200})", line ')
 
 
 def is_own(scope: str) -> bool:
@@ -31,6 +32,11 @@ def is_own(scope: str) -> bool:
 def is_ai_library(scope: str) -> bool:
     words = re.split("[. /]", scope.removeprefix(_INSTRUMENTATION).lower().replace("-", "_"))
     return not {".".join(words[:length]) for length in (1, 2, 3)}.isdisjoint(_LIBRARIES.split())
+
+
+def passed_through_ai_library(stack_trace: str) -> bool:
+    """Such an error may quote a conversation even if nothing traced raised it, as a parser's does."""
+    return any(is_ai_library(path.replace("\\", "/")) for path in _INSTALLED_FILE.findall(stack_trace))
 
 
 def is_adoptable(scope: str) -> bool:

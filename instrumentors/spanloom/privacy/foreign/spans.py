@@ -1,7 +1,7 @@
 """Decides how much of the policy applies to a span or log record that someone else wrote.
 
 What an AI library writes follows the whole policy. The message of an exception that left a traced operation
-is content anywhere. Everything else loses only its credentials, unless the policy is strict.
+or an AI library is content anywhere. Everything else loses only its credentials, unless the policy is strict.
 """
 
 from __future__ import annotations
@@ -23,11 +23,12 @@ from spanloom_conventions.tables import key_classes, neutral
 from spanloom_conventions.tables.key_classes import Holds
 
 _MESSAGE = neutral.EXCEPTION_KEYS["error_message"]
+_STACK_TRACE = neutral.EXCEPTION_KEYS["error_frames"]
 _BODY = "log.body"
 _is_prose = re.compile(r"error|exception|message|msg|reason|detail|description|^log\.body$", re.I).search
 _QUERY_PARAMETER = re.compile(r"(?:^|(?<=[?&;#]))([\w.\[\]%-]{1,80})=[^&;#]+")
 # In a URL these names hold credentials too.
-_SECRET_PARAMETERS = frozenset(("key", "sig", "signature", "auth", "jwt", "jsessionid", "tempauth"))
+_SECRET_PARAMETERS = frozenset(("key", "sig", "signature", "auth", "jwt", "jsessionid", "tempauth", "pass"))
 # Most attributes repeat from span to span, so the pairs that a gate found clean are not scanned again.
 _clean_pairs: WeakKeyDictionary[Gate, set[tuple[str, str | None]]] = WeakKeyDictionary()
 _MAX_KNOWN_PAIRS, _LONGEST_KNOWN_TEXT = 4096, 256
@@ -97,6 +98,14 @@ def clean_log(
     return cleaner.with_counts(clean), body
 
 
+def clean_labels(gate: Gate, labels: Mapping[str, Any], source: Source) -> Attributes:
+    """A metric's label that holds a secret becomes a pseudonym, so that its series stay apart."""
+    cleaner = _Cleaner(gate, labels, source, False)
+    return {
+        key: value if cleaner.is_clean(key, value) else gate.digest(value) for key, value in labels.items()
+    }
+
+
 class _Cleaner:
     def __init__(self, gate: Gate, given: Mapping[str, Any], source: Source, failed: bool) -> None:
         self._gate = gate
@@ -156,6 +165,13 @@ class _Cleaner:
                 covered[key] = value
         return result | self._keys.attributes(covered, is_ai, in_ai_event) if covered else result
 
+    def is_clean(self, key: str, label: Any) -> bool:
+        """The keys of labels are too various to tell content by, so only a known error or secret counts."""
+        if self._quoting_errors({key: label}, False) or self._without_credentials(key, label) != label:
+            return False
+        is_covered = isinstance(label, str) and (self._is_ai or self._source.is_strict)
+        return not is_covered or self._gate.identifier(label, self._counts) == label
+
     def with_counts(self, attributes: Attributes) -> Attributes:
         if self._filter is not None:
             self._counts.add(self._filter.counts)
@@ -190,7 +206,9 @@ class _Cleaner:
     def _quoting_errors(self, given: Mapping[str, Any], is_ai: bool) -> dict[str, Policy]:
         """The keys whose values quote a traced operation's error, each with that operation's policy."""
         errors, found = self._source.errors, {}
-        for key, value in given.items() if errors.has_any else ():
+        if _STACK_TRACE in given and scopes.passed_through_ai_library(str(given[_STACK_TRACE])):
+            found[_STACK_TRACE] = self._policy()
+        for key, value in given.items() if errors.has_any or self._wrappers else ():
             is_prose = bool(_is_prose(key))
             if isinstance(value, (int, float, type(None))) or key == neutral.EXCEPTION_KEYS["error_type"]:
                 continue
