@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime
+from functools import lru_cache
 from numbers import Integral, Real
 from pathlib import PurePath
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from spanloom.kinds.hits import fields_of, hits_in
+from spanloom.kinds.hits import fields_of, hits_in, member
 from spanloom.kinds.vectors import without_vectors
 from spanloom.runtime.fates import Fates, fates_of
 from spanloom.runtime.operation import Operation
@@ -39,18 +40,17 @@ _POSITIONS = ("index", "corpus_id")
 # Where a store keeps what the application put in it, and where a framework keeps the rest.
 _PAYLOADS = ("payload", "_source", "entity", "properties", "fields")
 _METADATA = ("metadata", "meta", "meta_data", "cmetadata", "attributes", "source_metadata")
-_NAMES = (*_IDS, *_SCORES, *_TEXTS, *_VERSIONS, *_SOURCES, *_DATES, *_POSITIONS, *_PAYLOADS, *_METADATA)
-_ROLES = {
-    name: (role, rank)
-    for role, names in enumerate((_IDS, _SCORES, _TEXTS, _VERSIONS, _SOURCES, _DATES, _POSITIONS))
-    for rank, name in enumerate(names)
-}
+_NODE = "_node_content"  # LlamaIndex stores a whole node there, as JSON.
+_ROLES = (_IDS, _SCORES, _TEXTS, _VERSIONS, _SOURCES, _DATES, _POSITIONS)
+_NAMES = frozenset(_PAYLOADS).union(_METADATA, *_ROLES)
+_KNOWN = _NAMES | {_NODE}
 _ID, _SCORE, _TEXT, _VERSION, _SOURCE, _DATE, _POSITION = range(7)
 _ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[+-][\d:]+)?)?)?").fullmatch
 _PATH_OR_TITLE = re.compile(
     r"[!-~]+|.*\.\w{1,5}([?#]\S*)?|\S*/.*|(?=.{,48}$)\S{1,24}( \S{1,24}){,3}"
 ).fullmatch
 _LONGEST_NAME = 512
+_MAX_LAYERS = 5
 _UNSTATED = object()
 
 
@@ -59,6 +59,23 @@ class Hit(NamedTuple):
     text: str | None  # It stays in the process unless content is captured.
     is_distance: bool = False
     position: int | None = None  # among the documents that a reranker was given
+
+
+class _Plan(NamedTuple):
+    """Where to look in a layer with certain keys. The hits of one store have the same keys."""
+
+    members: list[tuple[str, int, Callable[[Any], Any]]]  # each name with its role and check, best first
+    metadata: list[str]
+    payloads_and_metadata: list[str]
+
+
+@lru_cache(maxsize=256)
+def _plan_for(keys: frozenset[str]) -> _Plan:
+    members = [
+        (name, role, _CHECKS[role]) for role, names in enumerate(_ROLES) for name in names if name in keys
+    ]
+    metadata = [name for name in _METADATA if name in keys]
+    return _Plan(members, metadata, [name for name in _PAYLOADS if name in keys] + metadata)
 
 
 def read_hits(operation: Operation[Any], result: Any) -> list[Hit] | None:
@@ -95,10 +112,10 @@ def known_id(fates: Fates, item: Any) -> str:
 
 def _read(item: Any, wants_content: bool) -> Hit:
     score: Any = _UNSTATED
-    if type(item) is not dict:
+    if _is_row_or_value(type(item)):  # type: ignore[arg-type]
         item, score = _unpacked(item)
-    layers = _layers(item, wants_content)
-    values, names = _members(layers)
+    layers = [_own_members(item, wants_content)]
+    values, is_distance = _members(layers)
     text = values[_TEXT]
     found = document(
         values[_ID],
@@ -110,11 +127,17 @@ def _read(item: Any, wants_content: bool) -> Hit:
     )
     if wants_content and (metadata := without_vectors(_metadata(layers, text))):
         found["metadata"] = metadata
-    return Hit(found, text, score is _UNSTATED and names[_SCORE] in _DISTANCES, values[_POSITION])
+    return Hit(found, text, is_distance and score is _UNSTATED, values[_POSITION])
 
 
 def _is_object(value: Any) -> bool:
     return hasattr(value, "__dict__") and not isinstance(value, UUID)
+
+
+@lru_cache(maxsize=256)
+def _is_row_or_value(kind: type) -> bool:
+    is_row = hasattr(kind, "_fields") or kind in (tuple, list) or kind.__module__ == "sqlite3"
+    return is_row or issubclass(kind, (str, Integral))
 
 
 def _unpacked(item: Any) -> tuple[Any, Any]:
@@ -144,43 +167,43 @@ def _unpacked(item: Any) -> tuple[Any, Any]:
     return item, score
 
 
-def _layers(item: Any, wants_content: bool) -> list[Mapping[str, Any]]:
-    """The hit's own members, and then those of its payload and metadata."""
+def _own_members(item: Any, wants_content: bool) -> Mapping[str, Any]:
     stored = getattr(item, "__dict__", item)
-    if isinstance(stored, dict) and _is_object(node := stored.get("node")):
+    if isinstance(stored, dict) and "node" in stored and _is_object(node := stored["node"]):
         # LlamaIndex's wrapper. The node's properties only repeat its fields.
-        own: Mapping[str, Any] = {**getattr(node, "__dict__", {}), "score": stored.get("score")}
-    else:
-        own = fields_of(item, _NAMES, () if wants_content else _TEXTS)
-        if "payload" in own:
-            own = {**own, "version": None}  # Qdrant's counts the writes to the collection.
-        elif "entity" in own and isinstance(item, Mapping):
-            own = {"id": getattr(item, "id", None), **own}  # Milvus names it after the primary key.
-    layers = [own]
-    for layer in layers:
-        for name in _PAYLOADS + _METADATA if layer is own else _METADATA:
-            if (inner := layer.get(name)) is not None and len(layers) < 5:
-                layers.append(inner if type(inner) is dict else _public(fields_of(parsed(inner), _NAMES)))
-        if isinstance(node := parsed(layer.get("_node_content")), dict):  # as LlamaIndex stores a node
-            layers.append({"text": node.get("text")})
-    return layers
+        return {**vars(node), "score": stored.get("score")}
+    own = fields_of(item, _NAMES, () if wants_content else _TEXTS)
+    if "payload" in own:
+        return {**own, "version": None}  # Qdrant's counts the writes to the collection.
+    if "entity" in own and isinstance(item, Mapping):
+        return {"id": getattr(item, "id", None), **own}  # Milvus names it after the primary key.
+    return own
 
 
 def _public(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if not str(name).startswith("_")}
 
 
-def _members(layers: list[Mapping[str, Any]]) -> tuple[list[Any], list[str | None]]:
-    """The value for each role and the name that it had: from the first layer with one, by the best name."""
-    values: list[Any] = [None] * len(_CHECKS)
-    names: list[str | None] = [None] * len(_CHECKS)
+def _members(layers: list[Mapping[str, Any]]) -> tuple[list[Any], bool]:
+    """The value for each role, from the first layer that has one, and whether the score is a distance.
+
+    `layers` begins with the hit's own members, and gains those of its payload and metadata.
+    """
+    values: list[Any] = [None] * len(_ROLES)
+    is_distance = False
     for layer in layers:
-        for name in sorted(filter(_ROLES.__contains__, layer), key=_ROLES.__getitem__):
-            role = _ROLES[name][0]
+        members, metadata, payloads_and_metadata = _plan_for(_KNOWN.intersection(layer))
+        for name, role, check in members:
             if values[role] is None and (value := layer[name]) is not None:
-                values[role] = value = _CHECKS[role](value)
-                names[role] = None if value is None else name
-    return values, names
+                values[role] = value = check(value)
+                if role == _SCORE and value is not None:
+                    is_distance = name in _DISTANCES
+        for name in payloads_and_metadata if layer is layers[0] else metadata:
+            if (inner := layer[name]) is not None and len(layers) < _MAX_LAYERS:
+                layers.append(inner if type(inner) is dict else _public(fields_of(parsed(inner), _NAMES)))
+        if _NODE in layer and isinstance(node := parsed(layer[_NODE]), dict):
+            layers.append({"text": node.get("text")})
+    return values, is_distance
 
 
 def _metadata(layers: list[Mapping[str, Any]], text: str | None) -> dict[str, Any]:
@@ -189,14 +212,16 @@ def _metadata(layers: list[Mapping[str, Any]], text: str | None) -> dict[str, An
         name: value
         for layer in layers[1:]
         for name, value in layer.items()
-        if value is not None and value is not text and name not in _METADATA and name != "_node_content"
+        if value is not None and value is not text and name not in _METADATA and name != _NODE
     }
 
 
 def _name(value: Any) -> str | None:
     """An id or version leaves with content off, so nothing that looks like a passage is one."""
     if type(value) is not str:
-        is_scalar = isinstance(value, (str, Real, UUID, PurePath, date)) or type(value).__name__ == "ObjectId"
+        is_scalar = (
+            isinstance(value, (int, str, Real, UUID, PurePath, date)) or type(value).__name__ == "ObjectId"
+        )
         if not is_scalar or isinstance(value, bool):
             return None
         value = str(value)
@@ -218,7 +243,7 @@ def _text(value: Any) -> str | None:
     if isinstance(value, str):
         return value
     # Bedrock has one block with a `text`, and OpenAI has a list of them.
-    texts = (fields_of(block, ("text",)).get("text") for block in (value if type(value) is list else [value]))
+    texts = (member(block, ("text",)) for block in (value if type(value) is list else [value]))
     return "\n".join(text for text in texts if isinstance(text, str)) or None
 
 

@@ -32,6 +32,8 @@ def without_printed_vectors(value: Any) -> Any:
 def _stand_in(value: Any) -> Any:
     """`plain` looks again at whatever this returns, until that is the value itself."""
     kind = type(value)
+    if kind is dict and "indices" not in value and all(map(_is_plain_member, value.values())):
+        return value  # Most metadata is so simple.
     if declared := getattr(kind, "__pydantic_fields__", getattr(kind, "__dataclass_fields__", None)):
         shown = (name for name, field in declared.items() if field.repr and not name.startswith("_"))
         return {name: item for name in shown if (item := getattr(value, name, None)) is not None}
@@ -48,6 +50,12 @@ def _stand_in(value: Any) -> Any:
         items = list(map(without_printed_vectors, value))
         return value if all(map(is_, items, value)) else items
     return value
+
+
+def _is_plain_member(value: Any) -> bool:
+    if type(value) is str:
+        return len(value) <= _LONGEST_MODEL_NAME and "[" not in value and "{" not in value
+    return type(value) in (int, bool)
 
 
 def _holds_vector(name: Any, value: Any) -> bool:

@@ -30,6 +30,7 @@ _is_generated_id = re.compile(
     r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9]++|[0-9a-f]{32,}+"
     r"|(?:chatcmpl-|(?:resp|msg|req|call|toolu)_)[A-Za-z0-9]{1,64}+"
 ).fullmatch
+_is_one_word = re.compile(r"[A-Za-z0-9_-]+").fullmatch
 _is_tool_name = re.compile(r"[A-Za-z0-9_.:/-]{1,128}").fullmatch
 _is_short_phrase = re.compile(r"[\w-]+(?: [\w-]+){0,2}").fullmatch
 _LONGEST_PHRASE = 32  # bytes
@@ -127,7 +128,8 @@ class Scrubber:
         found = Counts()
         self._redactor_for(Role.IDENTIFIER).text(text, found)
         # An IP address is personal here, but a long number is an id even if it could be a card or phone.
-        self._redactor_for(Role.WORD).text(re.sub(r"[0-9]{9,}", "0", text), found)
+        if not _is_one_word(text):
+            self._redactor_for(Role.WORD).text(re.sub(r"[0-9]{9,}", "0", text), found)
         return self.digest(text) if found else value
 
     def _tool_name(self, value: Any, counts: Counts) -> Any:
