@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 
 from spanloom.privacy.sql.sanitiser import sanitise
+from spanloom.runtime.runtime import Runtime
 from spanloom_conventions.model.records import Sql
 
 # Errors that a database gives only once it has understood a statement, which is then surely SQL.
@@ -19,13 +21,27 @@ _UNKNOWN_NAME = re.compile(
 def record(database: Sql, sql: str, batch_size: int | None = None) -> Sql:
     """`database` holds the fields that every statement on one database shares."""
     result = Sql(**vars(database))
-    result.text, result.summary, result.verb, result.tables = sanitise(sql, database.system)
+    _describe(result, sql, batch_size)
+    return result
+
+
+def succeeded(
+    runtime: Runtime, database: Sql, sql: str, batch_size: int | None, rows: int | None, started: int
+) -> None:
+    """Record a statement that has run. The caller need not wait while its text is read."""
+    result = Sql(**vars(database), row_count=rows)
+    prepare = partial(_describe, result, sql, batch_size)
+    if (operation := runtime.start(result, start_time=started, prepare=prepare)) is not None:
+        operation.end()
+
+
+def _describe(result: Sql, sql: str, batch_size: int | None) -> None:
+    result.text, result.summary, result.verb, result.tables = sanitise(sql, result.system)
     result.batch_size = batch_size
     if batch_size is not None:
         result.summary, result.verb = (
             f"BATCH {words or ''}".rstrip() for words in (result.summary, result.verb)
         )
-    return result
 
 
 def refused(statement: Sql, error: BaseException) -> None:

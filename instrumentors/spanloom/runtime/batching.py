@@ -5,14 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from opentelemetry.context import Context
-from opentelemetry.sdk.trace import RandomIdGenerator, sampling
+from opentelemetry.sdk.trace import sampling
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
 from spanloom import finishing
 from spanloom.runtime.context import SPAN_KEY
 from spanloom.runtime.lazy_span import LazySpan
 
-_SAMPLING_ALL = (sampling.ALWAYS_ON.get_description(), sampling.DEFAULT_ON.get_description())
+_SAMPLERS: tuple[sampling.Sampler, ...] = (sampling.ALWAYS_ON, sampling.DEFAULT_ON)
+_SAMPLING_ALL = [each.get_description() for each in _SAMPLERS]
 
 
 class Batching:

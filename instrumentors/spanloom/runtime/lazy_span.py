@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from opentelemetry.sdk.trace import Span as SdkSpan
-from opentelemetry.trace import Span, Tracer
+from opentelemetry.trace import Span
 
 from spanloom.runtime.context import FOLLOWED
 
@@ -19,12 +20,12 @@ _lock = threading.RLock()
 
 
 class LazySpan:
-    """Stands in for the SDK's span, and starts it on first use. `arguments` are those of `start_span`."""
+    """Stands in for the SDK's span, and starts it on first use. `start` is then called with the arguments."""
 
-    __slots__ = ("__dict__", "__weakref__", "_arguments", "_span", "_tracer")
+    __slots__ = ("__dict__", "__weakref__", "_arguments", "_span", "_start")
 
-    def __init__(self, tracer: Tracer, *arguments: Any) -> None:
-        self._tracer, self._arguments = tracer, arguments
+    def __init__(self, start: Callable[..., Span], *arguments: Any) -> None:
+        self._start, self._arguments = start, arguments
         self._span: Span | None = None
 
     @property  # type: ignore[misc]
@@ -52,7 +53,7 @@ def started(span: Any) -> Any:
     if span._span is None:
         with _lock:  # The thread that finishes a child starts the parent, which its own thread may do too.
             if span._span is None:
-                span._span, span._arguments = span._tracer.start_span(*span._arguments), ()
+                span._span, span._arguments = span._start(*span._arguments), ()
     return span._span
 
 

@@ -36,7 +36,7 @@ _MERGING_KINDS: dict[Layer, tuple[type[Record], ...]] = {
 }
 _NEVER_MERGED = ("error_frames", "ended_early")
 # When the inner call raises, the framework decides whether that is the outcome.
-_LEFT_OUT_AFTER_EXCEPTION = ("error_type", "error_message", "input_count", "texts")
+_LEFT_OUT_AFTER_EXCEPTION = ("error_type", "error_message")
 _SUMMED_OVER_BATCHES = ("input_tokens", "billed_usd", "input_count", "texts")
 _SEPARATORS = re.compile(r"[\W_]+")
 
@@ -74,7 +74,8 @@ class MergedCall(Operation[R]):
             self.merged_call.end(early=self.record.ended_early)
             self.merged_call = None
         _take_merged_fields(self)
-        if type(self.span) is LazySpan:
+        span: object = self.span
+        if type(span) is LazySpan:  # Noting the call asks for the trace id, which would start the span.
             finishing.put(recent_calls.note, self, end_time)
         else:
             recent_calls.note(self, end_time)
@@ -84,6 +85,8 @@ class MergedCall(Operation[R]):
             fields["operation"] = record.operation  # A chat model may answer a request for a completion.
         for name in _NEVER_MERGED + (_LEFT_OUT_AFTER_EXCEPTION if record.error_frames is not None else ()):
             fields.pop(name, None)
+        for name in ("input_count", "texts") if record.error_type else ():
+            fields.pop(name, None)  # The next try sends them again.
         if not _is_batch(record):
             outer.merged_fields = fields
             return

@@ -86,7 +86,6 @@ class Operation(Generic[R]):
     )  # fmt: skip
 
     start_attributes: StartAttributes
-    start_keys: int | None  # how many attributes the span began with; None if it is adopted
 
     def __init__(
         self,
@@ -121,6 +120,7 @@ class Operation(Generic[R]):
         self.before_end: Callable[[], None] | None = None
         # Likewise, but perhaps later and on another thread. So it may read only what cannot change.
         self.before_finish: Callable[[], None] | None = None
+        self.start_keys: int | None = 0  # how many attributes the span began with; None if it is adopted
         self.has_late_identity = False  # learnt since the span started, and so not yet on it
         # Called once the record has passed the privacy gate.
         self.on_admitted: Callable[[], None] | None = None

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from opentelemetry import baggage, trace
 from opentelemetry.context import Context
-from opentelemetry.trace import Link, Span, SpanKind
+from opentelemetry.trace import INVALID_SPAN, Link, Span, SpanKind
 
-from spanloom.diagnostics import contain
+from spanloom.diagnostics import contain, guarded
 from spanloom.privacy.policy.policy import LIMIT_KEY
 from spanloom.runtime import merging
 from spanloom.runtime.context import is_suppressed, without_trace
@@ -68,12 +68,14 @@ class Runtime:
         name: str | None = None,
         kind: SpanKind | None = None,
         adopted: Span | None = None,
+        prepare: Callable[[], object] | None = None,
     ) -> Operation[R] | None:
         """Start a span under `parent`, by default the current context, and without making it current.
 
         None means that tracing is suppressed, or failed. With a `layer`, the operation may share a span
         with another. `explicit` says that the application itself stated the record's identity. `adopted` is
-        a span that another library has started, to be used in place of a new one.
+        a span that another library has started, to be used in place of a new one. `prepare` fills in the
+        record just before the span starts, which may be later and on another thread.
         """
         try:
             pipeline = self.pipeline
@@ -98,23 +100,21 @@ class Runtime:
                 )
                 scope = scope.enter(record, context, pipeline.gate, source)
 
-            # Samplers and span processors see the name and first attributes before the record is admitted.
-            if (shown := pipeline.gate.for_start(record)) is not record:
-                name = None
-            start = pipeline.writer.start_attributes(shown)
-            attributes = start.attributes
-            if scope is not EMPTY_SCOPE:
-                attributes = attributes | scope.attributes(pipeline.writer)
             policy = pipeline.gate.policy_for(scope.identity.tenant, context)
-            started = start_time or time_ns()
-            kind = kind or (_CLIENT if start.is_client else _INTERNAL)
-            arguments = name or start.name, context, kind, attributes, links, started
+            operation = Operation(
+                record, self, INVALID_SPAN, outer, context, scope, policy, start_time or time_ns(), layer
+            )
             span: Any = adopted
-            if span is None:
-                is_lazy = pipeline.batching.may_start_later(context)
-                span = LazySpan(tracer, *arguments) if is_lazy else tracer.start_span(*arguments)
-            operation = Operation(record, self, span, outer, context, scope, policy, started, layer)
-            operation.start_attributes, operation.start_keys = start, None if adopted else len(attributes)
+            if adopted is not None:
+                operation.start_attributes, operation.start_keys = (
+                    pipeline.writer.start_attributes(record),
+                    None,
+                )
+            elif pipeline.batching.may_start_later(context):
+                span = LazySpan(self._start_span, operation, tracer, name, kind, links, prepare)
+            else:
+                span = self._start_span(operation, tracer, name, kind, links, prepare)
+            operation.span = span
             if span.is_recording():
                 operation.recording = operation.observed = True
                 if policy.wants_content:
@@ -125,6 +125,31 @@ class Runtime:
             contain(error)
             return None
         return operation
+
+    def _start_span(
+        self,
+        operation: Operation[Any],
+        tracer: trace.Tracer,
+        name: str | None,
+        kind: SpanKind | None,
+        links: Sequence[Link],
+        prepare: Callable[[], object] | None,
+    ) -> Span:
+        if prepare is not None:
+            guarded(prepare)
+        record, writer = operation.record, self.pipeline.writer
+        # Samplers and span processors see the name and first attributes before the record is admitted.
+        if (shown := self.pipeline.gate.for_start(record)) is not record:
+            name = None
+        start = writer.start_attributes(shown)
+        attributes = start.attributes
+        if operation.scope is not EMPTY_SCOPE:
+            attributes = attributes | operation.scope.attributes(writer)
+        operation.start_attributes, operation.start_keys = start, len(attributes)
+        kind = kind or (_CLIENT if start.is_client else _INTERNAL)
+        return tracer.start_span(
+            name or start.name, operation.parent_context, kind, attributes, links, operation.started
+        )
 
     def _context_after(self, earlier: Operation[Any], record: Record, context: Context) -> Context:
         """The context for a new turn, without the labels that an earlier one left in it."""

@@ -53,10 +53,11 @@ class _Hooks:
         else:
             sql, batch_size = context.statement, len(context.parameters) if context.executemany else None
             rows = None if error is not None else _row_count(context, result, database.system)
-        record = statement.record(database, sql, batch_size)
-        record.row_count = rows
-        is_text = error is not None and (getattr(context, "compiled", None) is None or context.is_text)
-        self._record(record, started, error, is_text)
+        if error is None:
+            statement.succeeded(self._runtime, database, sql, batch_size, rows, started)
+        else:
+            is_text = getattr(context, "compiled", None) is None or context.is_text
+            self._record(statement.record(database, sql, batch_size), started, error, is_text)
 
     def time_if_notable(self, verb: str, wrapped: Any, owner: Any, args: Args, kwargs: Kwargs) -> Any:
         """Connecting and committing get a span only when they fail, or hold up a turn."""
