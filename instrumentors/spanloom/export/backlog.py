@@ -32,7 +32,7 @@ class Backlog:
         try:
             threading.Thread(target=guarded, args=[self.drain], name="spanloom-backlog", daemon=True).start()
         except RuntimeError:
-            pass  # The interpreter is shutting down, and so will the sampler, which drains.
+            pass  # The interpreter is shutting down. The sampler's own shutdown will drain the backlog.
 
     def drain(self, seconds: float = float("inf")) -> None:
         deadline = time.monotonic() + seconds

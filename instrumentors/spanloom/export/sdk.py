@@ -6,8 +6,10 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from opentelemetry.sdk.trace import SpanProcessor
+from opentelemetry.sdk.trace.export import SpanExporter
+
 from spanloom.config.otel_providers import Providers
-from spanloom.export.pipeline import exporter_places
 
 _GLOBAL_PROVIDERS = (
     ("opentelemetry.trace", "get_tracer_provider"),
@@ -15,15 +17,30 @@ _GLOBAL_PROVIDERS = (
     ("opentelemetry._logs._internal", "get_logger_provider"),
     ("opentelemetry.logs._internal", "get_logger_provider"),
 )
+# Where the SDK's processors keep an exporter, which need not subclass `SpanExporter`.
+_EXPORTER_NAMES = ("span_exporter", "_exporter")
+_BATCHER_NAME = "_batch_processor"
+_MAX_DEPTH = 6
 
 
 def providers_in(in_use: Iterable[Providers]) -> list[Any]:
-    """These and the global ones, each once."""
+    """The providers that the application passed and the global ones, each once."""
     providers: list[Any] = [provider for user in in_use for provider in user if provider is not None]
     providers += [
         getattr(sys.modules[module], name)() for module, name in _GLOBAL_PROVIDERS if module in sys.modules
     ]
     return list({id(each): each for each in providers}.values())
+
+
+def exporter_places(holder: Any, depth: int = _MAX_DEPTH) -> Iterator[tuple[Any, str]]:
+    """Each object and attribute that holds an exporter, also in processors that wrap other processors."""
+    for name, value in list(getattr(holder, "__dict__", {}).items()) if depth else ():
+        if isinstance(value, SpanExporter) or (name in _EXPORTER_NAMES and hasattr(value, "export")):
+            yield holder, name
+            continue
+        for inner in value if isinstance(value, (list, tuple)) else (value,):
+            if isinstance(inner, SpanProcessor) or name in (_BATCHER_NAME, "_span_processors"):
+                yield from exporter_places(inner, depth - 1)
 
 
 def batchers_in(processor: Any) -> Iterator[Any]:
@@ -32,7 +49,7 @@ def batchers_in(processor: Any) -> Iterator[Any]:
 
 
 def batchers_of(provider: Any) -> Iterator[Any]:
-    """Those of a tracer provider or a logger provider."""
+    """The objects that hold the queues of a tracer provider or a logger provider."""
     yield from batchers_in(getattr(provider, "_active_span_processor", None))
     for processor in getattr(
         getattr(provider, "_multi_log_record_processor", None), "_log_record_processors", ()

@@ -18,8 +18,9 @@ from spanloom.config.otel_providers import Providers
 from spanloom.config.sections import Sampling, parse_sampling
 from spanloom.config.settings import Settings
 from spanloom.diagnostics import contain, guarded
-from spanloom.export import pipeline, sdk
+from spanloom.export import sdk
 from spanloom.export.backlog import Backlog
+from spanloom.export.interception import Interceptor, intercept
 from spanloom.export.score_keys import RESPONSE_ID_KEYS, SCORE_KEYS
 from spanloom.export.tail_buffer import Buffer, span_size
 from spanloom_conventions.tables import neutral
@@ -30,7 +31,7 @@ _RANDOM_RANGE = 2**56
 _EXIT_SECONDS = 30
 
 
-class TailSampler(pipeline.Stage):
+class TailSampler(Interceptor):
     """Passes to `downstream` the traces with an error or a keep reason, and `keep_share` of the rest.
 
     The others wait `hold_seconds` after their last span, so that a negative score can still rescue them.
@@ -132,9 +133,9 @@ class TailSampler(pipeline.Stage):
 class _ProviderSampler(TailSampler):
     """Samples for the processors that export. The others may pair starts with ends, so they get every end."""
 
-    def __init__(self, downstream: SpanProcessor, providers: Providers, **limits: Any) -> None:
+    def __init__(self, downstream: SpanProcessor, composite: Any, **limits: Any) -> None:
         super().__init__(downstream, **limits)
-        self._composite = pipeline.composite_of(providers)
+        self._composite = composite
         self._split: tuple[object, list[SpanProcessor], list[SpanProcessor]] = (), [], []
 
     def _batchers(self) -> list[Any]:
@@ -145,7 +146,7 @@ class _ProviderSampler(TailSampler):
         # The SDK replaces this tuple whenever a processor is added.
         current = getattr(self._composite, "_span_processors", ())
         if current is not self._split[0]:
-            sampled = [each for each in current if any(pipeline.exporter_places(each))]
+            sampled = [each for each in current if any(sdk.exporter_places(each))]
             self._split = current, sampled, [each for each in current if sampled and each not in sampled]
         return self._split[1:]
 
@@ -172,13 +173,12 @@ def attach(settings: Settings, providers: Providers) -> Callable[[], None]:
     sampling = settings.sections["sampling"]
     make = partial(
         _ProviderSampler,
-        providers=providers,
         keep_share=sampling.keep_share,
         hold_seconds=sampling.hold_seconds,
         max_spans=sampling.max_spans,
         max_megabytes=sampling.max_megabytes,
     )
-    return pipeline.insert(providers, pipeline.Place.SAMPLING, make)
+    return intercept(providers, make)
 
 
 def _after_fork() -> None:

@@ -101,7 +101,7 @@ class Buffer:
         (self._running if trace.open_spans else self._held)[trace_id] = trace
         self._spans += len(trace.spans) + trace.open_spans
         self._bytes += trace.size
-        # Once for each trace is often enough.
+        # Looking for expired traces only when one finishes is often enough.
         if not trace.open_spans:
             self._expire(trace.touched)
         self._make_room()

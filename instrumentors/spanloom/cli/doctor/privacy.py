@@ -68,7 +68,7 @@ def _hash_key(settings: Settings, findings: Findings) -> str:
     if settings.hash_key:
         return "set"
     remedy = f"Set {OPTIONS['hash_key'].variable} to the same secret everywhere."
-    if keys.machine_key() is keys._PROCESS_KEY:
+    if not keys.is_saved(keys.machine_key()):
         findings.problems.append(
             f"No key for pseudonyms can be saved, so a user's hash differs in each process. {remedy}"
         )
