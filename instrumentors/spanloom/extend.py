@@ -16,6 +16,7 @@ from spanloom.http.stainless import Stainless as Stainless
 from spanloom.integration import Installer as Installer
 from spanloom.integration import Integration as Integration
 from spanloom.integration import Library as Library
+from spanloom.integration import after_import as after_import
 from spanloom.kinds import batch as batch
 from spanloom.kinds import model_call as model_call
 from spanloom.kinds import rerank as rerank
@@ -34,7 +35,6 @@ from spanloom.patching.objects import observe_object as observe_object
 from spanloom.patching.objects import observer_of as observer_of
 from spanloom.patching.patcher import Patcher as Patcher
 from spanloom.runtime import prompt_versions as prompt_versions
-from spanloom.runtime.chunk_clock import ChunkClock as ChunkClock
 from spanloom.runtime.context import is_suppressed as is_suppressed
 from spanloom.runtime.failures import ABANDONED as ABANDONED
 from spanloom.runtime.failures import CANCELLED as CANCELLED
@@ -56,6 +56,7 @@ from spanloom.runtime.operation import current_context as current_context
 from spanloom.runtime.operation import current_operation as current_operation
 from spanloom.runtime.runtime import Runtime as Runtime
 from spanloom.runtime.threads import PoolJobs as PoolJobs
+from spanloom.runtime.threads import run_in as run_in
 from spanloom_conventions.model import messages as messages
 from spanloom_conventions.model.providers import provider_named as provider_named
 from spanloom_conventions.model.records import Agent as Agent

@@ -22,6 +22,15 @@ if TYPE_CHECKING:
 
 # A `Hook`, a `Listener`, an HTTP client, or a function that patches by hand.
 Installer = Callable[[Patcher, "Runtime"], object]
+
+
+def after_import(module: str, *hooks: Installer) -> Installer:
+    """Hooks for a module that only some versions have. Unlike with `optional`, a missing target warns."""
+    return lambda patcher, runtime: patcher.on_import(
+        module, lambda _: [hook(patcher, runtime) for hook in hooks]
+    )
+
+
 ENTRY_POINT_PREFIX = "spanloom_"
 
 

@@ -14,21 +14,21 @@ from spanloom.runtime.operation import Operation, current_context
 from spanloom_conventions.model.records import Record
 
 
-def within(run: Operation[Any]) -> Context:
+def context_of(run: Operation[Any]) -> Context:
     """The current context, for work that is known to be for this one run."""
     limit = run.parent_context.get(LIMIT_KEY)
     return Context({**current_context(), SPAN_KEY: run.span, OPERATION_KEY: run, LIMIT_KEY: limit})
 
 
-def shared_by(runs: list[Operation[Any]]) -> Context:
+def shared_context(runs: list[Operation[Any]]) -> Context:
     """The context for work that may serve several runs. It goes in the first, if they are all one user's."""
-    return within(runs[0]) if len({run.scope.identity for run in runs}) == 1 else ownerless()
+    return context_of(runs[0]) if len({run.scope.identity for run in runs}) == 1 else ownerless_context()
 
 
 def have_one_owner(records: Iterable[Record]) -> bool:
     return len(set(map(Identity.of, records))) <= 1
 
 
-def ownerless() -> Context:
+def ownerless_context() -> Context:
     """The context for several users' work. It keeps no content, since nobody's rules would cover that."""
     return Context({**current_context(), LIMIT_KEY: NOTHING})

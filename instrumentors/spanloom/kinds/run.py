@@ -35,7 +35,7 @@ def read_question(record: Record, question: Any) -> None:
 
 
 def read_answer(record: Record, answer: Any, reason: str = "stop") -> None:
-    """As `read_question`, for what went out."""
+    """A run's text is the assistant's message. Any other value, and a step's text, is recorded as data."""
     if isinstance(record, Run) and isinstance(answer, str):
         reply = messages.message("assistant", [messages.text(answer)], None, reason)
         record.output_messages = [reply] if answer else None
@@ -56,13 +56,16 @@ def note_limit(record: Run, reason: str) -> None:
 
 
 def hand_up_tool_calls(step: Operation[Any], run: Operation[Any]) -> None:
-    """One step asks the model, and a later one calls the tools. That one finds their ids on the run."""
+    """Copy the tool call ids that a step got from the model to the run, where a later step finds them."""
     if step.requested_calls:
         run.requested_calls = step.requested_calls
 
 
 class RunCall(Call[R]):
-    """A run that may outlive its call. It ends once that has returned and every hold is released."""
+    """An agent's or workflow's call. Override `start`, `question` and `answer`.
+
+    The run may outlive the call: it ends once the call has returned and every `hold` is released.
+    """
 
     layer = Layer.FRAMEWORK
 
@@ -70,6 +73,20 @@ class RunCall(Call[R]):
         super().__init__(*arguments)
         self._holds = [True]  # Whoever pops the last one ends the run, on whichever thread.
         self._deltas: list[str] = []
+
+    def question(self) -> Any:
+        """What the run was given. Asked only if content is wanted, as `answer` is."""
+
+    def answer(self, result: Any) -> Any:
+        return result
+
+    def read_request(self) -> None:
+        if self.wants_content:
+            read_question(self.record, self.question())
+
+    def read_result(self, result: Any) -> None:
+        if self.wants_content and result is not None:
+            read_answer(self.record, self.answer(result))
 
     def hold(self) -> None:
         self._holds.append(False)
@@ -79,7 +96,7 @@ class RunCall(Call[R]):
             self.end()
 
     def follow_answer(self, stream: Any) -> Any:
-        """A generator to put in this one's place. The run lasts until it ends, and its text is the answer."""
+        """Wrap a generator, so that the run lasts until it ends and records its text as the answer."""
         self.hold()
         return follow(_AnswerStream(self), stream)
 

@@ -9,6 +9,7 @@ from typing import Any
 from opentelemetry.context import Context
 
 from spanloom.diagnostics import format_frames, guarded
+from spanloom.formats.members import string
 from spanloom.kinds.error_results import is_error_result
 from spanloom.runtime import call_ids
 from spanloom.runtime.failures import type_name
@@ -21,16 +22,12 @@ from spanloom_conventions.model.values import canonical, outline, parsed, plain
 ERROR_RESULT = "tool_error"
 NOT_FOUND = "tool_not_found"
 _HASHED_NODES = 500
-_PASSES_CALLS_ON = {"asyncio", "concurrent", "llama_index_instrumentation", "pydantic", "spanloom", "wrapt"}
+_WRAPPER_PACKAGES = {"asyncio", "concurrent", "llama_index_instrumentation", "pydantic", "spanloom", "wrapt"}
 
 
 def record(name: object, call_id: object = None, *, declared: bool = True) -> Tool:
-    """`declared` says that the application has a tool of this name, which is otherwise the model's word."""
-    return Tool(name=_text(name), call_id=_text(call_id), tool_type="function", declared=declared)
-
-
-def _text(value: object) -> str | None:
-    return value if isinstance(value, str) and value else None
+    """`declared` means that the application has such a tool. If not, the name is text that a model wrote."""
+    return Tool(name=string(name), call_id=string(call_id), tool_type="function", declared=declared)
 
 
 def current() -> Operation[Tool] | None:
@@ -47,11 +44,11 @@ def read_request(operation: Operation[Tool], arguments: Any, description: object
     tool.call_id = tool.call_id or requested_id
     read_arguments(operation, arguments)
     if operation.wants_content:
-        tool.description = _text(description)
+        tool.description = string(description)
 
 
 def read_arguments(operation: Operation[Tool], arguments: Any) -> None:
-    """As content if that is wanted, and always as a keyed hash. They may be JSON text."""
+    """Record a keyed hash of the arguments, and with content on the arguments too. They may be JSON text."""
     if operation.recording:
         hashed = canonical(outline(arguments, _HASHED_NODES))
         operation.record.arguments_hash = operation.runtime.pseudonym(hashed)[:12]
@@ -79,6 +76,14 @@ def failed(operation: Operation[Tool], error: BaseException | None = None) -> No
         tool.error_type = ERROR_RESULT
 
 
+def note_caught(error: BaseException) -> None:
+    """The framework has caught the current tool's error. Its cause may show that the arguments were bad."""
+    if (operation := current()) is not None:
+        failed(operation, error)
+        if rejects_arguments(error.__cause__):
+            operation.record.args_valid = False
+
+
 def note_cause(operation: Operation[Tool], error: BaseException) -> None:
     """Keep where an exception came from, when a protocol decides the error's type."""
     operation.record.error_frames = f"{format_frames(error.__traceback__)}\n{type_name(type(error))}"
@@ -89,8 +94,8 @@ def rejects_arguments(error: BaseException | None) -> bool:
     frames = [frame.f_globals for frame, _ in walk_tb(error.__traceback__)] if error else []
     is_refusal = isinstance(error, TypeError) or type(error).__name__ == "ValidationError"
     packages = {str(names.get("__name__")).partition(".")[0] for names in frames}
-    # One package is the framework, so a second would be the tool's own.
-    return is_refusal and len(packages - _PASSES_CALLS_ON) <= 1
+    # One package in the traceback is the framework. A second would be the tool's, which then did run.
+    return is_refusal and len(packages - _WRAPPER_PACKAGES) <= 1
 
 
 def not_found(

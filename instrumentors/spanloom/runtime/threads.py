@@ -24,17 +24,17 @@ class PoolJobs:
         patcher.wrap("concurrent.futures.thread:ThreadPoolExecutor.submit", self._submit)
 
     def _submit(self, submit: Any, pool: Any, args: Args, kwargs: Kwargs) -> Any:
-        is_carried = guarded(self._is_the_librarys, args[0]) if args else False
+        is_carried = guarded(self._belongs_to_library, args[0]) if args else False
         if is_carried and (context := current_context()):
-            args = (partial(_run_in, context, args[0]), *args[1:])
+            args = (partial(run_in, context, args[0]), *args[1:])
         return submit(*args, **kwargs)
 
-    def _is_the_librarys(self, job: Any) -> bool:
+    def _belongs_to_library(self, job: Any) -> bool:
         function = job.func if isinstance(job, partial) else job
         return str(getattr(function, "__module__", "")).startswith(self._prefix) or self._also(function)
 
 
-def _run_in(context: Context, job: Any, /, *args: Any, **kwargs: Any) -> Any:
+def run_in(context: Context, job: Any, /, *args: Any, **kwargs: Any) -> Any:
     token = attach(context)
     try:
         return job(*args, **kwargs)

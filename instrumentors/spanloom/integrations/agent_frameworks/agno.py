@@ -10,35 +10,31 @@ from spanloom import extend
 from spanloom.extend import Hook, Invocation, Listener, Run, Tool, as_text, retrieval, run, tool
 
 _LIBRARY = extend.Framework("agno")
+_EVENT_PREFIXES = {"Agent": "Run", "Team": "TeamRun", "Workflow": "Workflow"}
 _ENDINGS = {"Paused": extend.PAUSED, "Cancelled": extend.CANCELLED}
 
 
 class _Run(run.RunCall[Run]):
     def start(self) -> Run:
         owner = self.instance
-        self._kind = next(kind for kind in ("Agent", "Team", "Workflow") if _LIBRARY.is_a(owner, kind))
-        record = (extend.Workflow if self._kind == "Workflow" else extend.Agent)(
-            name=owner.name or self._kind
-        )
+        self._kind = next(kind for kind in _EVENT_PREFIXES if _LIBRARY.is_a(owner, kind))
+        record_type = extend.Workflow if self._kind == "Workflow" else extend.Agent
+        record = record_type(name=owner.name or self._kind)
         given = {name: self.argument(name) for name in ("user_id", "session_id")}
         sources = given, self.argument("run_response"), self.argument("dependencies"), owner
         run.identify(self.runtime, record, *sources, metadata=self.argument("metadata") or owner.metadata)
         return record
 
-    def read_request(self) -> None:
-        if self.wants_content:
-            run.read_question(self.record, self.argument("input"))
+    def question(self) -> Any:
+        return self.argument("input")
 
     def read_item(self, item: Any) -> None:
         # The stream of a team or workflow has its members' events too.
-        event, own = (
-            getattr(item, "event", ""),
-            {"Agent": "Run", "Team": "TeamRun"}.get(self._kind, "Workflow"),
-        )
-        if event.startswith(own) and getattr(item, f"{self._kind.lower()}_id", None) == self.instance.id:
+        event, prefix = getattr(item, "event", ""), _EVENT_PREFIXES[self._kind]
+        if event.startswith(prefix) and getattr(item, f"{self._kind.lower()}_id", None) == self.instance.id:
             if event.endswith("RunContent") and isinstance(item.content, str):
                 super().read_item(item.content)
-            elif (state := event.removeprefix(own)) in ("Content", "Completed", "Error", *_ENDINGS):
+            elif (state := event.removeprefix(prefix)) in ("Content", "Completed", "Error", *_ENDINGS):
                 self._read_outcome(state, item)
 
     def read_result(self, result: Any) -> None:

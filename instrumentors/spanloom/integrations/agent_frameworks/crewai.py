@@ -14,9 +14,8 @@ _LIBRARY = extend.Framework("crewai")
 
 
 class _Run(run.RunCall[Run]):
-    def read_result(self, result: Any) -> None:
-        if self.wants_content:
-            run.read_answer(self.record, as_text(obj(result).get("raw", result)))
+    def answer(self, result: Any) -> Any:
+        return as_text(obj(result).get("raw", result))
 
 
 class _Kickoff(_Run):
@@ -29,22 +28,20 @@ class _Kickoff(_Run):
         run.identify(self.runtime, record, self.argument("inputs"))
         return record
 
-    def read_request(self) -> None:
-        if self.wants_content:
-            tasks = "\n".join(task.description for task in getattr(self.instance, "tasks", ()))
-            run.read_question(self.record, sole_text(self.argument("inputs")) or tasks)
+    def question(self) -> Any:
+        tasks = "\n".join(task.description for task in getattr(self.instance, "tasks", ()))
+        return sole_text(self.argument("inputs")) or tasks
 
 
 class _AgentRun(_Run):
     def start(self) -> Run:
-        # The role as it was written, since the user's inputs are filled into it.
+        # The original role is used, because the other has the user's inputs filled in.
         return Agent(name=(self.instance._original_role or self.instance.role).strip())
 
-    def read_request(self) -> None:
-        if self.wants_content:
-            given = self.argument("task", "messages")
-            last = objs(given)[-1].get("content") if objs(given) else given
-            run.read_question(self.record, getattr(given, "description", last))
+    def question(self) -> Any:
+        given = self.argument("task", "messages")
+        last = objs(given)[-1].get("content") if objs(given) else given
+        return getattr(given, "description", last)
 
 
 class _RequestedCall(tool.ToolCall):
@@ -73,13 +70,6 @@ class _ToolRun(tool.ToolCall):
         return self.calling(self.instance.name, arguments, None, self.instance.description)
 
 
-def _note_error(call: Invocation, error: BaseException) -> None:
-    if (operation := tool.current()) is not None:
-        tool.failed(operation, error)
-        if tool.rejects_arguments(error.__cause__):
-            operation.record.args_valid = False
-
-
 def _note_step_limit(_: Invocation) -> None:
     if (current := _AgentRun.enclosing()) is not None:
         run.note_limit(current.record, "max_iter")
@@ -93,7 +83,7 @@ HOOKS: list[extend.Installer] = [
     Hook(["crewai.crew:Crew.{,a}kickoff", "crewai.flow.runtime:Flow.kickoff_async"], _Kickoff),
     Hook("crewai.agent.core:Agent.{execute_task,aexecute_task,kickoff,kickoff_async}", _AgentRun),
     Hook("crewai.agents.agent_executor:AgentExecutor._execute_single_native_tool_call", _RequestedCall),
-    Listener(_TOOLS, error=_note_error),
+    Listener(_TOOLS, error=lambda _, error: tool.note_caught(error)),
     Hook(_TOOLS, _ToolRun),
     Listener("crewai.agents.agent_executor:handle_max_iterations_exceeded", _note_step_limit),
 ]

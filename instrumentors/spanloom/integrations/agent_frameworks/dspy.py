@@ -11,7 +11,7 @@ from spanloom.integrations.agent_frameworks.inputs import sole_text
 
 _LIBRARY = extend.Framework("dspy")
 # A prediction's members that say how it was reached.
-_WORKINGS = ("reasoning", "history", "trajectory", "termination_reason")
+_REASONING_MEMBERS = ("reasoning", "history", "trajectory", "termination_reason")
 
 
 class _Program(run.RunCall[Run]):
@@ -23,16 +23,13 @@ class _Program(run.RunCall[Run]):
         run.identify(self.runtime, record, self.kwargs)
         return record
 
-    def read_request(self) -> None:
-        if self.wants_content:
-            given = {f"arg{position}": value for position, value in enumerate(self.args)} | self.kwargs
-            run.read_question(self.record, sole_text(given))
+    def question(self) -> Any:
+        return sole_text({f"arg{position}": value for position, value in enumerate(self.args)} | self.kwargs)
 
-    def read_result(self, result: Any) -> None:
-        if self.wants_content:
-            if _LIBRARY.is_a(result, "Prediction"):
-                result = {name: value for name, value in result.items() if name not in _WORKINGS}
-            run.read_answer(self.record, sole_text(result))
+    def answer(self, result: Any) -> Any:
+        if _LIBRARY.is_a(result, "Prediction"):
+            result = {name: value for name, value in result.items() if name not in _REASONING_MEMBERS}
+        return sole_text(result)
 
 
 class _ToolCall(tool.ToolCall):

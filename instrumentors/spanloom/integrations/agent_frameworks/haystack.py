@@ -36,11 +36,8 @@ class _Run(run.RunCall[Run]):
         run.identify(self.runtime, record, self._given, *inputs, metadata=metadata)
         return record
 
-    def read_request(self) -> None:
-        if self.wants_content:
-            run.read_question(
-                self.record, next(_texts(self._given, "question", "query", "messages", "text"), "")
-            )
+    def question(self) -> Any:
+        return next(_texts(self._given, "question", "query", "messages", "text"), "")
 
     def read_item(self, item: Any) -> None:
         self.read_result(item)

@@ -16,18 +16,15 @@ class _Run(run.RunCall[Agent]):
         run.identify(self.runtime, record, self.argument("additional_args"))
         return record
 
-    def read_request(self) -> None:
-        if self.wants_content:
-            run.read_question(self.record, self.argument("task"))
+    def question(self) -> Any:
+        return self.argument("task")
 
     def read_item(self, item: Any) -> None:
         if _LIBRARY.is_a(item, "FinalAnswerStep"):
             self.read_result(item.output)
 
-    def read_result(self, result: Any) -> None:
-        if self.wants_content and result is not None:
-            answer = result.output if _LIBRARY.is_a(result, "RunResult") else result
-            run.read_answer(self.record, as_text(plain(answer)))
+    def answer(self, result: Any) -> Any:
+        return as_text(plain(result.output if _LIBRARY.is_a(result, "RunResult") else result))
 
     def raised(self, error: BaseException) -> None:
         # Its generator yields once more when it is closed, which Python reports as an error.

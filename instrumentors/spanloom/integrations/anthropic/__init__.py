@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from opentelemetry.context import attach, detach, get_current
+from opentelemetry.context import get_current
 from opentelemetry.trace import NonRecordingSpan, NoOpTracer, get_current_span
 
 from spanloom.extend import (
@@ -19,6 +19,7 @@ from spanloom.extend import (
     Runtime,
     Stainless,
     guarded,
+    run_in,
 )
 from spanloom.formats.anthropic.messages import MESSAGES
 from spanloom.formats.members import UNMETERED
@@ -65,11 +66,10 @@ def _begin_further_request(call: Invocation) -> ModelRequest | None:
         if not first.is_answered:
             return None
         first.returned(None)
-    token = attach(get_current() if first is None else first.operation.parent_context)
-    try:
-        request = _SDK.start(call.runtime, call.instance, call.args[0], _FurtherRequest)
-    finally:
-        detach(token)
+    context = get_current() if first is None else first.operation.parent_context
+    request: ModelRequest | None = run_in(
+        context, _SDK.start, call.runtime, call.instance, call.args[0], _FurtherRequest
+    )
     if request is not None:
         request.sending(_SDK.body_of(call.args[0]))
     return request
@@ -88,12 +88,12 @@ def _replace_native_spans(patcher: Patcher, runtime: Runtime) -> None:
         request = ModelRequest.current()
         if request is None or not request.operation.recording:
             return wrapped(*args, **kwargs)
-        return guarded(_stand_in, request, args[0])
+        return guarded(_placeholder_span, request, args[0])
 
     patcher.wrap("anthropic._base_client:start_api_call_span", start_span, optional=True)
 
 
-def _stand_in(request: ModelRequest, tracer: Any) -> NonRecordingSpan | None:
+def _placeholder_span(request: ModelRequest, tracer: Any) -> NonRecordingSpan | None:
     """A span with our ids that records nothing, so the SDK sends `traceparent` when it would have."""
     operation = request.operation
     has_no_provider = isinstance(getattr(tracer, "_tracer", tracer), NoOpTracer)

@@ -28,13 +28,13 @@ from spanloom.extend import (
 from spanloom.formats.anthropic import blocks
 from spanloom.formats.members import Json, obj, objs
 
-# By the runner's id. Tools also run from the application's own loop over it, where the run is not current.
+# Runs by their runner's id. Tools also run from the application's own loop, where the run is not current.
 _runs: WeakValueDictionary[int, _Run] = WeakValueDictionary()
 
 
 class _Run(Call[Agent]):
-    _turn: Any = None
-    unknown_calls: tuple[str, ...] = ()  # the ids of those that have a span
+    _last_item: Any = None
+    reported_unknown_ids: tuple[str, ...] = ()
 
     def start(self) -> Agent:
         conversation = getattr(getattr(self.instance._client, "_otel", None), "conversation_id", None)
@@ -50,7 +50,7 @@ class _Run(Call[Agent]):
             self.record.input_messages = blocks.history(self.instance._params.get("messages"))
 
     def read_item(self, item: Any) -> None:
-        self._turn = item
+        self._last_item = item
 
     def read_result(self, result: Any) -> None:
         if getattr(self.instance, "_closed", False):
@@ -58,7 +58,7 @@ class _Run(Call[Agent]):
 
     def last_reply(self) -> Json:
         try:
-            return obj(getattr(self._turn, "current_message_snapshot", self._turn))
+            return obj(getattr(self._last_item, "current_message_snapshot", self._last_item))
         except AssertionError:
             return {}  # A stream of which nothing was read has no snapshot.
 
@@ -83,7 +83,7 @@ class _Function(tool.ToolCall):
         tool.read_result(self.operation, result, blocks.tool_output)
 
 
-def _mute_run(wrapped: Any, runner: Any, args: Args, kwargs: Kwargs) -> Any:
+def _skip_native_run_span(wrapped: Any, runner: Any, args: Args, kwargs: Kwargs) -> Any:
     run = _runs.get(id(runner))
     return None if run is not None and run.operation.recording else wrapped(*args, **kwargs)
 
@@ -108,7 +108,7 @@ def _start_tool(runtime: extend.Runtime, runner: Any, args: Args, kwargs: Kwargs
 
 @contextmanager
 def _running(operation: extend.Operation[Tool], native: Any) -> Iterator[Any]:
-    """Yields what the SDK puts the result on. `native` is its own span, if that is to stay."""
+    """Yields the object that the SDK gives the result. `native` is the SDK's span, if ours is unsampled."""
     token = attach(operation.context())
     try:
         with native or nullcontext(SimpleNamespace(result=None, content=None)) as outcome:
@@ -125,29 +125,23 @@ def _running(operation: extend.Operation[Tool], native: Any) -> Iterator[Any]:
         detach(token)
 
 
-def _note_exception(call: Invocation) -> None:
-    """The runner turns a tool's exception into text for the model."""
-    if (operation := tool.current()) is not None:
-        tool.failed(operation, call.args[0])
-        if tool.rejects_arguments(call.args[0].__cause__):
-            operation.record.args_valid = False
-
-
 def _note_unknown_tools(call: Invocation) -> None:
-    """Read from the results, since a hook round the look-up would change where the SDK's warning points."""
+    """Unknown tools are found in the results. A hook on the look-up would move the SDK's warning."""
     if (run := _runs.get(id(call.instance))) is None:
         return
     results = (each for message in objs(call.args) for each in objs(message.get("content")))
     answers = {each.get("tool_use_id"): each.get("content") for each in results}
     for use in objs(run.last_reply().get("content")):
         is_unknown = answers.get(use.get("id")) == f"Error: Tool '{use.get('name')}' not found"
-        if is_unknown and use["id"] not in run.unknown_calls:
-            run.unknown_calls += (use["id"],)
+        if is_unknown and use["id"] not in run.reported_unknown_ids:
+            run.reported_unknown_ids += (use["id"],)
             tool.not_found(call.runtime, use["name"], use["id"], use["input"], run.operation.context())
 
 
 def _replace_native_spans(patcher: extend.Patcher, runtime: extend.Runtime) -> None:
-    patcher.wrap(f"{_TOOLS}_runner:BaseToolRunner._start_tool_runner_span", _mute_run, optional=True)
+    patcher.wrap(
+        f"{_TOOLS}_runner:BaseToolRunner._start_tool_runner_span", _skip_native_run_span, optional=True
+    )
     for target in ("_runner:BaseToolRunner._tool_use_span", "_session_runner:tool_use_span"):
         patcher.wrap(_TOOLS + target, partial(_replace_tool_span, runtime), optional=True)
 
@@ -162,6 +156,8 @@ HOOKS: list[extend.Installer] = [
         _note_unknown_tools,
         optional=True,
     ),
-    Listener(f"{_TOOLS}_runner:tool_error_content", _note_exception, optional=True),
+    Listener(
+        f"{_TOOLS}_runner:tool_error_content", lambda call: tool.note_caught(call.args[0]), optional=True
+    ),
     _replace_native_spans,
 ]

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
-
-import wrapt
-from opentelemetry.context import attach, detach, get_current
 
 from spanloom.extend import (
     Args,
@@ -19,6 +16,7 @@ from spanloom.extend import (
     Listener,
     ModelRequest,
     Patcher,
+    PoolJobs,
     Runtime,
     load_prices,
     observing,
@@ -90,27 +88,6 @@ def _note_retry(call: Invocation) -> None:
         request.retrying(call.kwargs.get("response"), sys.exception())
 
 
-class _ContextualExecutor(wrapt.ObjectProxy):  # type: ignore[type-arg]
-    def map(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
-        context = get_current()
-
-        def run(*items: Any) -> Any:
-            token = attach(context)
-            try:
-                return function(*items)
-            finally:
-                detach(token)
-
-        results: Iterator[Any] = self.__wrapped__.map(run, *args, **kwargs)
-        return results
-
-
-def _carry_context_to_batches(call: Invocation) -> None:
-    """Version 1 embeds on a thread pool, where each batch would start a trace of its own."""
-    if type(call.instance._executor) is not _ContextualExecutor:
-        call.instance._executor = _ContextualExecutor(call.instance._executor)
-
-
 HOOKS: list[Installer] = [
     Listener(
         f"{_HTTP}:{{,Async}}HttpClient.request",
@@ -120,6 +97,6 @@ HOOKS: list[Installer] = [
     Listener(f"{_HTTP}:get_request_body", result=_note_body),
     Listener(f"{_HTTP}:_retry_timeout", _note_retry),
     Listener(f"{_HTTP}:_retry_timeout_from_retries", _note_retry, optional=True),
-    Listener("cohere.client:Client.embed", _carry_context_to_batches),
+    PoolJobs("cohere"),  # Version 1 embeds its batches on threads.
     load_prices,
 ]

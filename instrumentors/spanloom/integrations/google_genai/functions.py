@@ -22,7 +22,7 @@ from spanloom.formats.members import Json, obj, objs, string
 
 
 class _Loop(Call[Agent]):
-    """The answer is the text that follows the last function call."""
+    """The SDK's loop. Its answer is the text that follows the last function call."""
 
     _reason: str | None = None
     _awaits_function = False
@@ -90,7 +90,7 @@ def _parts(response: Any) -> list[Json]:
     return objs(obj(_first_candidate(response).get("content")).get("parts"))
 
 
-class _Round(Marker):
+class _RequestedCalls(Marker):
     """The calls that one reply asks for. Their ids are known only here, and not where they run."""
 
     def __init__(self, call: Invocation) -> None:
@@ -112,7 +112,7 @@ class _Function(tool.ToolCall):
             name, description = function.__name__, function.__doc__
         else:  # an MCP server's tool
             name, arguments, description = self.args[0].name, self.args[0].args or {}, None
-        pending = current.requests if (current := _Round.current()) else []
+        pending = current.requests if (current := _RequestedCalls.current()) else []
         for request in pending:
             if request.get("name") == name and (request.get("args") or {}) == arguments:
                 pending.remove(request)
@@ -135,7 +135,7 @@ class _Function(tool.ToolCall):
 HOOKS: list[Installer] = [
     Hook("google.genai.models:{,Async}Models.generate_content{,_stream}", _Loop),
     Hook("google.genai.chats:{,Async}Chat.send_message{,_stream}", _Loop),
-    Listener("google.genai._extra_utils:get_function_response_parts{,_async}", _Round),
+    Listener("google.genai._extra_utils:get_function_response_parts{,_async}", _RequestedCalls),
     Hook("google.genai._extra_utils:invoke_function_from_dict_args{,_async}", _Function),
     Hook("google.genai._adapters:McpToGenAiToolAdapter.call_tool", _Function),
 ]

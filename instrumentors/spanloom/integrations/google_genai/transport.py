@@ -11,9 +11,8 @@ from spanloom.extend import (
     Invocation,
     Listener,
     ModelRequest,
-    Patcher,
-    Runtime,
     Stainless,
+    after_import,
     guarded,
     load_prices,
     note_unmetered,
@@ -27,6 +26,7 @@ from spanloom.formats.members import UNMETERED, obj, objs
 _GEMINI, _VERTEX = "gcp.gemini", "gcp.vertex_ai"
 _API_CLIENT = "google.genai._api_client:BaseApiClient"
 _GENERATED = "google.genai._gaos"
+_STAINLESS = "google.genai._interactions"
 _REQUEST_PARAMETERS = ("http_method", "path", "request_dict", "http_options")
 _VERBS = {
     "generateContent": GENERATE,
@@ -115,18 +115,10 @@ def _note_interaction_try(call: Invocation) -> None:
 class _OlderInteractions(Stainless):
     """Stainless generated this client until early in version 2."""
 
-    def __call__(self, patcher: Patcher, runtime: Runtime) -> None:
-        install = super().__call__
-        patcher.on_import(f"{self.package}._base_client", lambda _: install(patcher, runtime))
-
     def endpoint_at(self, path: str) -> Endpoint | None:
-        return (
-            INTERACTIONS
-            if path.endswith("/interactions")
-            else INTERACTIONS_FETCH
-            if "/interactions/" in path
-            else None
-        )
+        if path.endswith("/interactions"):
+            return INTERACTIONS
+        return INTERACTIONS_FETCH if "/interactions/" in path else None
 
     def provider_of(self, client: Any) -> str:
         return _VERTEX if getattr(client, "_is_vertex", False) else _GEMINI
@@ -143,7 +135,7 @@ HOOKS: list[Installer] = [
     ),
     Listener(f"{_GENERATED}.utils.retries:_get_sleep_interval", _note_interaction_retry, optional=True),
     Listener(f"{_GENERATED}._hooks.sdkhooks:SDKHooks.before_request", _note_interaction_try, optional=True),
-    _OlderInteractions("google.genai._interactions", {}),
+    after_import(f"{_STAINLESS}._base_client", _OlderInteractions(_STAINLESS, {})),
     Listener("google.genai.live:AsyncSession.receive", note_unmetered, optional=True),
     load_prices,
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from spanloom.extend import Invocation, Listener, Marker, Patcher, Runtime, guarded, tool
+from spanloom.extend import Invocation, Listener, Marker, Runtime, after_import, guarded, tool
 from spanloom.integrations.langchain import pauses
 from spanloom.integrations.langchain.objects import is_a
 
@@ -27,6 +27,8 @@ def _record_held_back(runtime: Runtime, asked: Any, interrupt: BaseException | N
 
 
 class _Review(Marker):
+    """The tool calls that the middleware is asking a person about."""
+
     def __init__(self, call: Invocation, *tool_calls: Any) -> None:
         super().__init__()
         self._runtime, self.tool_calls = call.runtime, list(tool_calls)
@@ -54,26 +56,16 @@ def _note_decision(call: Invocation) -> None:
         state.verdicts[asked["id"]] = verdict
 
 
-_LISTENERS = (
-    Listener(_MIDDLEWARE + "after_model", _Review),
-    Listener(_MIDDLEWARE + "_create_action_and_config", _note_request),
-    Listener(_MIDDLEWARE + "_process_decision", _note_decision),
-    Listener(
-        _MIDDLEWARE + "_resolve_per_call",
-        lambda call: _Review(call, call.first_argument.tool_call),
-        optional=True,
-    ),
-)
-
-
-def _install(patcher: Patcher, runtime: Runtime) -> None:
-    """LangChain 0.3 has no middleware, which deserves no warning."""
-
-    def patch(_: object) -> None:
-        for listener in _LISTENERS:
-            listener(patcher, runtime)
-
-    patcher.on_import(_MODULE, patch)
-
-
-HOOKS = [_install]
+HOOKS = [
+    after_import(  # LangChain 0.3 has no middleware.
+        _MODULE,
+        Listener(_MIDDLEWARE + "after_model", _Review),
+        Listener(_MIDDLEWARE + "_create_action_and_config", _note_request),
+        Listener(_MIDDLEWARE + "_process_decision", _note_decision),
+        Listener(
+            _MIDDLEWARE + "_resolve_per_call",
+            lambda call: _Review(call, call.first_argument.tool_call),
+            optional=True,
+        ),
+    )
+]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from threading import Lock
 from typing import Any
 
-from opentelemetry.context import Context, attach, detach
+from opentelemetry.context import Context
 
 from spanloom.extend import (
     CallObserver,
@@ -18,6 +18,7 @@ from spanloom.extend import (
     Runtime,
     batch,
     guarded,
+    run_in,
 )
 from spanloom.formats.members import obj
 from spanloom.integrations.langchain.chains import RUNNABLES, Chain
@@ -27,7 +28,7 @@ class _Batch(Marker):
     """Tells the inputs apart by the run ids that LangChain gives them, which each step's config carries."""
 
     def __init__(self, runs: list[Chain]) -> None:
-        super().__init__(batch.shared_by([run.operation for run in runs]))
+        super().__init__(batch.shared_context([run.operation for run in runs]))
         self._runs = runs
         self._unnumbered = iter(runs)
         self._by_id: dict[object, Chain | None] = {}
@@ -45,7 +46,7 @@ class _Batch(Marker):
         if (running := cls.current()) is None:
             return None
         run = running._by_id.get(getattr(obj(config).get("callbacks"), "parent_run_id", None))
-        return None if run is None else cls.without(batch.within(run.operation))
+        return None if run is None else cls.without(batch.context_of(run.operation))
 
     def returned(self, result: Any) -> None:
         for run, output in zip(self._runs, result, strict=False):
@@ -70,12 +71,8 @@ class _BatchCall(Chain):
     def _begin_one(self, value: Any, config: Any) -> Chain | None:
         run = self.with_arguments(one_input=True, input=value, config=config)
         context = _Batch.context_for(config)  # A batch may be a step of another.
-        token = None if context is None else attach(context)
-        try:
-            return run if guarded(run.begin) else None
-        finally:
-            if token is not None:
-                detach(token)
+        has_begun = guarded(run.begin) if context is None else run_in(context, guarded, run.begin)
+        return run if has_begun else None
 
 
 def _enter_input(call: Invocation) -> CallObserver | None:

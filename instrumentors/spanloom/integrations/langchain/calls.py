@@ -6,16 +6,7 @@ from collections.abc import Sequence
 from time import time_ns
 from typing import Any, NamedTuple, TypeVar
 
-from spanloom.extend import (
-    Call,
-    Layer,
-    Marker,
-    Operation,
-    Record,
-    guarded,
-    try_again,
-    was_billed,
-)
+from spanloom.extend import Call, Layer, Marker, Operation, Record, guarded, try_again, was_billed
 from spanloom.integrations.langchain import configs
 from spanloom.integrations.langchain.objects import fields_of, unbound
 
@@ -26,10 +17,10 @@ class ConfiguredCall(Call[R]):
     """A call whose config may name its user, tenant and conversation, and give it labels."""
 
     layer = Layer.FRAMEWORK
-    inherited: list[configs.Stated]
+    inherited: list[configs.Values]
 
     def configs(self) -> list[Any]:
-        """An earlier one wins."""
+        """The configs that apply to the call. An earlier one wins."""
         return [self.argument("config"), configs.labels_in(fields_of(self.instance))]
 
     def runtime_context(self) -> Any:
@@ -38,8 +29,8 @@ class ConfiguredCall(Call[R]):
     def open(self, record: R) -> Operation[R] | None:
         outer: ConfiguredCall[Any] | None = ConfiguredCall.enclosing()
         above = None if outer is None else outer.inherited
-        stated = guarded(configs.read, self.runtime, record, self.configs(), self.runtime_context(), above)
-        self.inherited = stated or []
+        values = guarded(configs.read, self.runtime, record, self.configs(), self.runtime_context(), above)
+        self.inherited = values or []
         return super().open(record)
 
 

@@ -30,11 +30,11 @@ from spanloom.extend import (
 from spanloom.integrations.langchain import content, prompts, retries
 from spanloom.integrations.langchain.calls import ConfiguredCall
 from spanloom.integrations.langchain.objects import fields_of, given_name, is_a, lineage
-from spanloom.integrations.langchain.replies import Reply, keep
+from spanloom.integrations.langchain.replies import Reply, append_chunk
 
 RUNNABLES = "langchain_core.runnables"
 # Used alone, these do too little to deserve a trace.
-_MINOR = frozenset(("BasePromptTemplate", "BaseLLMOutputParser", "DictPromptTemplate"))
+_MINOR_RUNNABLES = frozenset(("BasePromptTemplate", "BaseLLMOutputParser", "DictPromptTemplate"))
 _STOPPED_AGENT = "Agent stopped due to "
 
 
@@ -49,7 +49,7 @@ class Chain(ConfiguredCall[Record]):
         names = lineage(kind)
         if "AgentExecutor" in names:
             return Agent(name=given_name(runnable, self.argument("config")))
-        is_step = not _MINOR.isdisjoint(names) or _is_nested(self.runtime)
+        is_step = not _MINOR_RUNNABLES.isdisjoint(names) or _is_nested(self.runtime)
         if (is_step and self.runtime.settings.detail != "steps") or retries.retries_one_call(runnable):
             return None
         if is_a(fields_of(runnable).get("first"), "ChannelWrite"):
@@ -80,7 +80,7 @@ class Chain(ConfiguredCall[Record]):
         self._note_step_limit(item)
         if self.wants_content:
             self._chunks = self._chunks or []
-            keep(self._chunks, item)
+            append_chunk(self._chunks, item)
 
     def read_result(self, result: Any) -> None:
         self._note_step_limit(result)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from spanloom.extend import Record, Run, items_cut, messages, plain
-from spanloom.formats.evidence import citation_parts, readable, unknown_part
-from spanloom.formats.members import Json, obj, string
+from spanloom.formats.evidence import citation_parts, media_part, readable, unknown_part
+from spanloom.formats.members import Json, obj, string, text_parts
 from spanloom.integrations.langchain.objects import is_a, lineage
 
 _ROLES = {
@@ -32,8 +32,7 @@ _RECENT_MESSAGES = 4
 
 
 def _role(message: Any) -> str:
-    kind: type = type(message)
-    for name in lineage(kind).intersection(_ROLES):
+    for name in lineage(type(message)).intersection(_ROLES):
         return _ROLES[name]
     return string(vars(message).get("role")) or "user"
 
@@ -62,8 +61,7 @@ def content_parts(message: Any) -> list[messages.Part]:
     parts = _blocks(message.content)
     if thought := string(message.additional_kwargs.get("reasoning_content")):
         parts.insert(0, messages.reasoning(thought))
-    if refusal := string(message.additional_kwargs.get("refusal")):
-        parts.append(messages.text(refusal))
+    parts += text_parts(message.additional_kwargs.get("refusal"))
     return parts + citation_parts(message.additional_kwargs.get("citations"))
 
 
@@ -92,7 +90,7 @@ def _block(block: Json) -> messages.Part | None:
         image = block.get(kind)
         return messages.media("image", string(image) or string(obj(image).get("url")) or "")
     if kind in _MODALITIES and obj(block.get("source")).get("type") not in ("text", "content"):
-        return _media(_MODALITIES[kind], block | obj(block.get("source")) | obj(block.get("file")))
+        return media_part(_MODALITIES[kind], block | obj(block.get("source")) | obj(block.get("file")))
     if kind.endswith("_result"):  # As a result, it comes under the privacy rules for results.
         call_id = string(block.get("tool_call_id") or block.get("tool_use_id"))
         return messages.server_tool_result(call_id, kind, readable(block))
@@ -101,17 +99,6 @@ def _block(block: Json) -> messages.Part | None:
             string(block.get("id")), string(block.get("name")) or kind, readable(block)
         )
     return unknown_part("langchain", kind, block)
-
-
-def _media(modality: str, block: Json) -> messages.Part:
-    mime_type = string(block.get("mime_type")) or string(block.get("media_type"))
-    if url := string(block.get("url")):
-        return messages.media(modality, url, mime_type)
-    if file_id := string(block.get("file_id")):
-        return messages.file(modality, file_id, mime_type)
-    return messages.blob(
-        modality, mime_type, block.get("base64") or block.get("data") or block.get("file_data")
-    )
 
 
 def snapshot(value: Any) -> Any:
@@ -150,7 +137,7 @@ def last_reply(state: Any) -> Any:
 
 
 def history(items: Sequence[Any]) -> list[messages.Message] | None:
-    """From messages, or any of LangChain's shorthands for them."""
+    """`items` are messages, or any of LangChain's shorthands for them."""
     from langchain_core.messages import convert_to_messages
 
     try:

@@ -126,7 +126,7 @@ def function_of(runnable: Any) -> Any:
 
 
 def is_prebuilt(runnable: Any) -> bool:
-    return is_a(runnable, "RunnableCallable") and objects.is_framework(function_of(runnable))
+    return is_a(runnable, "RunnableCallable") and objects.is_defined_by_langchain(function_of(runnable))
 
 
 def _node_name(graph: Any, config: dict[str, Any]) -> str | None:

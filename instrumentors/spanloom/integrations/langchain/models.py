@@ -26,7 +26,7 @@ from spanloom.formats.members import obj, string
 from spanloom.integrations.langchain import configs, content, objects, prompts
 from spanloom.integrations.langchain.calls import RetriableCall
 from spanloom.integrations.langchain.objects import fields_of, is_a
-from spanloom.integrations.langchain.replies import Reply, keep, read_replies
+from spanloom.integrations.langchain.replies import Reply, append_chunk, read_replies
 
 _CHAT = "langchain_core.language_models.chat_models:BaseChatModel"
 _COMPLETION = "langchain_core.language_models.llms:BaseLLM"
@@ -35,7 +35,7 @@ _providers: WeakKeyDictionary[type, str | None] = WeakKeyDictionary()
 _stream_configs: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
-class _Invoked(Marker):
+class _InvokeConfig(Marker):
     """Keeps the config of a model's `invoke` or `batch`, of which LangChain passes on only a part."""
 
     def __init__(self, call: Invocation, config: Any) -> None:
@@ -44,30 +44,32 @@ class _Invoked(Marker):
             owners = [Record() for _ in config]
             for owner, each in zip(owners, config, strict=True):
                 configs.read(call.runtime, owner, [each], None, None)
-            config, context = (config[0], None) if batch.have_one_owner(owners) else (None, batch.ownerless())
+            config, context = (
+                (config[0], None) if batch.have_one_owner(owners) else (None, batch.ownerless_context())
+            )
         super().__init__(context)
         self.model, self.config = call.instance, config
 
     @classmethod
-    def of(cls, model: Any) -> _Invoked | None:
+    def of(cls, model: Any) -> _InvokeConfig | None:
         invoked = cls.current()
         return (
             invoked if invoked and invoked.model is model and invoked.parent is current_operation() else None
         )
 
 
-def _keep_config(call: Invocation) -> _Invoked | None:
-    return _Invoked(call, config) if (config := call.argument("config")) else None
+def _keep_config(call: Invocation) -> _InvokeConfig | None:
+    return _InvokeConfig(call, config) if (config := call.argument("config")) else None
 
 
-def _keep_metadata(call: Invocation) -> _Invoked | None:
+def _keep_metadata(call: Invocation) -> _InvokeConfig | None:
     """A completion model's `generate` takes metadata for each prompt."""
     if (
         isinstance(metadata := call.kwargs.get("metadata"), list)
         and metadata
-        and not _Invoked.of(call.instance)
+        and not _InvokeConfig.of(call.instance)
     ):
-        return _Invoked(call, [{"metadata": each} for each in metadata])
+        return _InvokeConfig(call, [{"metadata": each} for each in metadata])
     return None
 
 
@@ -101,7 +103,7 @@ class _Generation(RetriableCall[Inference], model_call.InferenceCall):
         return False
 
     def configs(self) -> list[Any]:
-        if (invoked := _Invoked.of(self.instance)) is not None:
+        if (invoked := _InvokeConfig.of(self.instance)) is not None:
             return [invoked.config, configs.labels_in(fields_of(self.instance))]
         return [configs.labels_in(fields_of(self._manager))]
 
@@ -130,7 +132,7 @@ class _Generation(RetriableCall[Inference], model_call.InferenceCall):
 
     def read_chunk(self, chunk: Any) -> None:
         if chunk is not None:
-            keep(self.pieces, chunk)
+            append_chunk(self.pieces, chunk)
 
     def before_end(self) -> None:
         fields_of(self._manager).pop("on_llm_new_token", None)
@@ -162,7 +164,7 @@ class _Stream(_Generation):
         return RetriableCall.configs(self)
 
     def read_request(self) -> None:
-        """Tuples and dicts are left for later: converting them is wasted if a client reports the request."""
+        """The prompt is converted only at the end, since that is wasted if a client reports the request."""
         given = self.first_argument
         given = given.to_messages() if is_a(given, "PromptValue") else given
         metadata = obj(self.argument("config")).get("metadata")

@@ -14,22 +14,24 @@ from spanloom.integrations.langchain.objects import fields_of, is_a, lineage
 _LIMITS = {"ModelCallLimitMiddleware": "model_call_limit", "ToolCallLimitMiddleware": "tool_call_limit"}
 
 
-def _work_of(task: Any) -> Any:
+def _runnable_of(task: Any) -> Any:
     return fields_of(task.proc).get("steps", [task.proc])[0]
 
 
 class _Node(ConfiguredCall[Step]):
-    """With a `TracePolicy`, it records only what LangGraph's own call of the policy's functions gives."""
+    """One run of a node. If it has a `TracePolicy`, only what the policy's functions return is recorded."""
 
     _output: Any = None
 
     def start(self) -> Step | None:
         task = self.task = self.first_argument
-        graph, work = GraphRun.enclosing(), _work_of(task)
-        if graph is None or task.name in ("__start__", graph.entrypoint) or is_a(work, "Pregel"):
+        graph, runnable = GraphRun.enclosing(), _runnable_of(task)
+        if graph is None or task.name in ("__start__", graph.entrypoint) or is_a(runnable, "Pregel"):
             return None
         return (
-            Step(name=task.name) if self.runtime.settings.detail == "steps" or not is_prebuilt(work) else None
+            Step(name=task.name)
+            if self.runtime.settings.detail == "steps" or not is_prebuilt(runnable)
+            else None
         )
 
     def configs(self) -> list[Any]:
@@ -84,7 +86,7 @@ def _note_task(call: Invocation) -> _LimitNode | None:
         return None
     graph.ran.add(task.id)
     run.note_step(graph.record, task.name)
-    middleware: type = type(getattr(function_of(_work_of(task)), "__self__", None))
+    middleware: type = type(getattr(function_of(_runnable_of(task)), "__self__", None))
     return next(
         (_LimitNode(graph.record, _LIMITS[name]) for name in lineage(middleware) & _LIMITS.keys()), None
     )

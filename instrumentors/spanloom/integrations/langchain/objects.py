@@ -8,23 +8,16 @@ from typing import Any
 from uuid import UUID
 
 from spanloom.extend import Framework, provider_named
-from spanloom.formats.members import string
+from spanloom.formats.members import first_string, string
 
 _MODEL_FIELDS = ("model_name", "model", "model_id", "deployment_name")
 _NEUTRAL_PACKAGES = ("langchain_core", "langchain_classic", "langchain_community")
 _LANGCHAIN = Framework("langchain", "langgraph", *_NEUTRAL_PACKAGES)
-lineage, is_a, is_framework = _LANGCHAIN.lineage, _LANGCHAIN.is_a, _LANGCHAIN.defines
+lineage, is_a, is_defined_by_langchain = _LANGCHAIN.lineage, _LANGCHAIN.is_a, _LANGCHAIN.defines
 
 
 def fields_of(value: object) -> dict[str, Any]:
     return getattr(value, "__dict__", {})
-
-
-def first_string(source: Mapping[str, Any], names: Iterable[str]) -> str | None:
-    for name in names:
-        if name in source and (text := string(source[name])):
-            return text
-    return None
 
 
 def first_identifier(source: Mapping[str, Any], names: Iterable[str]) -> str | None:

@@ -25,7 +25,7 @@ _VERDICT_MEMBERS = ("type", "action", "decision", "approved")
 
 
 class _Pause(NamedTuple):
-    """All of it is text, which any checkpointer can store."""
+    """The span that paused. Every field is text, which any checkpointer can store."""
 
     trace_id: str
     span_id: str
@@ -46,7 +46,7 @@ def _pause(operation: Operation[Any], tool_call: str = "", interrupt_id: str = "
 
 
 class Pauses(Marker):
-    """Shared by a graph and its subgraphs."""
+    """The pauses of this run and of the run that it resumes. A graph shares them with its subgraphs."""
 
     def __init__(self, run: Operation[Any]) -> None:
         super().__init__(run.context())

@@ -20,7 +20,7 @@ class _Rendering(NamedTuple):
     guard: weakref.ref[Any]  # removes the entry when the rendered object dies
 
 
-# By the id of the last message, or of the text.
+# Renderings by the id of their last message, or of their text.
 _renderings: dict[int, _Rendering] = {}
 
 

@@ -8,11 +8,11 @@ from itertools import groupby
 from typing import Any
 
 from spanloom.extend import messages, model_call, parsed
-from spanloom.formats.members import Json, count, note_tool_calls, obj
+from spanloom.formats.members import Json, count, first_string, note_tool_calls, obj
 from spanloom.integrations.langchain import content
-from spanloom.integrations.langchain.objects import first_string, is_a
+from spanloom.integrations.langchain.objects import is_a
 
-# By how LangChain's key ends, since a service tier may come first, as in `priority_cache_read`.
+# OpenAI's names by the ending of LangChain's, since a tier may come first, as in `priority_cache_read`.
 _OPENAI_NAMES = {
     "cache_read": "cached_tokens",
     "cache_creation": "cache_write_tokens",
@@ -23,7 +23,7 @@ _SHORT_LIVED, _LONG_LIVED = "ephemeral_5m_input_tokens", "ephemeral_1h_input_tok
 
 
 class Reply:
-    """One choice, from a whole message or its chunks. LangChain's own `+` can change the chunks."""
+    """One choice, from a whole message or its chunks. LangChain's `+` is avoided, as it can change them."""
 
     def __init__(self, pieces: Sequence[Any], details: Json | None = None) -> None:
         self._texts = [piece for piece in pieces if isinstance(piece, str)]
@@ -47,14 +47,16 @@ class Reply:
             call["name"] = (call["name"] or "") + (piece.get("name") or "")
 
     def usage(self) -> Json:
-        """LangChain's own member, in the shape of OpenAI's. Each chunk reports what it adds."""
+        """The `usage_metadata`, in the shape of OpenAI's usage. Each chunk reports what it adds."""
         reports = [usage for message in self._messages if (usage := vars(message).get("usage_metadata"))]
-        read = _summed(report.get("input_token_details") for report in reports)
-        wrote = _summed(report.get("output_token_details") for report in reports)
+        inputs = _summed(report.get("input_token_details") for report in reports)
+        outputs = _summed(report.get("output_token_details") for report in reports)
         # Anthropic's cache writes are listed by lifetime, in some releases in place of their sum.
-        read["cache_write_tokens"] = read["cache_write_tokens"] or read[_SHORT_LIVED] + read[_LONG_LIVED]
-        details = {**read, "cache_write_tokens_details": dict(read)}
-        return {**_summed(reports), "input_tokens_details": details, "output_tokens_details": dict(wrote)}
+        inputs["cache_write_tokens"] = (
+            inputs["cache_write_tokens"] or inputs[_SHORT_LIVED] + inputs[_LONG_LIVED]
+        )
+        details = {**inputs, "cache_write_tokens_details": dict(inputs)}
+        return {**_summed(reports), "input_tokens_details": details, "output_tokens_details": dict(outputs)}
 
     def message(self, reason: str) -> messages.Message:
         parts = [messages.text(text) for text in self._texts]
@@ -63,7 +65,7 @@ class Reply:
         return messages.message("assistant", [*_joined(parts), *calls], None, reason)
 
 
-def keep(chunks: list[Any], chunk: Any) -> None:
+def append_chunk(chunks: list[Any], chunk: Any) -> None:
     """In older releases, adding chunks up appends to the first one's list of blocks, so that is copied."""
     if not chunks and is_a(chunk, "BaseMessage") and isinstance(chunk.content, list):
         chunk = chunk.model_copy(update={"content": list(chunk.content)})
@@ -71,7 +73,7 @@ def keep(chunks: list[Any], chunk: Any) -> None:
 
 
 def _continues(call: Json, piece: Json) -> bool:
-    """The index alone does not say, because some providers give every call the index 0, or none."""
+    """Whether the piece belongs to this call. Some providers give every call the index 0, or none."""
     if piece.get("index") != call.get("index") or not isinstance(call["args"] or "", str):
         return False
     if piece.get("id") and call["id"]:

@@ -32,9 +32,13 @@ class _Reranking(Call[Rerank]):
     def read_request(self) -> None:
         fields, given = fields_of(self.instance), self.first_argument
         self.given = list(given) if isinstance(given, (list, tuple)) else []
-        self.scores_before = {_first(_metadata(item), ("score",)) for item in self.given}
+        self.scores_before = {_first_number(_metadata(item), ("score",)) for item in self.given}
         rerank.read_request(
-            self.operation, given, self.argument("query"), _first(fields, _TOP_N), _first(fields, _MIN_SCORE)
+            self.operation,
+            given,
+            self.argument("query"),
+            _first_number(fields, _TOP_N),
+            _first_number(fields, _MIN_SCORE),
         )
 
     def read_result(self, result: Any) -> None:
@@ -47,8 +51,8 @@ class _Reranking(Call[Rerank]):
     def _score(self, document: Any) -> Any:
         """A plain `score` that has not changed is the retriever's, and not this reranker's."""
         metadata = _metadata(document)
-        is_stale = _first(metadata, ("score",)) in self.scores_before
-        score = _first(metadata, _SCORES[:-1] if is_stale else _SCORES)
+        is_stale = _first_number(metadata, ("score",)) in self.scores_before
+        score = _first_number(metadata, _SCORES[:-1] if is_stale else _SCORES)
         return obj(fields_of(document).get("state")).get("query_similarity_score") if score is None else score
 
 
@@ -56,8 +60,7 @@ def _metadata(document: Any) -> dict[str, Any]:
     return obj(fields_of(document).get("metadata"))
 
 
-def _first(fields: dict[str, Any], names: tuple[str, ...]) -> Any:
-    """The first of these that is a number."""
+def _first_number(fields: dict[str, Any], names: tuple[str, ...]) -> Any:
     return next((fields[name] for name in names if isinstance(fields.get(name), Real)), None)
 
 

@@ -32,40 +32,41 @@ def retries_one_call(runnable: Any) -> bool:
     """Whether this is `with_retry` directly on a model, tool or retriever."""
     if not is_a(runnable, "RunnableRetry"):
         return False
-    kind: type = type(unbound(runnable))
-    return not _CALLS.isdisjoint(lineage(kind))
+    return not _CALLS.isdisjoint(lineage(type(unbound(runnable))))
 
 
 class _Tries(Marker):
     """The tries of a whole chain. If it has no span of its own, it gets one when its first try fails."""
 
-    _added: Operation[Step] | None = None
+    _added_step: Operation[Step] | None = None
 
     def __init__(self, call: Invocation) -> None:
         super().__init__()
         self.runnable, self._runtime = call.instance, call.runtime
         self._outside, self._started = current_context(), time_ns()
         chain: Call[Any] | None = Call.current()
-        self._own = chain.operation if chain is not None and chain.instance is self.runnable else None
+        self._operation = chain.operation if chain is not None and chain.instance is self.runnable else None
 
     def failed(self, state: Any) -> None:
-        if self._own is None:
+        if self._operation is None:
             record = Step(name=given_name(self.runnable.bound, self.runnable.config) or "retry")
-            self._own = self._added = self._runtime.start(record, self._outside, start_time=self._started)
-        if self._own is not None:
-            self._own.attempt_failed(state.outcome.exception())
+            self._operation = self._added_step = self._runtime.start(
+                record, self._outside, start_time=self._started
+            )
+        if self._operation is not None:
+            self._operation.attempt_failed(state.outcome.exception())
 
     def began(self, state: Any) -> None:
-        if self._own is not None and state.attempt_number > 1:
-            self._own.begin_attempt()
+        if self._operation is not None and state.attempt_number > 1:
+            self._operation.begin_attempt()
 
     def returned(self, result: Any) -> None:
-        if self._added is not None:
-            self._added.end()
+        if self._added_step is not None:
+            self._added_step.end()
 
     def raised(self, error: BaseException) -> None:
-        if self._added is not None:
-            self._added.end(error)
+        if self._added_step is not None:
+            self._added_step.end(error)
 
 
 def _report_tries(wrapped: Any, runnable: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -80,7 +81,7 @@ def _report_tries(wrapped: Any, runnable: Any, args: Args, kwargs: Kwargs) -> An
 
 
 def _follow_choices(patcher: Patcher, cls: Any, name: str) -> None:
-    """Every method takes its choices from one property, each when the one before has failed."""
+    """Patch the `runnables` property. Every method reads a second choice from it only after a failure."""
     original = vars(cls)[name]
 
     def choices(runnable: Any) -> Iterator[Any]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from spanloom.extend import Call, CallObserver, Hook, Layer, Retrieval, guarded, retrieval
-from spanloom.formats.members import obj, string
+from spanloom.formats.members import first_string, obj, string
 from spanloom.integrations.langchain import configs, objects
 from spanloom.integrations.langchain.calls import RetriableCall
-from spanloom.integrations.langchain.objects import fields_of, first_string
+from spanloom.integrations.langchain.objects import fields_of
 
 _SEARCHES = (
     "similarity_search{,_by_vector,_with_score,_with_score_by_vector,_with_relevance_scores}",
@@ -23,7 +23,7 @@ class _Search(Call[Retrieval]):
     """A retriever returns bare documents, so their scores are collected from the calls beneath it."""
 
     layer = Layer.FRAMEWORK
-    # By the document's `id()`. The pair keeps the document alive, so that no other can take that.
+    # (document, score) pairs by the document's `id()`, which stays valid because the pair holds it.
     scored: dict[int, tuple[Any, Any]] = {}  # noqa: RUF012
     scored_beneath: tuple[dict[int, tuple[Any, Any]], ...] = ()
 
@@ -31,13 +31,13 @@ class _Search(Call[Retrieval]):
     def store(self) -> Any:
         return fields_of(self.instance).get("vectorstore", self.instance)
 
-    def named(self, config: Any = None) -> Retrieval:
+    def new_record(self, config: Any = None) -> Retrieval:
         stated = string(obj(fields_of(self.instance).get("metadata")).get("data_source"))
         name = stated or objects.given_name(self.instance, config)
         return retrieval.record(name or first_string(fields_of(self.store), _SOURCE_FIELDS), self.store)
 
     def note_scores(self, result: Any) -> None:
-        """An outer method has the last word, so relevance replaces the distance that it came from."""
+        """An outer method's scores replace an inner one's, as relevance does the distance it is made from."""
         if isinstance(result, list) and result and type(result[0]) is tuple:
             self.scored = {id(pair[0]): pair[:2] for pair in result}
 
@@ -56,7 +56,7 @@ class _Retriever(_Search, RetriableCall[Retrieval]):
     def start(self) -> Retrieval | None:
         if objects.is_a(self.instance, "ContextualCompressionRetriever"):
             return None  # It is traced as a chain.
-        return self.named(self.argument("config"))
+        return self.new_record(self.argument("config"))
 
     def configs(self) -> list[Any]:
         fields = fields_of(self.instance)
@@ -80,7 +80,7 @@ class _StoreSearch(_Search):
     def start(self) -> Retrieval | CallObserver | None:
         outer = _Search.current()
         if outer is None or outer.store is not self.instance:
-            return self.named()
+            return self.new_record()
         if not outer.operation.observed:
             return None
         guarded(retrieval.read_request, outer.operation, None, self.argument("k"), self.argument(*_FILTERS))

@@ -8,7 +8,7 @@ from typing import Any
 from spanloom.integrations.langchain.objects import is_a
 
 _MAX_REMEMBERED = 10_000
-# By the id of the checkpoint at which a run of this process ended: that run's turn.
+# The turn index of each run in this process, by the id of the checkpoint at which it ended.
 _turns: OrderedDict[str, int] = OrderedDict()
 
 

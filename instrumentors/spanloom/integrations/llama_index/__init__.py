@@ -12,10 +12,9 @@ from spanloom.integrations.llama_index import (
     prompts,
     retrieval,
     steps,
-    threads,
     tools,
     workflows,
 )
 
-_PARTS = (engines, ingestion, models, prompts, retrieval, tools, workflows, steps, memory, threads)
+_PARTS = (engines, ingestion, models, prompts, retrieval, tools, workflows, steps, memory)
 HOOKS = [hook for part in _PARTS for hook in part.HOOKS]

@@ -6,13 +6,13 @@ from typing import Any
 
 from spanloom.extend import messages, plain
 from spanloom.formats.evidence import citation_parts, unknown_part
-from spanloom.formats.members import obj, string
+from spanloom.formats.members import obj, string, text_parts
 from spanloom.integrations.llama_index.shared import is_a, lineage
 
 _ROLES = {"chatbot": "assistant", "model": "assistant", "function": "tool"}
 _MEDIA = ("image", "audio", "video", "document")
 # Models, stores and agents hold credentials, and a stream has said nothing yet.
-_LIVE = (
+_NOT_RECORDED = (
     "BaseComponent", "Workflow", "StreamingResponse", "AsyncStreamingResponse", "StreamingAgentChatResponse",
 )  # fmt: skip
 
@@ -20,9 +20,9 @@ ToolCall = tuple[str | None, str | None, Any]  # id, name and arguments
 
 
 def message(item: Any, default_role: str = "user", reason: str | None = None) -> messages.Message:
-    """From a ChatMessage, or from plain text."""
+    """`item` is a ChatMessage or plain text."""
     if not hasattr(item, "role"):
-        return messages.message(default_role, [messages.text(item)] if string(item) else [], None, reason)
+        return messages.message(default_role, text_parts(item), None, reason)
     role = role_of(item)
     if role == "tool":
         parts = [messages.tool_result(string(item.additional_kwargs.get("tool_call_id")), item.content)]
@@ -38,7 +38,7 @@ def role_of(item: Any) -> str:
 
 def _parts(item: Any) -> list[messages.Part]:
     if not hasattr(item, "blocks"):
-        return [messages.text(item.content)] if string(item.content) else []
+        return text_parts(item.content)
     return [part for block in item.blocks if (part := _part(vars(block))) is not None]
 
 
@@ -61,7 +61,7 @@ def _part(block: dict[str, Any]) -> messages.Part | None:
 
 
 def tool_calls(item: Any) -> list[ToolCall]:
-    """Newer releases have blocks for them. Older ones keep the provider's own objects."""
+    """Newer releases have blocks for tool calls. Older ones keep the provider's own objects."""
     blocks = [block for block in getattr(item, "blocks", ()) if block.block_type == "tool_call"]
     calls = blocks or getattr(item, "additional_kwargs", {}).get("tool_calls")
     return [_tool_call(obj(call)) for call in calls] if isinstance(calls, (list, tuple)) else []
@@ -86,7 +86,7 @@ def tool_specs(tools: Any) -> list[Any]:
     ]
 
 
-def members_of(event: Any) -> dict[str, Any]:
+def event_fields(event: Any) -> dict[str, Any]:
     """An event's declared fields, and whatever else it was given."""
     return {**vars(event), **getattr(event, "_data", {})}
 
@@ -101,7 +101,7 @@ def _stand_in(value: Any) -> Any:
     if not classes:
         return value
     if "Event" in classes:
-        members = members_of(value)
+        members = event_fields(value)
         if "StopEvent" in classes and value.result is not None:
             members["result"] = value.result
         return members
@@ -112,4 +112,4 @@ def _stand_in(value: Any) -> Any:
         return message(value)
     if not classes.isdisjoint(("Response", "PydanticResponse", "AgentChatResponse", "ChatResponse")):
         return getattr(value, "response", None) or getattr(value, "message", None)
-    return value if classes.isdisjoint(_LIVE) else f"<{type(value).__name__}>"
+    return value if classes.isdisjoint(_NOT_RECORDED) else f"<{type(value).__name__}>"

@@ -29,7 +29,7 @@ from spanloom.integrations.llama_index.shared import CORE, TaggedCall, is_a, que
 _STEP_LIMIT_MESSAGES = ("Max iterations of ", "Reached max iterations")
 
 
-class Answering(TaggedCall[Any], run.RunCall[Any]):
+class AnsweringCall(TaggedCall[Any], run.RunCall[Any]):
     """An engine's or a workflow's call. It lasts until each stream of its answer has ended."""
 
     def read_question(self, question: Any) -> None:
@@ -71,7 +71,7 @@ def _stream_of(response: Any) -> Any:
     return setting(response, (GeneratorType, AsyncGeneratorType), "response_gen")
 
 
-class _Engine(Answering):
+class _Engine(AnsweringCall):
     def start(self) -> Record | CallObserver | None:
         outer: Call[Any] | None = Call.current()
         name = type(self.instance).__name__
@@ -104,7 +104,7 @@ class _InnerEngine(CallObserver):
 
 
 def _follow_chat(call: Invocation) -> None:
-    """A chat engine gives its stream to a thread or task before it returns, so this cannot wait till then."""
+    """Wrap a chat stream as soon as it exists, since a thread or task reads it before the call returns."""
     if (engine := _Engine.current()) is not None and is_a(engine.instance, "BaseChatEngine"):
         for name in ("chat_stream", "achat_stream"):
             if (stream := getattr(call.instance, name)) is not None:

@@ -10,7 +10,7 @@ from spanloom.integrations.llama_index.shared import CORE
 
 
 class _Prompt(Marker):
-    """It travels in the context, since calls under one operation may use several templates at once."""
+    """The template in use. It is kept in the context, since one operation may use several at once."""
 
     template: Any
 
@@ -26,7 +26,7 @@ def using(template: Any) -> Marker | None:
 
 def _predict(call: Invocation) -> Marker | None:
     if (prompt := using(call.argument("prompt"))) is not None:
-        # Unless it is structured, the model call has begun by the time that a stream is handed back.
+        # Only a structured stream starts its model call after the method has returned.
         prompt.follows = "structured" in call.method
     return prompt
 

@@ -25,7 +25,7 @@ CORE = "llama_index.core"
 _LLAMA_INDEX = Framework("llama_index", "workflows")
 lineage, is_a = _LLAMA_INDEX.lineage, _LLAMA_INDEX.is_a
 _TAGS_KEY = f"{__name__}.tags"
-_OWN_TAGS = ("llamaindex.", "parent_span_id")
+_FRAMEWORK_TAGS = ("llamaindex.", "parent_span_id")
 
 
 def setting(component: Any, kind: type | tuple[type, ...], *names: str) -> Any:
@@ -65,8 +65,8 @@ class TaggedCall(Call[R]):
         tags = self._tags = None if variable is None else variable.get()
         # The tags of the call above are inherited. A worker keeps those of the turn that started it.
         above: Any = current_context().get(_TAGS_KEY) if tags else None
-        own = {} if not tags or tags is above else _applications(tags)
-        if own and above and TaggedCall.enclosing() is not None and own == _applications(above):
+        own = {} if not tags or tags is above else _application_tags(tags)
+        if own and above and TaggedCall.enclosing() is not None and own == _application_tags(above):
             own = {}
         if (sources := self.identity_sources()) or own:
             run.identify(self.runtime, record, *sources, metadata=own)
@@ -78,5 +78,5 @@ class TaggedCall(Call[R]):
         return observer
 
 
-def _applications(tags: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in tags.items() if not str(key).startswith(_OWN_TAGS)}
+def _application_tags(tags: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in tags.items() if not str(key).startswith(_FRAMEWORK_TAGS)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from typing import Any
 
@@ -13,6 +14,7 @@ from spanloom.extend import (
     Invocation,
     Listener,
     Patcher,
+    PoolJobs,
     Runtime,
     Step,
     guarded,
@@ -25,6 +27,7 @@ from spanloom.integrations.llama_index import content, tools
 from spanloom.integrations.llama_index.shared import CORE, TaggedCall, is_a
 from spanloom.integrations.llama_index.workflows import RUN, WorkflowRun
 
+_TOOL_CALL_FIELDS = {"tool_id", "tool_name", "tool_kwargs"}
 _PREBUILT = (f"{CORE}.", "workflows.")
 
 
@@ -34,11 +37,7 @@ class _Progress(CallObserver):
     def __init__(self, workflow: WorkflowRun, event: Any) -> None:
         self.workflow, self.event = workflow, event
         context, fields = workflow.enter_step(event), getattr(event, "__dict__", {})
-        is_tool_call = {
-            "tool_id",
-            "tool_name",
-            "tool_kwargs",
-        } <= fields.keys() and "tool_output" not in fields
+        is_tool_call = fields.keys() >= _TOOL_CALL_FIELDS and "tool_output" not in fields
         self._request = tools.Request(event, context) if is_tool_call else None
         self.context = tools.Request.without(context) if self._request is None else self._request.context
         workflow.hold()  # When one step stops the run, others may still be busy.
@@ -108,7 +107,7 @@ def is_step(function: Any) -> bool:
 
 
 def _step_functions(workflow_class: type) -> dict[str, Any]:
-    """The steps that are plain functions, and no methods."""
+    """The steps that are plain functions and not methods."""
     return getattr(workflow_class, "_step_functions", {})
 
 
@@ -155,4 +154,11 @@ class _StepPatcher:
         )
 
 
-HOOKS = [_StepPatcher]
+def _carry_context_to_threads(patcher: Patcher, runtime: Runtime) -> None:
+    """Older releases run sync tools and steps in a thread pool without their context."""
+    function_tool = sys.modules.get(f"{CORE}.tools.function_tool")
+    if not (hasattr(function_tool, "contextvars") and "workflows.runtime" in sys.modules):
+        PoolJobs(CORE, is_step)(patcher)
+
+
+HOOKS = [_StepPatcher, _carry_context_to_threads]

@@ -21,11 +21,8 @@ class Request(Marker):
 
     def __init__(self, selection: Any, context: Context | None = None) -> None:
         super().__init__(context)
-        self.call_id, self.name, self.arguments = (
-            selection.tool_id,
-            selection.tool_name,
-            selection.tool_kwargs,
-        )
+        self.call_id, self.name = selection.tool_id, selection.tool_name
+        self.arguments = selection.tool_kwargs
 
 
 class _ToolCall(TaggedCall[Tool]):
@@ -36,11 +33,11 @@ class _ToolCall(TaggedCall[Tool]):
         is_parser = getattr(getattr(own, "_fn", None), "__module__", None) == _STRUCTURED_OUTPUT_MODULE
         if is_parser or is_a(own, "BaseToolAsyncAdapter"):
             return None
-        self._about = own.metadata
+        self._metadata = own.metadata
         request = Request.current()
-        if request is not None and not request.is_claimed and request.name == self._about.name:
+        if request is not None and not request.is_claimed and request.name == self._metadata.name:
             request.is_claimed, self._request = True, request
-        return tool.record(self._about.name or type(own).__name__, self._request and self._request.call_id)
+        return tool.record(self._metadata.name or type(own).__name__, self._request and self._request.call_id)
 
     def read_request(self) -> None:
         context_name = getattr(self.instance, "ctx_param_name", "ctx")
@@ -49,7 +46,7 @@ class _ToolCall(TaggedCall[Tool]):
             arguments = self._request.arguments  # A lone argument is passed on without its name.
         elif self.args:
             arguments = {"input": self.args[0] if len(self.args) == 1 else self.args} | arguments
-        tool.read_request(self.operation, content.snapshot(arguments), self._about.description)
+        tool.read_request(self.operation, content.snapshot(arguments), self._metadata.description)
 
     def read_result(self, result: Any) -> None:
         if getattr(result, "is_error", False):
@@ -61,13 +58,13 @@ class _ToolCall(TaggedCall[Tool]):
             self.record.args_valid = False
 
 
-def _hear_selection(module: str, optional: bool) -> Listener:
+def _selection_listener(module: str, optional: bool) -> Listener:
     target = f"{CORE}.{module}:{{,a}}call_tool_with_selection"
     return Listener(target, lambda call: Request(call.argument("tool_call")), optional=optional)
 
 
 HOOKS = [
     Hook(CORE + ".tools.types:BaseTool.{call,acall,__call__}", _ToolCall, subclasses=True),
-    _hear_selection("tools.calling", optional=False),
-    _hear_selection("tools", optional=True),
+    _selection_listener("tools.calling", optional=False),
+    _selection_listener("tools", optional=True),
 ]

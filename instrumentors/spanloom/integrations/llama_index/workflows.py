@@ -25,7 +25,7 @@ from spanloom.extend import (
     warn_once,
 )
 from spanloom.integrations.llama_index import content
-from spanloom.integrations.llama_index.engines import Answering
+from spanloom.integrations.llama_index.engines import AnsweringCall
 from spanloom.integrations.llama_index.shared import CORE, is_a, setting
 
 RUN = f"{CORE}.workflow.workflow:Workflow.run"
@@ -37,7 +37,7 @@ _CONTROL_FLOW = {
 }
 
 
-class WorkflowRun(Answering):
+class WorkflowRun(AnsweringCall):
     """`run` returns at once, with a handler. The tasks that it starts inherit this call's context."""
 
     speaker: Operation[Agent] | None = None  # the member of a team that has the turn
@@ -48,7 +48,7 @@ class WorkflowRun(Answering):
         event = self.kwargs.get("start_event") or next(
             (each for each in self.args if is_a(each, "StartEvent")), None
         )
-        self._given = self.kwargs if event is None else content.members_of(event)
+        self._given = self.kwargs if event is None else content.event_fields(event)
         self._team: dict[str, Any] = workflow.agents if is_a(workflow, "AgentWorkflow") else {}
         agents = list(self._team.values()) or [workflow]
         if len(agents) == 1 and is_a(agents[0], "BaseWorkflowAgent"):
@@ -93,12 +93,12 @@ class WorkflowRun(Answering):
         return current_context() if self.speaker is None else self.speaker.context()
 
     def wait_for(self, request: Any) -> None:
-        """The run asks a person something. That is what went out, unless an answer follows."""
+        """The run asks a person something. The request is the run's output, unless an answer follows."""
         self.is_waiting = True
         self._request = request
 
     def stop(self, result: Any) -> None:
-        """Told by the last step, since an application may read the events and never await the result."""
+        """Called by the last step, since an application may read the events and never await the result."""
         if not self.has_stopped:
             self.has_stopped = True
             super().returned(result.result if type(result).__name__ == "StopEvent" else result)

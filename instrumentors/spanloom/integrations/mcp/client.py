@@ -61,7 +61,7 @@ HOOKS: list[Installer] = [
     Hook(f"{_SESSION}.read_resource", _ResourceRequest),
     Hook(f"{_SESSION}.get_prompt", _PromptRequest),
 ]
-# By the protocol's name for each request.
+# The traced requests, by the protocol's name for each.
 REQUESTS: dict[str, type[Call[Any]]] = {
     TOOLS_CALL: _ToolRequest,
     "resources/read": _ResourceRequest,

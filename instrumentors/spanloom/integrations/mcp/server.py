@@ -34,7 +34,7 @@ class ServedCall(McpToolCall):
 
     def open(self, record: Tool) -> Operation[Tool] | None:
         context = callers_context(self._meta)
-        # Read here too, because a client in this process is the parent, and may have no conversation.
+        # A client in this process is the parent and may have no conversation, so read the baggage here too.
         self.runtime.identities.read_baggage(record, context)
         parent, transport = (trace.get_current_span(each).get_span_context() for each in (context, None))
         links = [Link(transport)] if transport.is_valid and transport.span_id != parent.span_id else []

@@ -1,4 +1,4 @@
-"""mcp 2 propagates context and opens spans. Where we have a span for the same request, they become one."""
+"""mcp 2 propagates context and opens spans. Where we trace the same request, our span replaces its own."""
 
 from __future__ import annotations
 
