@@ -103,7 +103,7 @@ def said(role: str, content: str) -> Message:
 
 
 def history(items: Any, convert: Callable[[Any], Message]) -> list[Message] | None:
-    """Most of a long history is a role and a text, spelled alike in most APIs. `convert` reads the rest."""
+    """Reads messages of only a role and a text, which most APIs spell alike. `convert` reads the rest."""
     if not isinstance(items, (list, tuple)):
         return None  # Reading an iterator would use it up.
     return [
@@ -119,7 +119,7 @@ def history(items: Any, convert: Callable[[Any], Message]) -> list[Message] | No
 
 
 def sole_texts(items: list[Message]) -> list[str]:
-    """Each message's text, or an empty one unless that text is all there is to it."""
+    """The text of each message that holds nothing but one text. Any other message gives an empty one."""
     return [
         content
         if len(parts := item["parts"]) == 1

@@ -104,7 +104,7 @@ class ModelCall(Metered):
     price_terms: dict[str, str] | None = no_attribute()  # an unusual speed or region
     server_path: str | None = no_attribute()
     background: bool | None = no_attribute()  # the reply may be fetched later
-    fetched: bool | None = no_attribute()  # it is that later fetch
+    fetched: bool | None = no_attribute()  # this call fetched such a reply
 
 
 class Dialogue(Metered):
@@ -212,7 +212,7 @@ class Run(Dialogue):
     own_tool_calls: int | None = no_attribute()
     ttft_ms: float | None = None
     document_ids: Sequence[str] | None = identifier()  # all that the turn retrieved
-    document_fates: Sequence[str] | None = generated()  # of each; see `runtime.fates`
+    document_fates: Sequence[str] | None = generated()  # one for each id; see `runtime.fates`
     step_limit_hit: bool | None = None
     graph_path: Sequence[str] | None = label()
     checkpoint_id: str | None = join_key()
@@ -317,7 +317,7 @@ class Sql(Record):
     server_port: int | None = None
     summary: str | None = identifier()
     text: str | None = identifier()  # without literals or comments
-    refused_text: str | None = content()  # the same, of a statement that the database did not understand
+    refused_text: str | None = content()  # replaces `text` if the database could not parse it
     verb: str | None = None
     tables: Sequence[str] | None = identifier()
     role: str | None = label()

@@ -21,7 +21,7 @@ MAX_NODES = 10_000
 _LONGEST_WHOLE_TEXT = 65_536
 _SAMPLE = 4096
 VECTOR = "<vector>"  # stands for an embedding, from which its text could be recovered
-_SHORTEST_EMBEDDING = 96  # for one that is not named as such
+_SHORTEST_EMBEDDING = 96  # for an embedding that no key names
 _EMBEDDING_KEYS = frozenset(("embedding", "embeddings", "dense_vector", "query_vector"))
 
 _encode = msgspec.json.Encoder().encode
@@ -185,7 +185,8 @@ class _Snapshot:
             if not (type(key) is str and key and key.isascii()):
                 key = (encodable(key) if type(key) is str else str(self.of(key, depth))) or "<empty>"
             if type(item) is str and item.isascii() and not item.startswith("data:"):
-                self.nodes_left -= 1  # Most members are such, and a call for each would double the work.
+                # Most members need no conversion, and a call for each would double the work.
+                self.nodes_left -= 1
                 result[key] = item
             elif key in _EMBEDDING_KEYS and type(item) is list and item and type(item[0]) is float:
                 result[key] = VECTOR

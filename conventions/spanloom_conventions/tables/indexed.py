@@ -33,6 +33,6 @@ def nest(members: Attributes, name: str, entries: list[Attributes]) -> None:
 
 
 def text_at(members: Attributes, key: str) -> str | None:
-    """A member that must be text. A value of another type costs only itself."""
+    """A member that must be text. A value of another type is ignored."""
     value = members.get(key)
     return value if isinstance(value, str) else None

@@ -58,7 +58,7 @@ _BY_HAND = {
     Holds.STATEMENT: "db.statement db.query.text",
     Holds.STACK_TRACE: "exception.stacktrace error.stack code.stacktrace",
 }
-# Content that no row of a table writes under this key, with the field that it resembles.
+# Content keys that are in none of our tables, each with the field whose rules apply to it.
 _OTHER_CONTENT = {
     "error_message": "exception.message error.message otel.status_description",
     "input": "input.value input.images input.documents llm.prompts",

@@ -77,7 +77,7 @@ class FieldKeys(msgspec.Struct):
     flat: Flat | None
     overflow: Key | None  # holds the whole list when `flat` has no room for it and no other row does
     is_list: bool
-    key_count: int  # the most that it takes beside those of `flat`
+    key_count: int  # the most keys that the field takes, apart from those of `flat`
 
 
 class KeyMap(NamedTuple):

@@ -105,7 +105,7 @@ def _gather_message(members: Attributes) -> Message:
     role, content = provider_json.role(members.get(Msg.MESSAGE_ROLE)), text_at(members, Msg.MESSAGE_CONTENT)
     parts = [] if content is None else [messages.text(content)]
     if parts and role != "tool" and len(members) == 2 and Msg.MESSAGE_ROLE in members:
-        return messages.message(role, parts)  # Most of a long chat is such.
+        return messages.message(role, parts)  # A quick path for plain text, which is most of a long chat.
     parts += filter(None, map(_gather_content, sublist(members, Msg.MESSAGE_CONTENTS)))
     call_id = text_at(members, Msg.MESSAGE_TOOL_CALL_ID)
     if role == "tool" or call_id is not None:

@@ -98,7 +98,7 @@ def family_of(key: str) -> int:
 
 
 def families_of(attributes: Attributes, is_spanloom: bool = False) -> int:
-    """Spanloom's SQL span has no key of either convention but those that every span in a turn repeats."""
+    """The conventions that a span is in, as bits. Our own SQL spans show theirs only by identity keys."""
     families = OPENINFERENCE if is_spanloom and Span.USER_ID in attributes else 0
     for family in set(map(family_of, attributes)):
         families |= family
@@ -132,7 +132,7 @@ def operation_of(attributes: Mapping[str, Any]) -> str | None:
 
 
 def kind_of(attributes: Mapping[str, Any], operation: str | None, chain: type[Record]) -> type[Record]:
-    """`chain` is what an OpenInference CHAIN is when nothing on it says more."""
+    """The span's record type. `chain` is used for an OpenInference CHAIN that says nothing more."""
     if operation in _BY_OPERATION:
         return _BY_OPERATION[operation]
     word = attributes.get(Span.OPENINFERENCE_SPAN_KIND)

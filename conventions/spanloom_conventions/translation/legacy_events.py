@@ -19,7 +19,7 @@ _BODY = "gen_ai.event.content"
 
 
 def read_events(events: Iterable[Any]) -> tuple[Attributes, dict[str, Any]]:
-    """The attributes and the record fields that the events hold. A malformed event costs only itself.
+    """The attributes and the record fields that the events hold. A malformed event is skipped.
 
     An event is the SDK's, or a name with a span event's attributes or a log record's body.
     """

@@ -1,4 +1,4 @@
-"""What several OpenInference keys say only together, and what its instrumentors leave in raw payloads."""
+"""Reads the facts that OpenInference spreads over several keys, or leaves in a provider's raw payload."""
 
 from __future__ import annotations
 
@@ -108,7 +108,7 @@ def _dialogue(
 
 
 def _instructions(record: records.Inference, entries: list[Attributes]) -> None:
-    """The list has one system message more than the history when instructions were given apart."""
+    """Finds instructions that were sent separately: the flattened list has one more system message."""
     history = record.input_messages or []
     in_history = len(list(takewhile(lambda message: message["role"] == "system", history)))
     leading = gather_messages(entries[: in_history + 1])

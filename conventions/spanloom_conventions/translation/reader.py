@@ -100,7 +100,7 @@ class _Step(NamedTuple):
 
 @key_maps.cached
 def _plan(kind: type[Record], families: int, keys: tuple[str, ...]) -> tuple[list[_Step], dict[str, str]]:
-    """The steps for a span with these keys, and its keys that refer to stored content. Spans repeat a few."""
+    """The steps that read these keys, and the keys of stored content. Cached, as spans share key sets."""
     rows, referring = _sources(kind, families)
     present, steps = set(keys), []
     for row in (row for row in rows if row.key in present):
@@ -145,7 +145,7 @@ def _repeated_field(kind: type[Record], key: str) -> str | None:
 
 
 def _rank(row: Row) -> int:
-    """OpenInference's `input.value` has the messages whole, the query, or else anything at all."""
+    """Lower is read first. `input.value` is tried as messages or a query before it is taken as input."""
     if isinstance(row, Flat):
         return 1
     return 2 if isinstance(row, Key) and row.field in ("input", "output") else 0

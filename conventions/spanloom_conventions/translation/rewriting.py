@@ -67,12 +67,12 @@ def _key_map(kind: type[Record], target: Format, present: frozenset[str]) -> key
 
 
 def written_as(record: Record, target: Format, present: frozenset[str] = frozenset()) -> Attributes:
-    """A field that one of the `present` OpenInference keys belongs to gets no other OpenInference key."""
+    """The record's attributes. A field that has an OpenInference key in `present` gets no second one."""
     return write(record, _key_map(type(record), target, present), limits=None)
 
 
 def rewrite(attributes: Attributes, reading: Reading, target: Format) -> Attributes:
-    """Keys of the other convention go. Those that the span has already keep their values."""
+    """Removes the other convention's keys, and adds the target's. Existing ones keep their values."""
     record, origins, families, lists = reading
     wanted = FAMILIES[target.convention]
     unwanted = families & ~wanted | ROUND_TRIP

@@ -27,7 +27,7 @@ class RoundTrip(msgspec.Struct, omit_defaults=True, rename={"source": "from"}):
     to: str
     genai_version: str | None = None  # the source's, unless it is the default
     spellings: tuple[str, ...] = ()
-    added: tuple[str, ...] = ()  # keys that writing the source's format gives, and the source lacked
+    added: tuple[str, ...] = ()  # keys that translating back gives, but the source lacked
     moved: dict[str, str] = {}  # a source key: the added key that has its value
     name: str | None = None
     kind: str | None = None
@@ -66,7 +66,7 @@ def _as_lists(value: Any) -> Any:
 
 
 def difference(source: Attributes, restored: Attributes, note: RoundTrip) -> Attributes:
-    """The source's keys that `restored` does not give back. The note is told of the others."""
+    """The source's keys that `restored` does not give back. Added and moved keys go in the note."""
     added = [key for key in restored if key not in source]
     holder = {
         text: key

@@ -117,7 +117,7 @@ def _translated(span: SpanData, reading: Reading, to: str, genai_version: str | 
     version = None if source.genai_version == key_maps.DEFAULT_VERSION else source.genai_version
     note = RoundTrip(source.convention, to, version, source.spellings)
     leftovers = round_trip.difference(span.attributes, _back(result, to, source), note)
-    # Spanloom's own span usually turns back by itself, and then looks as if it had been written this way.
+    # Spanloom's own spans can usually be translated back with no note, so they get none.
     if leftovers or not span.is_spanloom or note != RoundTrip(note.source, to):
         note.name = None if name == span.name else span.name
         note.kind = None if kind == span.kind else span.kind

@@ -20,7 +20,7 @@ _SHORTEST_TEXT = 32
 _USEFUL_TEXT = 256
 # If this many messages fit whole, older ones are dropped and none is cut.
 _USEFUL_CONVERSATION = 20
-_LONG_CONVERSATION = 200  # messages; so many rarely fit
+_LONG_CONVERSATION = 200  # more messages than this rarely fit in a span
 _ENTRY_OVERHEAD = 80
 _CONVERSATION = "input_messages"
 _MARGIN = 0.97
@@ -139,7 +139,7 @@ def _latest_that_fit(messages: list[Any], size: int, truncation: Truncation) -> 
 
 
 def _shrunk(draft: _Draft, record: Record, size: int, value_length: int | None, total: Truncation) -> _Draft:
-    """Cut texts shorter, and then lists, until the field fits. `total` is told what that left out."""
+    """Cut texts shorter, and then lists, until the field fits. `total` counts what was left out."""
 
     def excess(candidate: _Draft) -> float:
         return max(candidate.size / max(size, 1), candidate.longest / value_length if value_length else 1)

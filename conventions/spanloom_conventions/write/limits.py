@@ -15,7 +15,7 @@ MAX_CONTENT_BYTES = 200_000
 MAX_SPAN_BYTES = 240_000  # of attributes
 MAX_METADATA_LENGTH = 8192
 MAX_METADATA_ITEMS = 128
-# Metadata up to this length is not even measured. Longer values share a budget, which content gives up.
+# Metadata up to this length is not even measured. Longer values take from the budget for content.
 SHORT_METADATA = 256
 MAX_METADATA_BYTES = 64_000
 _FEW_ITEMS = 8

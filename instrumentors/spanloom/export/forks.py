@@ -1,4 +1,4 @@
-"""Keeps a forked child from repeating its parent's metrics, and from inheriting half an import of ours."""
+"""Keeps a forked child from repeating its parent's metrics, and from inheriting an unfinished import."""
 
 from __future__ import annotations
 

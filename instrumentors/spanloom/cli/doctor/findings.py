@@ -14,7 +14,7 @@ class Findings:
 def without_credentials(location: str) -> str:
     """A report gets pasted into tickets, so a URL loses its user, password and query."""
     if "@" in location.partition("?")[2]:
-        return "(hidden)"  # Either the password has a question mark, or the query an at sign.
+        return "(hidden)"  # The `?` may be inside a password, so no part is safe to show.
     if "@" in location and not location.startswith(("/", ".", "~")):
         scheme, separator, _ = location.partition("://")
         location = (scheme + separator if separator else "") + location.rpartition("@")[2]

@@ -25,7 +25,6 @@ PATCHED, PARTIAL, SKIPPED, UNSUPPORTED, FAILED = (
     "unsupported",
     "failed",
 )
-# What "patched" does not say.
 
 
 @dataclass

@@ -8,7 +8,7 @@ from spanloom.cli.doctor.findings import Findings
 from spanloom.instrumentors import integrations
 from spanloom.integration import Library
 
-# By what a user gets without an integration. A library leaves this list by itself when it gains one.
+# Grouped by what is traced without an integration. A library that has one is not reported.
 _KNOWN = {
     "its calls are not traced": (
         "ai21 assemblyai azure-ai-inference azure-search-documents claude-agent-sdk deepgram-sdk elevenlabs "

@@ -1,4 +1,4 @@
-"""A turn as a test case: one flat row, in which every key is always present. docs/cli.md lists them."""
+"""A turn as a test case: one flat row, in which every key is always present. docs/replay.md has them."""
 
 from __future__ import annotations
 

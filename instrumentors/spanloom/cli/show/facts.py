@@ -107,7 +107,7 @@ def _about(record: records.Record) -> Iterator[Fact]:
 def _model_call(record: records.ModelCall) -> Iterator[Fact]:
     yield from _say("{}", units.tokens(record.input_tokens, record.output_tokens), style=PLAIN)
     yield from _say("{}", units.cost(record), style=PLAIN)
-    # A dated snapshot of the model that was asked for is no news.
+    # A dated snapshot of the model that was asked for is not worth showing.
     if record.response_model and not record.response_model.startswith(record.request_model or "\0"):
         yield Fact(f"served by {record.response_model}")
 

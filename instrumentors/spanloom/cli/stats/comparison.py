@@ -15,7 +15,7 @@ from spanloom.cli.turns.turn import Share, Turn
 
 # The dimensions in which a change is looked for.
 DIMENSIONS = ("model", "tool", "index", "prompt", "tenant", "version")
-# By measure: the dimensions that can explain it, and its amount in a share of a turn.
+# For each measure: the dimensions that can explain a change in it, and how to read it from a `Share`.
 _MEASURES: dict[str, tuple[tuple[str, ...], Callable[[Share], float]]] = {
     "cost": (("model", "tool", "tenant"), lambda share: share.usage.cost_usd or 0),
     "seconds": (("model", "tool", "index", "tenant"), lambda share: share.nanoseconds / 1e9),

@@ -25,7 +25,7 @@ class Said(NamedTuple):
 
 
 def model_calls(trace: Trace) -> list[Node]:
-    """Those that speak for the turn. One inside a tool or a retrieval has another purpose."""
+    """The model calls that talk to the user. One inside a tool or a retrieval has another purpose."""
     return [node for node in trace.calls(Inference) if not node.is_beneath(Tool, Retrieval)]
 
 
@@ -69,7 +69,7 @@ def _said(node: Node, side: str, role: str, keys: Sequence[str]) -> Said | None:
 
 
 def _is_speech(message: Message) -> bool:
-    """Some providers send tool results as the user's, and a tool call is the assistant's."""
+    """Whether it holds text or media, and not only the tool calls or results that share these roles."""
     return any(part["type"] in ("text", "blob", "uri", "file") for part in message["parts"])
 
 

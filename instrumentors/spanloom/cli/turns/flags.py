@@ -30,12 +30,12 @@ class Flag(NamedTuple):
 def flags_of(trace: Trace) -> list[Flag]:
     found = []
     for node in trace.nodes:
-        if (kind := flags.flag_of(node.record)) and _stands(node, kind):
+        if (kind := flags.flag_of(node.record)) and _should_report(node, kind):
             found.append(Flag(node, kind, _words(node, kind)))
     return [*found, *_repeated_calls(trace)]
 
 
-def _stands(node: Node, kind: str) -> bool:
+def _should_report(node: Node, kind: str) -> bool:
     """One call can have two spans. It is flagged once, and an approval on either counts."""
     outer = [node.parent] if node.parent is not None and node.repeats_parent else []
     if outer and flags.flag_of(outer[0].record) == kind:

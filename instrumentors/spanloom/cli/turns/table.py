@@ -1,4 +1,4 @@
-"""Builds the table in one pass over the files. A trace's spans are read again only if they are wanted."""
+"""Builds a table of turns in one pass over the files. A trace's spans are read again only if wanted."""
 
 from __future__ import annotations
 

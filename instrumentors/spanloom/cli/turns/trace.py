@@ -135,7 +135,7 @@ class Trace:
         self.nodes = list(_walk(self.roots))
         timed = [node for node in ordered if node.start] or ordered
         self.start, self.end = timed[0].start, max([node.end for node in timed])
-        # The span that speaks for the trace: its first agent or workflow, even under a server span.
+        # The span that represents the trace: its first agent or workflow, even under a server span.
         runs = (node for node in self.nodes if isinstance(node.record, Run))
         self.main = next(runs, None) or max(self.roots, key=lambda node: node.end - node.start)
         self.usage = self._add_up_usage()
@@ -169,7 +169,7 @@ class Trace:
         total = NO_USAGE
         for node in reversed(self.nodes):
             if isinstance(node.record, Metered):
-                node.usage = _covering(node.record, node.usage)
+                node.usage = _usage_with_children(node.record, node.usage)
             if node.parent is None:
                 total = total.plus(node.usage)
             elif node.usage is not NO_USAGE:
@@ -177,7 +177,7 @@ class Trace:
         return total
 
 
-def _covering(record: Metered, below: Usage) -> Usage:
+def _usage_with_children(record: Metered, below: Usage) -> Usage:
     """A span's own figure already includes those beneath it, so the two are never added."""
     cost = record.cost_usd if record.cost_usd is not None and math.isfinite(record.cost_usd) else None
     figures: Any = record.input_tokens, record.output_tokens, cost

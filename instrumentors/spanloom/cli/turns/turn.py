@@ -31,7 +31,7 @@ class Score(NamedTuple):
 
 
 class Share(NamedTuple):
-    """What one model, tool or tenant accounts for in a turn."""
+    """The part of a turn's time, usage and faults that belongs to one model, tool or tenant."""
 
     nanoseconds: int
     usage: Usage

@@ -17,7 +17,7 @@ from spanloom.privacy.sql.errors import message_of
 
 _KNOWN_WORDS = 12
 _LONGEST_WORD = 64
-_SHORT_WORDS, _SHORT_LETTERS = 3, 16  # A message below both could be in any text by chance.
+_SHORT_WORDS, _SHORT_LETTERS = 3, 16  # A message shorter than both limits could appear in any text by chance.
 _MAX_RELATED, _MAX_LINES = 16, 8
 # When the newer of two indexes is this full or this old, the older is forgotten.
 _MAX_MESSAGES, _MAX_SECONDS = 1024, 600
@@ -113,7 +113,7 @@ def remember(error: BaseException, policy: Policy, trace_id: int) -> None:
             # Bound values and rows are never exported, and cannot be cut out of someone else's text.
             limit = policy if not policy.wants_content or message_of(each) == text else NOTHING
         except Exception:
-            text, limit = "", policy  # No one else can print it either.
+            text, limit = "", policy  # If we cannot print it, no one else can quote it.
         remember_text(type(each).__name__, text, limit, trace_id)
         for note in getattr(each, "__notes__", ())[:_MAX_LINES]:
             remember_text("", str(note), limit, trace_id)

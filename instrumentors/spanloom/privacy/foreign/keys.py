@@ -115,7 +115,7 @@ class KeyFilter:
         return {root + neutral.REF_SUFFIX: reference for root, reference in references.items()}
 
     def _split(self, key: str, value: Any, found: KeyClass, given: Mapping[str, Any]) -> tuple[Any, Any]:
-        """The value as it may leave without content, and as it may leave with it. None is nothing."""
+        """The value to export with content off, and with content on. None leaves the key out."""
         gate, holds = self._gate, found.holds
         if holds is Holds.SQL_VALUE or value is None:
             return None, None
@@ -146,7 +146,7 @@ class KeyFilter:
         return self._named(key, value), None
 
     def _named(self, key: str, value: Any) -> Any:
-        """Redacted, wholly so if the key is the name of a secret, as a header's can be."""
+        """The redacted value. All of it is replaced if the key names a secret, as a header's can."""
         data = value if isinstance(value, (str, int, float)) else plain(value)
         clean = self._gate.redactor(Treatment.REDACT).member(key, data, self.counts)
         return value if clean is data else clean

@@ -67,7 +67,7 @@ class Provenance:
 
     @property
     def is_overfull(self) -> bool:
-        """Some document was not remembered, so any text may quote it."""
+        """Whether there were too many documents to remember, so that any text may quote one."""
         return len(self.quotes) > _MAX_QUOTES
 
     def without_quotes(self, value: Any) -> Any:

@@ -149,7 +149,7 @@ class RecordFilter:
         return result
 
     def _changed_messages(self, messages: list[Any], field: str, treatment: Treatment) -> dict[int, Any]:
-        """By position, among messages that are more than a text."""
+        """The messages that the policy changes, by position. Plain text messages are not among them."""
         redactor = self._scrubber.redactor(treatment)
         if not self._is_uniform:
             positions = self._note_tool_calls(messages).union(redactor.suspects(messages))

@@ -140,7 +140,7 @@ class Scrubber:
         return self._redactor_for(None if treatment is Treatment.KEEP else Role.LABEL)
 
     def _redactor_for(self, role: Role | None) -> Redactor:
-        """The one for no role removes only credentials and binary data."""
+        """With no role, the redactor removes only credentials and binary data."""
         if (redactor := self._redactors.get(role)) is not None:
             return redactor
         from spanloom.privacy.redact.redactor import Redactor
@@ -159,7 +159,7 @@ class Scrubber:
 
 
 def _is_named_by_application(tool: Tool) -> bool:
-    """Otherwise the name is the model's word. Where no one says which, a short phrase is trusted."""
+    """Whether the application named the tool, and not the model. In doubt, a short phrase is trusted."""
     if tool.declared is not None:
         return tool.declared
     name = str(tool.name)

@@ -19,7 +19,7 @@ _LONGEST_REDACTED = 16_384
 
 class RedactionCache:
     def __init__(self) -> None:
-        # Each key has one slot, and takes it from the last. The size is fixed, and nothing is ever cleared.
+        # A table of fixed size, in which a new key overwrites whichever key had its slot.
         self._clean = array("q", bytes(8 * _SLOTS))
         self._redacted: OrderedDict[int, tuple[str, Counts]] = OrderedDict()
 

@@ -20,6 +20,7 @@ SECRET = "SECRET"
 
 class Detector(NamedTuple):
     type: str
+    # How the secret begins. One scan looks for every detector's head, and `pattern` is tried at each find.
     head: str
     pattern: str
     # How many bytes of the candidate are the secret. Zero rejects it.

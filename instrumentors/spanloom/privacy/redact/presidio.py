@@ -65,7 +65,7 @@ def _text(settings: Presidio, text: str) -> str:
     return replace(text.encode(), findings, Counts()).decode()
 
 
-# A conversation's history comes again with every call.
+# Cached, because every call repeats the conversation's history.
 _cached_text = lru_cache(maxsize=256)(_text)
 
 

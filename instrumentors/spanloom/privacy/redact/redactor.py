@@ -25,7 +25,7 @@ _SHORTEST_CARD = 10**11
 _SCHEMA_VALUES = frozenset(("default", "const", "enum", "example", "examples"))
 _USER_NAMES = frozenset(("user", "username", "login"))
 _HEADER_NAME = re.compile(r"(?i)(proxy-)?authorization|(set-)?cookie|[\w-]{1,40}-(key|token|secret)")
-# Only so short a text, or list of texts, is read together with its member's name.
+# A text, or list of texts, is scanned together with its member's name only up to this size.
 _LONGEST_LABELLED, _MOST_LABELLED = 200, 8
 
 

@@ -25,7 +25,7 @@ _SHORT_NAMES = rf"[_.-](?i:pass)|[a-z](?:Pass|Pw)|{PART_START}(?i:pw|psk|x-[a-z-
 _VARIANT = r"(?:_?[0-9]|[_-](?i:prod|production|dev|test|staging|old|new|value|confirm|confirmation))?"
 # These are also words of prose, so in text a value must be quoted, assigned or look generated.
 _COMMON_NAMES = "(?i:secret|token|credentials?|authorization|cookie)"
-# Most things called so are columns and settings, so the value must look generated.
+# These names usually belong to columns and settings, so the value must look generated.
 _KEY_NAMES = rf"(?:[A-Za-z0-9][_.-](?i:key|pat|auth)|[a-z](?:Key|Auth)){_VARIANT}"
 _HARMLESS_NAMES = (
     r"(?i:(?:page|stop|eos|bos|pad|unk)[_-]?token"
