@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 from opentelemetry import metrics
+from opentelemetry.context import Context
 from opentelemetry.metrics import _internal as global_metrics
 
 from spanloom import diagnostics
 from spanloom.config.settings import Settings
+from spanloom.runtime.context import SPAN_KEY
 from spanloom.runtime.failures import type_name
+from spanloom.runtime.lazy_span import started
 from spanloom.runtime.merging import is_duplicate
 from spanloom.version import __version__
 from spanloom_conventions.model.records import Agent, ModelCall, Record, Retrieval, Run, Tool
@@ -22,8 +25,6 @@ from spanloom_conventions.tables.rows import Attributes
 from spanloom_conventions.write.writer import Writer
 
 if TYPE_CHECKING:
-    from opentelemetry.context import Context
-
     from spanloom.privacy.policy.gate import Gate
     from spanloom.runtime.operation import Operation
 
@@ -61,7 +62,9 @@ class Metrics:
     def measure(self, operation: Operation[Any], seconds: float) -> None:
         if is_duplicate(operation):
             return
-        context = operation.context() if operation.recording else operation.parent_context
+        context = (
+            Context({SPAN_KEY: started(operation.span)}) if operation.recording else operation.parent_context
+        )
         agent = self._agent_of(operation) if isinstance(operation.record, ModelCall) else _NO_AGENT
         self.measure_record(operation.record, seconds, context, agent)
 
