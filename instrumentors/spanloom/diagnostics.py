@@ -16,6 +16,7 @@ logger = logging.getLogger("spanloom")
 # Each is told of every contained error. Metrics count them, and tests fail on them.
 listeners: list[Callable[[BaseException], None]] = []
 
+FRAMES_FOR_A_SPAN = 100
 _MAX_REMEMBERED = 512
 _MAX_FRAMES = 30
 _said: set[Any] = set()
@@ -51,9 +52,19 @@ def format_frames(trace: TracebackType | None) -> str:
     return "\n".join(["Traceback (most recent call last):", *lines[-_MAX_FRAMES:]])
 
 
+def has_room(frames: int = FRAMES_FOR_A_SPAN) -> bool:
+    """Whether the stack can grow that much. Python has no other way to ask."""
+    try:
+        return not frames or has_room(frames - 1)
+    except RecursionError:
+        return False
+
+
 def contain(error: BaseException) -> None:
     """Report a failure of ours. Its message is left out, because it may quote the application's data."""
     try:
+        if isinstance(error, RecursionError) and not has_room():
+            return  # The application has used up the stack, so the failure is not ours.
         frames = format_frames(error.__traceback__)
         if _is_new((type(error), frames)):
             logger.warning(

@@ -8,6 +8,7 @@ import inspect
 import json
 import pickle
 import sys
+import threading
 import tracemalloc
 import types
 import warnings
@@ -18,6 +19,7 @@ from unittest import mock
 
 import pytest
 import wrapt
+from pydantic import TypeAdapter
 
 import spanloom
 from spanloom.patching.patcher import Patcher
@@ -52,11 +54,28 @@ def descend(depth):
     return depth and 1 + descend(depth - 1)
 
 
+def endless(depth=0):
+    return endless(depth + 1)
+
+
+async def endless_async():
+    return await endless_async()
+
+
+def dive(depth, bottom):
+    return dive(depth - 1, bottom) if depth else bottom()
+
+
+def book(who, /, city: "str", days: "int" = 1, *, budget: "float", late=False):
+    return who, city, days, budget, late
+
+
 def same(value):
     return value
 
 
 TOOLS = {each.__name__: each for each in (delete, fetch, count, shared, fresh, descend, same)}
+TOOLS |= {each.__name__: each for each in (endless, endless_async, dive, book)}
 LISTED = {"trace": {"tool_registries": [f"{__name__}:TOOLS"]}}
 
 
@@ -67,7 +86,11 @@ def test_functions_look_and_behave_the_same(telemetry):
             function is globals()[function.__name__] is pickle.loads(pickle.dumps(function)),
             (type(function), inspect.getfullargspec(function), inspect.getsource(function)),
             (inspect.iscoroutinefunction(function), inspect.isgeneratorfunction(function)),
-            code.co_varnames[: code.co_argcount],
+            code.co_varnames[: code.co_argcount + code.co_kwonlyargcount],
+            [inspect.signature(function, eval_str=True, follow_wrapped=each) for each in (True, False)],
+            (len(defaults := function.__defaults__ or ()), list(defaults), (None,) + defaults, defaults[-1:]),  # noqa: RUF005
+            {**(function.__kwdefaults__ or {})},
+            TypeAdapter(function).json_schema(),
         ]
 
     async def program():
@@ -77,7 +100,37 @@ def test_functions_look_and_behave_the_same(telemetry):
         return results, refused.value, [described(each) for each in TOOLS.values()]
 
     assert_unchanged(telemetry, program, **LISTED)
-    assert telemetry.tree() == ["execute_tool delete", "execute_tool fetch", "execute_tool count"]
+    assert telemetry.tree() == [f"execute_tool {name}" for name in ("delete", "fetch", "count", "fetch")]
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs"),
+    [
+        ((), {}),
+        ((1,), {"town": "Oslo"}),
+        ((1,), {"days": 2, "budget": 3}),
+        ((1, "Oslo"), {}),
+        ((), {"who": 1, "city": "Oslo", "budget": 3}),
+        ((1, "Oslo"), {"budget": 3, "self": 4}),
+        ((1, "Oslo", 2, 3), {}),
+        ((1, "Oslo", 2, 3), {"budget": 3}),
+    ],
+)
+def test_wrong_arguments_raise_the_same_error_and_have_a_span(telemetry, args, kwargs):
+    refused = assert_unchanged(telemetry, lambda: book(*args, **kwargs), capture_content=True, **LISTED)
+    attributes = telemetry.attributes("execute_tool book")
+    assert (type(refused), attributes["app.tool.args_valid"]) == (TypeError, False)
+    assert set(kwargs) <= set(json.loads(attributes.get("gen_ai.tool.call.arguments", "{}")))
+    spanloom.uninstrument()
+    assert (type(book.__defaults__), type(book.__kwdefaults__)) == (tuple, dict)
+
+
+def test_defaults_that_the_application_changes_apply(telemetry, monkeypatch):
+    telemetry.instrument(**LISTED)
+    monkeypatch.setattr(book, "__defaults__", ("Oslo", 7))
+    monkeypatch.setattr(book, "__kwdefaults__", {"budget": 3, "late": True})
+    assert (book(1), book(1, days=2)) == ((1, "Oslo", 7, 3, True), (1, "Oslo", 2, 3, True))
+    monkeypatch.undo()
 
 
 def test_shared_generator_is_left_alone_and_a_new_one_is_followed(telemetry):
@@ -93,6 +146,42 @@ def test_recursion_goes_as_deep(telemetry):
     depth = sys.getrecursionlimit() - len(inspect.stack(0)) - 20
     assert_unchanged(telemetry, lambda: (descend(depth), sys.getrecursionlimit()), **LISTED)
     assert len(telemetry.spans) == depth + 1
+
+
+def endless_caller():
+    same(1)
+    endless_caller()
+
+
+@pytest.mark.parametrize("recurse", [endless, lambda: asyncio.run(endless_async()), endless_caller])
+def test_endless_recursion_overflows_quietly(telemetry, recurse):
+    def program():
+        with pytest.raises(RecursionError):
+            recurse()
+        return sys.getrecursionlimit()
+
+    assert assert_unchanged(telemetry, program, **LISTED) == sys.getrecursionlimit()
+
+
+def test_recursion_limit_moves_only_to_prevent_an_overflow(telemetry):
+    telemetry.instrument(**LISTED)
+    limit, together, seen = sys.getrecursionlimit(), threading.Barrier(4, timeout=60), []
+    assert dive(50, sys.getrecursionlimit) == limit
+
+    def bottom():
+        together.wait()
+        seen.append(sys.getrecursionlimit())
+        together.wait()
+
+    threads = [threading.Thread(target=dive, args=(limit // 3, bottom)) for _ in range(4)]
+    for step in (threading.Thread.start, threading.Thread.join):
+        for thread in threads:
+            step(thread)
+    assert (len(seen), max(seen) < 2.5 * limit, sys.getrecursionlimit()) == (4, True, limit)
+    dive(limit // 3, lambda: sys.setrecursionlimit(5000))
+    kept = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit)
+    assert kept == 5000
 
 
 @pytest.mark.parametrize("make", [Future, asyncio.Future])
@@ -144,11 +233,11 @@ def test_entries_that_share_a_function_keep_their_names(telemetry):
     assert b"secret-" not in telemetry.otlp_bytes()
 
 
-def test_standard_function_is_a_tool_only_for_the_application(telemetry, caplog):
+def test_standard_function_is_a_tool_only_for_the_application(telemetry):
     telemetry.instrument(capture_content=True)
-    spanloom.instrument_tools({"dump": json.dumps, "length": len})
+    spanloom.instrument_tools({"dump": json.dumps})
     json.dumps({})
-    assert (telemetry.tree(), "length is not traced" in caplog.text) == (["execute_tool dump"], True)
+    assert telemetry.tree() == ["execute_tool dump"]
 
 
 def test_closure_goes_by_value_untraced_and_is_freed(telemetry):

@@ -144,8 +144,8 @@ BY_HAND = {"call_id": None, "sees_unknown_tools": False}
 FRAMEWORKS = {
     "api": Framework(api, **BY_HAND),
     "api_async": Framework(awaiting(api), **BY_HAND),
-    "registry": Framework(registry, sees_bad_arguments=False, **BY_HAND),
-    "registry_async": Framework(awaiting(registry), sees_bad_arguments=False, **BY_HAND),
+    "registry": Framework(registry, **BY_HAND),
+    "registry_async": Framework(awaiting(registry), **BY_HAND),
     "llama_index": Framework(llama_index, sees_unknown_tools=False),
     "mcp": Framework(mcp, call_id=None, error_type="tool_error"),
 } | {

@@ -90,9 +90,9 @@ def test_tools_added_later(telemetry):
     telemetry.instrument()
     plain, holder = {}, spanloom.instrument_tools(Holder())
     live = spanloom.instrument_tools(plain)
-    live["at_once"] = lambda query: None
+    live["at_once"] = search
     plain["at_once"]("q")
-    plain["after_reply"] = lambda query: None
+    plain["after_reply"] = search
     ask()
     plain["after_reply"]("q")
     holder.register(search)

@@ -1,5 +1,7 @@
 import functools
 import gc
+import operator
+import os
 import sys
 import types
 import weakref
@@ -48,6 +50,35 @@ def test_shapes_of_entry(telemetry, make, pick):
     assert pick(registry) is add
 
 
+@pytest.mark.parametrize("builtin", [abs, operator.neg, functools.partial(operator.mul, -1), {-2: 2}.get])
+@pytest.mark.parametrize(
+    ("make", "pick"),
+    [
+        (lambda tool: Refusing(size=tool), lambda registry: registry["size"]),
+        (lambda tool: {"size": {"fn": tool}}, lambda registry: registry["size"]["fn"]),
+        (lambda tool: [Named("size", tool)], lambda registry: registry[0].fn),
+        (lambda tool: [Slotted("size", tool)], lambda registry: registry[0].fn),
+        (lambda tool: types.SimpleNamespace(size=tool), lambda registry: registry.size),
+        (lambda tool: type("Box", (), {"size": tool})(), lambda registry: registry.size),
+    ],
+)
+def test_builtin_gets_an_equal_proxy(telemetry, builtin, make, pick):
+    telemetry.instrument()
+    spanloom.instrument_tools(registry := make(builtin))
+    spanloom.instrument_tools(registry)
+    assert (pick(registry)(-2), pick(registry) in {builtin}) == (2, True)
+    assert telemetry.tree() == ["execute_tool size"]
+    spanloom.uninstrument()
+    assert pick(registry) is builtin
+
+
+def test_builtin_that_may_be_guarded_or_reads_its_caller_stays_itself(telemetry, caplog):
+    telemetry.instrument()
+    spanloom.instrument_tools(tools := {"delete": os.remove, "calculate": eval})
+    assert tools["delete"] is os.remove and tools["calculate"]("add(1)") == 2
+    assert "delete is not traced" in caplog.text
+
+
 @pytest.mark.parametrize("of_instance", [False, True])
 def test_each_kind_of_method_and_no_property(telemetry, of_instance):
     class Box:
@@ -84,7 +115,7 @@ def test_returned_table_prints_and_grows_as_the_original(telemetry):
     listed, named = spanloom.instrument_tools([]), spanloom.instrument_tools({})
     assert (repr(listed), repr(named)) == ("[]", "{}")
     listed += [add]
-    named |= {"sum": lambda a: a + 1}
+    named |= {"sum": add}
     assert (listed[0](1), named["sum"](1)) == (2, 2)
     assert telemetry.tree() == ["execute_tool add", "execute_tool sum"]
 
@@ -109,11 +140,12 @@ def test_agents_that_register_their_own_methods_are_freed(pick, most_kept):
     assert sum(agent() is not None for agent in agents) <= most_kept
 
 
-def test_path_to_a_function_that_an_instance_holds(telemetry, monkeypatch):
+@pytest.mark.parametrize("function", [add, abs])
+def test_path_to_a_function_that_an_instance_holds(telemetry, monkeypatch, function):
     module = types.ModuleType("billing")
-    module.desk = types.SimpleNamespace(refund=add)
+    module.desk = types.SimpleNamespace(refund=function)
     monkeypatch.setitem(sys.modules, "billing", module)
     telemetry.instrument(trace={"tools": ["billing:desk.refund"]})
-    assert (module.desk.refund(1), telemetry.tree()) == (2, ["execute_tool add"])
+    assert (module.desk.refund(1), telemetry.tree()) == (function(1), [f"execute_tool {function.__name__}"])
     spanloom.uninstrument()
-    assert module.desk.refund is add
+    assert module.desk.refund is function

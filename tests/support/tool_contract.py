@@ -24,7 +24,6 @@ class Framework(NamedTuple):
     run: Callable
     call_id: str | None = "call_1"
     sees_unknown_tools: bool = True
-    sees_bad_arguments: bool = True
     error_type: str = "LookupError"
 
     @property
@@ -158,8 +157,6 @@ class ToolContract:
         assert_no_marker(telemetry)
 
     def test_bad_arguments(self, telemetry, framework):
-        if not framework.sees_bad_arguments:
-            pytest.skip("Python refuses the call before a function that is traced in place begins")
         assert_unchanged(telemetry, framework.program(sunny, "lookup", {"town": MARKER}))
         assert tool_span(telemetry).attributes["app.tool.status"] == "error"
         # Over MCP only the server's span can know why.

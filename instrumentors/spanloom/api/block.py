@@ -10,11 +10,11 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 from spanloom.api.functions import Function
 from spanloom.api.handles import Handle
-from spanloom.diagnostics import guarded, warn_once
+from spanloom.diagnostics import guarded, has_room, warn_once
 from spanloom.kinds.grading import read_step
+from spanloom.patching import recursion
 from spanloom.patching.calls import Args, CallObserver, Kwargs, observing
 from spanloom.patching.context import enter, leave
-from spanloom.patching.frames import move_recursion_limit
 from spanloom.patching.futures import follow_future, is_future
 from spanloom.patching.wrappers import METHOD_KINDS, Decorated
 from spanloom.runtime import active
@@ -27,11 +27,7 @@ H = TypeVar("H", bound=Handle)
 F = TypeVar("F", bound=Callable[..., Any])
 
 _MAX_ITEMS = 100_000
-# Traced calls nested this deep raise the recursion limit by the frames that tracing adds, until they end.
-# The upper bound lets endless recursion overflow.
-_REFUNDED_DEPTHS = range(8, 1000)
-_FRAMES_PER_CALL = 3
-_FRAMES_FOR_A_SPAN = 100
+_RECURSIVE_DEPTH = 8  # Traced calls that are nested this deep look out for the end of the stack.
 
 
 class _Entry(NamedTuple):
@@ -158,10 +154,13 @@ class Block(Generic[H]):
     def begin_call(
         self, function: Function, args: Args, kwargs: Kwargs, arguments: dict[str, Any]
     ) -> CallObserver | None:
-        operation, is_own = self._open(function, arguments)
-        if operation is None or not is_own:
-            return None
-        return BlockCall(self, function, args, kwargs, arguments).attach(operation)
+        call = BlockCall(self, function, args, kwargs, arguments)
+        if call.make_room():
+            operation, is_own = guarded(self._open, function, arguments) or (None, False)
+            if operation is not None and is_own:
+                return call.attach(operation)
+        recursion.limit.repay(call)
+        return None
 
 
 class BlockCall(Call[Any]):
@@ -175,14 +174,14 @@ class BlockCall(Call[Any]):
         self.instance, self.args, self.kwargs = None, args, kwargs
         self.block, self.function, self._arguments = block, function, arguments
         self._items: list[Any] = []
-        self._depth = self._refunded = 0
+        self._depth: int = (outer._depth if (outer := self.enclosing()) else 0) + 1
 
-    def started(self) -> None:
-        self._depth = (outer._depth if (outer := self.enclosing()) else 0) + 1
-        if self._depth in _REFUNDED_DEPTHS:
-            is_first = self._depth == _REFUNDED_DEPTHS.start
-            self._refunded = _FRAMES_FOR_A_SPAN if is_first else _FRAMES_PER_CALL
-            move_recursion_limit(self._refunded)
+    def make_room(self) -> bool:
+        """False if the stack is too full for a span, as at the end of an endless recursion."""
+        if self._depth < _RECURSIVE_DEPTH or has_room():
+            return True
+        recursion.limit.borrow(self, self._depth)
+        return has_room()
 
     def _infer(self, facts: Mapping[str, object]) -> None:
         """What the application stated beats what its arguments and result suggest."""
@@ -218,7 +217,7 @@ class BlockCall(Call[Any]):
             super().returned(result)
 
     def end(self, error: BaseException | None = None) -> None:
-        self.block.finish(self.operation, error)
-        if refunded := self._refunded:
-            self._refunded = 0
-            move_recursion_limit(-refunded)
+        try:
+            self.block.finish(self.operation, error)
+        finally:
+            recursion.limit.repay(self)

@@ -72,7 +72,12 @@ def observing(begin: Begin, function: Any) -> Wrapper:
             if observer is not None:
                 guarded(observer.raised, error)
             raise
-        return _drive(drive, source, lambda: guarded(begin, instance, args, kwargs))
+        try:
+            return _drive(drive, source, lambda: guarded(begin, instance, args, kwargs))
+        except RecursionError:
+            if drive is _await:
+                source.close()  # or Python would warn that it was never awaited
+            raise
 
     return wrapper
 

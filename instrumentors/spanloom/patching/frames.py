@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import inspect
-import sys
 from collections.abc import Callable
-from contextlib import suppress
 from types import CodeType
 from typing import Any, TypeVar
 
@@ -34,8 +32,3 @@ def standing_in(code: CodeType, original: CodeType) -> CodeType:
         co_name=original.co_name,
         co_qualname=original.co_qualname,
     )
-
-
-def move_recursion_limit(frames: int) -> None:
-    with suppress(RecursionError, ValueError):  # The application has lowered it in the meantime.
-        sys.setrecursionlimit(sys.getrecursionlimit() + frames)

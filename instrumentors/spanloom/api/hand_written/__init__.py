@@ -14,6 +14,7 @@ from typing import Any
 from spanloom.api import operations
 from spanloom.api.block import Block
 from spanloom.api.guardrails import guardrail
+from spanloom.api.hand_written.discovery import Found
 from spanloom.api.hand_written.registries import Registries
 from spanloom.api.hand_written.script import Wanted, may_be_the_script, when_script_defines
 from spanloom.api.hand_written.tracing import FunctionTracer
@@ -40,7 +41,7 @@ def install(patcher: Patcher, runtime: Runtime) -> None:
     if listed.rerankers:
         cross_encoder.install(patcher)
     targets: list[tuple[str, _Apply]] = [
-        (path, partial(_trace_function, registries.tracer, make))
+        (path, partial(_trace_function, patcher, registries.tracer, make))
         for kind, make in _BLOCKS.items()
         for path in getattr(listed, kind)
     ]
@@ -85,11 +86,17 @@ def _apply_to(module: object, path: str, apply: _Apply) -> None:
         _warn(path, "it is not a Python function, or holds none")
 
 
-def _trace_function(tracer: FunctionTracer, make: Callable[[], Block[Any]], owner: Any, name: str) -> bool:
+def _trace_function(
+    patcher: Patcher, tracer: FunctionTracer, make: Callable[[], Block[Any]], owner: Any, name: str
+) -> bool:
     function = inspect.getattr_static(owner, name, None) or getattr(owner, name)
     is_own = name in getattr(owner, "__dict__", ()) or isinstance(owner, ModuleType)
     family = None if is_own else owner if isinstance(owner, type) else type(owner)
-    return not isinstance(function, type) and tracer.trace(function, make(), family)
+    if isinstance(function, type) or not tracer.trace(Found(None, function, owner, name, family), make()):
+        return False
+    if (stand_in := inspect.getattr_static(owner, name, function)) is not function:
+        patcher.on_undo(partial(tracer.put_back, Found(None, stand_in, owner, name)))
+    return True
 
 
 def _warn_later_of_missing_modules(patcher: Patcher, unseen: set[str]) -> None:

@@ -6,15 +6,37 @@ import inspect
 from collections.abc import Iterator, Mapping, MutableMapping, MutableSequence
 from functools import partial
 from types import MemberDescriptorType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 # Where an entry that describes a tool keeps its function.
 _FUNCTION_MEMBERS = ("function", "func", "fn", "handler", "callable", "callback")
 _TABLE_WORDS = ("tool", "func", "handler", "registry")
 TABLES = (Mapping, MutableSequence, tuple, set, frozenset)
 
-# A tool's name if the registry gives one, its callable, and the class that it is a method of.
-_Found = tuple[str | None, Any, type | None]
+
+class Found(NamedTuple):
+    name: str | None  # if the registry gives one
+    function: Any
+    holder: Any  # the table or object, and the key or attribute, under which it or its entry is kept
+    key: Any
+    family: type | None = None  # the class that it is a method of
+
+    def replace(self, other: Any) -> bool:
+        """Put another callable in this one's place, unless that is in a tuple or a set."""
+        holder, key = self.holder, self.key
+        if not isinstance(holder, TABLES):
+            setter: Any = setattr if isinstance(holder, type) else object.__setattr__  # It may be frozen.
+            setter(holder, key, other)
+        elif isinstance(holder, (MutableMapping, MutableSequence)):
+            if isinstance(entry := holder[key], tuple):
+                other = tuple.__new__(
+                    type(entry), (other if each is self.function else each for each in entry)
+                )
+            # A registry's own method may refuse a name that it has already.
+            (dict if isinstance(holder, dict) else type(holder)).__setitem__(holder, key, other)
+        else:
+            return False
+        return True
 
 
 def _is_tool(value: Any) -> bool:
@@ -47,7 +69,7 @@ def tables_of(holder: Any) -> list[Any]:
     ]
 
 
-def tools_of(registry: Any) -> Iterator[_Found]:
+def tools_of(registry: Any) -> Iterator[Found]:
     if isinstance(registry, TABLES):
         yield from _table_tools(registry)
     elif tables := tables_of(registry):
@@ -57,30 +79,31 @@ def tools_of(registry: Any) -> Iterator[_Found]:
         yield from _attribute_tools(registry)
 
 
-def _attribute_tools(holder: Any) -> Iterator[_Found]:
+def _attribute_tools(holder: Any) -> Iterator[Found]:
     """A module, class or instance whose public functions are the tools."""
     found = {name: value for name, value in vars(holder).items() if not name.startswith("_")}
     if isinstance(holder, ModuleType):
         found = {name: v for name, v in found.items() if getattr(v, "__module__", None) == holder.__name__}
     for name, value in found.items():
         if _is_function(value):
-            yield name, value, None
+            yield Found(name, value, holder, name)
     if not isinstance(holder, (type, ModuleType)):
         kind = type(holder)
         for name, method in methods_of(kind).items():
-            yield name, method, kind
+            yield Found(name, method, kind, name, kind)
 
 
-def _table_tools(table: Any) -> Iterator[_Found]:
+def _table_tools(table: Any) -> Iterator[Found]:
     for key, entry in list(table.items() if isinstance(table, Mapping) else enumerate(table)):
         members = _members(entry)
         name = next((each for each in (key, members.get("name")) if isinstance(each, str)), None)
-        candidates = entry if isinstance(entry, tuple) else map(members.get, _FUNCTION_MEMBERS)
-        functions = list(filter(_is_tool, candidates))
-        if len(functions) == 1 or (functions and not isinstance(entry, tuple)):
-            yield name, functions[0], None
+        if isinstance(entry, tuple):
+            if len(functions := list(filter(_is_tool, entry))) == 1:
+                yield Found(name, functions[0], table, key)
+        elif member := next((each for each in _FUNCTION_MEMBERS if _is_tool(members.get(each))), None):
+            yield Found(name, members[member], entry, member)
         elif _is_tool(entry):
-            yield name, entry, None
+            yield Found(name, entry, table, key)
 
 
 def _members(entry: Any) -> dict[str, Any]:

@@ -57,10 +57,10 @@ class Registries:
     def refresh(self, registry: Any) -> None:
         if not self._patcher.active:
             return
-        for name, function, family in tools_of(registry):
-            if guarded(self.tracer.trace, function, tool(name), family) is False:
-                label = name or getattr(function, "__name__", type(function).__name__)
-                warn_once(f"the tool {label} is not traced, because it runs no Python function")
+        for found in tools_of(registry):
+            if guarded(self.tracer.trace, found, tool(found.name)) is False:
+                label = found.name or getattr(found.function, "__name__", type(found.function).__name__)
+                warn_once(f"the tool {label} is not traced, because this builtin cannot safely be replaced")
 
     def _remember(self, registry: Any) -> None:
         try:
@@ -106,6 +106,9 @@ class Registries:
 
     def _undo(self) -> None:
         call_ids.reply_listeners.remove(self._refresh_all)
+        for registry in self._known():
+            for found in tools_of(registry):
+                self.tracer.put_back(found)
         self._holders.clear()
         self._tables.clear()
 

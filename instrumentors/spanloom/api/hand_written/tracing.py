@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
 import sys
 import weakref
 from dataclasses import dataclass
-from functools import partial
-from types import FrameType, FunctionType, MethodType
+from functools import lru_cache, partial
+from itertools import pairwise
+from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
 from spanloom.api.block import Block
 from spanloom.api.functions import Function
+from spanloom.api.hand_written.discovery import Found
 from spanloom.api.operations import tool
 from spanloom.patching.calls import Args, CallObserver, Kwargs, observing
 from spanloom.patching.in_place import InPlace, Redecorated, rewritable
@@ -21,6 +24,8 @@ from spanloom.runtime import call_ids
 
 _MAX_WRAPPERS = 32
 _LONGEST_NAME = 256
+_SYSTEM_MODULES = ("posix", "nt", "io", "_io")
+_FRAME_READERS = (eval, exec, dir, vars, globals, locals)
 
 
 @dataclass(eq=False)
@@ -86,7 +91,7 @@ class _Uses:
             return None
         use: _Use = uses[0]
         if len(uses) > 1:
-            fit = partial(self._fit, self.function.arguments(args, kwargs), _callers_texts())
+            fit = partial(self._fit, self.function.arguments(args, kwargs), *_callers_names())
             use = max(uses, key=fit)
         # The function's new code passes on every parameter, also those that the caller left out.
         parameters, keeps_defaults = self.function.parameters, use.block.reads_defaults
@@ -98,13 +103,23 @@ class _Uses:
         }
         return use.block.begin_call(self.function, args, kwargs, given)
 
-    def _fit(self, arguments: dict[str, Any], texts: set[str], use: _Use) -> tuple[int, ...]:
-        """Of two names, prefer one that the caller holds, then one that the model asked for."""
+    def _fit(
+        self, arguments: dict[str, Any], keys: list[object], texts: set[str], use: _Use
+    ) -> tuple[int, ...]:
+        """Of two names, prefer one that the caller spells out or holds, then one that the model asked for."""
         matches = sum(1 if id(arguments.get(name)) == value else -1 for name, value in use.keywords.items())
         name = use.block.name or self.function.name
         depth = len(use.family.__mro__) if use.family else 0
         is_own_name = name == self.function.name
-        return len(use.bound), matches, depth, name in texts, call_ids.is_requested(name), is_own_name
+        return (
+            len(use.bound),
+            matches,
+            depth,
+            name in keys,
+            name in texts,
+            call_ids.is_requested(name),
+            is_own_name,
+        )
 
 
 def _package(names: dict[str, Any]) -> str:
@@ -119,10 +134,27 @@ def _caller() -> FrameType | None:
     return frame
 
 
-def _callers_texts() -> set[str]:
-    frame = _caller()
-    values = list(frame.f_locals.values()) if frame else []
-    return {value for value in values if type(value) is str and len(value) <= _LONGEST_NAME}
+def _callers_names() -> tuple[list[object], set[str]]:
+    """The literal keys that the caller has just looked up, and the texts in its variables."""
+    if (frame := _caller()) is None:
+        return [], set()
+    texts = {
+        each for each in list(frame.f_locals.values()) if type(each) is str and len(each) <= _LONGEST_NAME
+    }
+    return _literal_keys(frame.f_code, frame.f_lasti), texts
+
+
+@lru_cache(maxsize=256)
+def _literal_keys(code: CodeType, offset: int) -> list[object]:
+    """Those on the line of the call at this offset, such as "search" in `tools["search"](...)`."""
+    steps = [step for step in dis.get_instructions(code) if step.offset <= offset]
+    line = steps[-1].positions and steps[-1].positions.lineno
+    return [
+        constant.argval
+        for constant, lookup in pairwise(steps)
+        if (constant.opname, lookup.opname) == ("LOAD_CONST", "BINARY_SUBSCR")
+        if lookup.positions and lookup.positions.lineno == line
+    ]
 
 
 def _is_called_by_a_library() -> bool:
@@ -135,12 +167,33 @@ def _is_called_by_a_library() -> bool:
     return is_installed or package.startswith("spanloom")
 
 
+def _must_stay_itself(builtin: Any) -> bool:
+    """These read their caller's frame, or act on the system and so may be guarded by an `is` test."""
+    builtin = builtin.func if isinstance(builtin, partial) else builtin
+    is_system = getattr(builtin, "__module__", None) in _SYSTEM_MODULES
+    return is_system or any(builtin is each for each in _FRAME_READERS)
+
+
 class FunctionTracer:
     def __init__(self, patcher: Patcher) -> None:
         self._traced: weakref.WeakSet[InPlace | Redecorated] = weakref.WeakSet()
         patcher.on_undo(self._undo)
 
-    def trace(self, target: Any, block: Block[Any], family: type | None = None) -> bool:
+    def trace(self, found: Found, block: Block[Any]) -> bool:
+        """A builtin has no code to replace, so an equal proxy takes its place. False if none can."""
+        if self._trace_in_place(found.function, block, found.family):
+            return True
+        if not callable(found.function) or _must_stay_itself(found.function):
+            return False
+        stand_in = block(found.function)
+        stand_in._self_tracer = self
+        return found.replace(stand_in)
+
+    def put_back(self, found: Found) -> None:
+        if type(found.function) is Decorated and getattr(found.function, "_self_tracer", None) is self:
+            found.replace(found.function.__wrapped__)
+
+    def _trace_in_place(self, target: Any, block: Block[Any], family: type | None) -> bool:
         """False if it runs no Python function, as a builtin does not."""
         bound: Args = ()
         keywords: Kwargs = {}
