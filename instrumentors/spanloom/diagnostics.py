@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-import traceback
+from collections import deque
 from collections.abc import Callable
 from types import TracebackType
 from typing import Any, ParamSpec, TypeVar
@@ -16,7 +16,7 @@ logger = logging.getLogger("spanloom")
 # Each is told of every contained error. Metrics count them, and tests fail on them.
 listeners: list[Callable[[BaseException], None]] = []
 
-FRAMES_FOR_A_SPAN = 100
+_FRAMES_FOR_A_SPAN = 100
 _MAX_REMEMBERED = 512
 _MAX_FRAMES = 30
 _said: set[Any] = set()
@@ -45,14 +45,16 @@ def _is_new(key: object) -> bool:
 
 def format_frames(trace: TracebackType | None) -> str:
     """A traceback without its source lines, which can hold literals."""
-    lines = [
-        f'  File "{frame.f_code.co_filename}", line {number}, in {frame.f_code.co_name}'
-        for frame, number in traceback.walk_tb(trace)
-    ]
-    return "\n".join(["Traceback (most recent call last):", *lines[-_MAX_FRAMES:]])
+    steps: deque[TracebackType] = deque(maxlen=_MAX_FRAMES)
+    while trace is not None:
+        steps.append(trace)
+        trace = trace.tb_next
+    places = [(step.tb_frame.f_code, step.tb_lineno) for step in steps]
+    lines = [f'  File "{code.co_filename}", line {number}, in {code.co_name}' for code, number in places]
+    return "\n".join(["Traceback (most recent call last):", *lines])
 
 
-def has_room(frames: int = FRAMES_FOR_A_SPAN) -> bool:
+def has_room(frames: int = _FRAMES_FOR_A_SPAN) -> bool:
     """Whether the stack can grow that much. Python has no other way to ask."""
     try:
         return not frames or has_room(frames - 1)

@@ -171,13 +171,12 @@ def test_recursion_limit_moves_only_to_prevent_an_overflow(telemetry):
     def bottom():
         together.wait()
         seen.append(sys.getrecursionlimit())
-        together.wait()
 
     threads = [threading.Thread(target=dive, args=(limit // 3, bottom)) for _ in range(4)]
     for step in (threading.Thread.start, threading.Thread.join):
         for thread in threads:
             step(thread)
-    assert (len(seen), max(seen) < 2.5 * limit, sys.getrecursionlimit()) == (4, True, limit)
+    assert (len(seen), len(set(seen)), sys.getrecursionlimit()) == (4, 1, limit)
     dive(limit // 3, lambda: sys.setrecursionlimit(5000))
     kept = sys.getrecursionlimit()
     sys.setrecursionlimit(limit)

@@ -1,4 +1,5 @@
 import json
+import sys
 from unittest.mock import ANY
 
 import pytest
@@ -7,6 +8,7 @@ from tests.support import openai_replies as replies
 from tests.support.http import Script
 from tests.support.modes import done, read_all
 from tests.support.telemetry import PRICED, TIMED
+from tests.support.unchanged import assert_unchanged
 
 QUESTION = [{"role": "user", "content": "Weather?"}]
 METADATA = {
@@ -90,3 +92,16 @@ async def test_openinference(telemetry):
         "spanloom.finish_reasons": ("stop",),
         **PRICED,
     }
+
+
+def test_event_loop_closes_no_more_generators_for_a_dropped_stream(telemetry):
+    """It closes them all at once, so one that another is closing gets an error in the log."""
+
+    async def program():
+        known, hooks = [], sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(lambda generator: (known.append(generator), hooks.firstiter(generator)))
+        client = replies.client(Script(replies.chat()), True)
+        await anext(await client.chat.completions.create(model=replies.MODEL, messages=[], stream=True))
+        return len(known)
+
+    assert assert_unchanged(telemetry, program) > 0

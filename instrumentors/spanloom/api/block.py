@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 from spanloom.api.functions import Function
 from spanloom.api.handles import Handle
-from spanloom.diagnostics import guarded, has_room, warn_once
+from spanloom.diagnostics import guarded, warn_once
 from spanloom.kinds.grading import read_step
 from spanloom.patching import recursion
 from spanloom.patching.calls import Args, CallObserver, Kwargs, observing
@@ -159,7 +159,7 @@ class Block(Generic[H]):
             operation, is_own = guarded(self._open, function, arguments) or (None, False)
             if operation is not None and is_own:
                 return call.attach(operation)
-        recursion.limit.repay(call)
+        recursion.limit.leave(call)
         return None
 
 
@@ -178,10 +178,7 @@ class BlockCall(Call[Any]):
 
     def make_room(self) -> bool:
         """False if the stack is too full for a span, as at the end of an endless recursion."""
-        if self._depth < _RECURSIVE_DEPTH or has_room():
-            return True
-        recursion.limit.borrow(self, self._depth)
-        return has_room()
+        return self._depth < _RECURSIVE_DEPTH or recursion.limit.enter(self)
 
     def _infer(self, facts: Mapping[str, object]) -> None:
         """What the application stated beats what its arguments and result suggest."""
@@ -220,4 +217,4 @@ class BlockCall(Call[Any]):
         try:
             self.block.finish(self.operation, error)
         finally:
-            recursion.limit.repay(self)
+            recursion.limit.leave(self)

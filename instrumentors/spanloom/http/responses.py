@@ -8,6 +8,7 @@ from time import time_ns
 from typing import Any
 
 from spanloom.http.streams import ReplyStream
+from spanloom.patching.calls import first_step
 from spanloom.runtime.failures import ABANDONED
 
 
@@ -65,16 +66,19 @@ class _ResponseObserver:
     async def _read_async(self, chunks: Any) -> AsyncIterator[bytes]:
         feed, self._asked_at = self._stream.feed, time_ns()
         try:
-            async for chunk in chunks:
+            chunk = await first_step(chunks)
+            while True:
                 feed(chunk, self._asked_at)
                 self._asked_at = 0
                 yield chunk
                 self._asked_at = time_ns()
+                chunk = await anext(chunks)
+        except StopAsyncIteration:
+            self._end()
         except BaseException as error:
             self._end(error)
-            await _close_async_generator(chunks)
+            await chunks.aclose()
             raise
-        self._end()
 
     def close(self) -> Any:
         return self._close("close")
@@ -88,9 +92,3 @@ class _ResponseObserver:
         if not self._asked_at:
             self._end(early=ABANDONED)
         return result
-
-
-async def _close_async_generator(generator: Any) -> None:
-    # At shutdown, the event loop closes every generator at once.
-    if not generator.ag_running:
-        await generator.aclose()

@@ -270,7 +270,7 @@ async def _iterate_async(
         observer, source = substitute.observer or CallObserver(None), substitute.async_generator()
     resume: Callable[[Any], Any] = source.asend
     value: Any = None
-    step = _first_step(source)
+    step = first_step(source)
     while True:
         try:
             item = await _step_async(observer, step, (StopAsyncIteration,))
@@ -294,7 +294,7 @@ async def _iterate_async(
         step = resume(value)
 
 
-def _first_step(source: AsyncGenerator[Any, Any]) -> Any:
+def first_step(source: AsyncGenerator[Any, Any]) -> Any:
     """Hide the generator from the event loop, which at shutdown would close both it and its driver."""
     hooks = sys.get_asyncgen_hooks()
     sys.set_asyncgen_hooks(None, _leave_to_driver)

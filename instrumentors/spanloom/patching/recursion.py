@@ -1,46 +1,54 @@
 """Gives a recursive function back the frames that tracing takes, when it would otherwise overflow.
 
-The recursion limit belongs to the whole process. So it moves only in that case, by the largest loan and not
-by their sum, and a limit that the application sets in the meantime is kept.
+The recursion limit belongs to the whole process, so it rises only in that case, and by one fixed step. It
+falls only once no thread is deep, because Python 3.11 aborts in a thread that is far beyond the limit.
 """
 
 from __future__ import annotations
 
 import sys
-import threading
+from types import FrameType
 
-from spanloom.diagnostics import FRAMES_FOR_A_SPAN
+from spanloom.diagnostics import has_room
 
-_FRAMES_PER_CALL = 3
+_EXTRA_FRAMES = 3200  # Tracing adds three frames to each call, and the default limit allows 1,000 calls.
+
+
+def _is_deeper(frame: FrameType | None, depth: int) -> bool:
+    while frame is not None and depth:
+        frame, depth = frame.f_back, depth - 1
+    return frame is not None
 
 
 class _Limit:
+    """It needs no lock, because threads that race all set the same value."""
+
     def __init__(self) -> None:
-        self._loans: dict[object, int] = {}
-        self._lock = threading.Lock()  # never waited for, so neither a signal nor a fork can hang on it
-        self._lent = self._last_set = 0
+        self._deep_calls: set[object] = set()
+        self._raised_to = 0
 
-    def borrow(self, borrower: object, nested_calls: int) -> None:
-        """Endless recursion gets nothing, once it is as deep as the application's own limit."""
-        if nested_calls < sys.getrecursionlimit() - self._lent:
-            self._loans[borrower] = 2 * FRAMES_FOR_A_SPAN + _FRAMES_PER_CALL * nested_calls
-            self._adjust()
+    def enter(self, call: object) -> bool:
+        """Whether there is room for the call's span. At the end of an endless recursion there is none."""
+        self._deep_calls.add(call)
+        if has_room():
+            return True
+        if (current := sys.getrecursionlimit()) != self._raised_to:
+            self._raised_to = current + _EXTRA_FRAMES
+            sys.setrecursionlimit(current + _EXTRA_FRAMES)
+        return has_room()
 
-    def repay(self, borrower: object) -> None:
-        if self._loans.pop(borrower, None) or self._lent:
-            self._adjust()
-
-    def _adjust(self) -> None:
-        while (wanted := max([0, *self._loans.values()])) != self._lent and self._lock.acquire(False):
-            try:
-                limit = sys.getrecursionlimit()
-                own = limit - self._lent if limit == self._last_set else limit
-                sys.setrecursionlimit(own + wanted)
-                self._lent, self._last_set = wanted, own + wanted
-            except RecursionError:
-                return  # This thread is still deeper than that. A call further out will try again.
-            finally:
-                self._lock.release()
+    def leave(self, call: object) -> None:
+        self._deep_calls.discard(call)
+        if self._deep_calls or not (raised_to := self._raised_to):
+            return
+        own = raised_to - _EXTRA_FRAMES
+        # Calls through C count towards the limit too, and have no frame.
+        if not any(_is_deeper(frame, own // 3) for frame in sys._current_frames().values()):
+            is_ours = sys.getrecursionlimit() == raised_to  # or the application has set it since
+            if not self._deep_calls:
+                self._raised_to = 0
+                if is_ours:
+                    sys.setrecursionlimit(own)
 
 
 limit = _Limit()
