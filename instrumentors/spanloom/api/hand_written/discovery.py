@@ -33,7 +33,8 @@ class Found(NamedTuple):
                     type(entry), (other if each is self.function else each for each in entry)
                 )
             # A registry's own method may refuse a name that it has already.
-            (dict if isinstance(holder, dict) else type(holder)).__setitem__(holder, key, other)
+            kind: Any = dict if isinstance(holder, dict) else type(holder)
+            kind.__setitem__(holder, key, other)
         else:
             return False
         return True
