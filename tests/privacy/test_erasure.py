@@ -11,6 +11,8 @@ import pytest
 import spanloom
 from spanloom.cli import main
 from spanloom.privacy.store import flush, keys
+from tests.support import openai_replies
+from tests.support.http import Script
 
 
 @pytest.fixture
@@ -22,7 +24,7 @@ def store(telemetry, tmp_path):
 def texts(store):
     assert flush()
     stored = "".join(path.read_text() for path in store.glob("v1/*/traces/*/*.json"))
-    return {word for word in ("ANN", "BOB", "LATER", "SCORE", "INNER") if word in stored}
+    return {word for word in ("ANN", "BOB", "LATER", "SCORE", "INNER", "POOR", "GOOD") if word in stored}
 
 
 def purge(store, *words):
@@ -73,6 +75,23 @@ def test_scores_and_a_continuation_days_later_go_with_the_turn(store, owner):
         pass
     assert len(texts(store)) == 5
     assert purge(store, *(owner or ("--trace", first.trace_id.upper()))) == {"BOB"}
+
+
+@pytest.mark.parametrize("owner", [*OWNERS, None])
+def test_a_score_that_names_only_a_reply_goes_with_its_turn(store, owner):
+    def ask(response_id):
+        client = openai_replies.client(Script(openai_replies.chat(id=response_id)))
+        with spanloom.limit_capture():
+            client.chat.completions.create(model="gpt-4o-mini", messages=[])
+
+    with turn("ann") as first:
+        ask("chatcmpl-1")
+    with turn("bob"):
+        ask("chatcmpl-2")
+    spanloom.score(None, "judge", 0, explanation="POOR", response_id="chatcmpl-1")
+    spanloom.score(None, "judge", 1, explanation="GOOD", response_id="chatcmpl-2")
+    assert purge(store, *(owner or ("--trace", first.trace_id))) == {"BOB", "GOOD"}
+    assert len(list(store.glob("v1/*/owners/response-*"))) == 1
 
 
 def test_what_cannot_be_deleted_is_not_reported_as_erased(store, monkeypatch, capsys):

@@ -15,7 +15,7 @@ from spanloom.privacy.policy.record_filter import RecordFilter
 from spanloom.privacy.policy.scrubber import WITHHELD as WITHHELD
 from spanloom.privacy.policy.scrubber import Scrubber
 from spanloom.privacy.redact.rules import Counts
-from spanloom_conventions.model.records import Inference, Record, Run
+from spanloom_conventions.model.records import Evaluation, Inference, Record, Run
 
 if TYPE_CHECKING:
     from spanloom.privacy.store.writing import StoreWriter
@@ -119,8 +119,8 @@ class Gate(Scrubber):
             if (documents := fields.get(name)) and (bare := without_content(documents)) != documents:
                 content[name], fields[name] = documents, bare
         # Even with no content: a turn may have learnt its user only after some was stored, perhaps by
-        # another instrumentation's span.
-        if content or isinstance(record, Run) or origin.memo.get(_HAS_STORED):
+        # another instrumentation's span. And a score may name a reply.
+        if content or isinstance(record, (Run, Inference)) or origin.memo.get(_HAS_STORED):
             origin.memo[_HAS_STORED] = True
             others = [
                 Record(
@@ -154,13 +154,15 @@ class Gate(Scrubber):
             tenants=[str(each.tenant) for each in named if each.tenant],
             sessions=[self.exported_id(str(each.conversation_id)) for each in named if each.conversation_id],
             judged_trace=getattr(owner, "judged_trace_id", None),
+            judged_response=owner.response_id if isinstance(owner, Evaluation) else None,
         )
         scrub = None
         if self.config.presidio is not None and Treatment.REDACT in policy:
             from spanloom.privacy.redact import presidio
 
             scrub = partial(presidio.scrub, self.config.presidio)
-        references = self.store.put(fields, trace_id, owners, self.key_id, scrub)
+        response_id = owner.response_id if isinstance(owner, Inference) else None
+        references = self.store.put(fields, trace_id, owners, self.key_id, scrub, response_id)
         if fields and not references:
             counts["NOT_STORED"] += len(fields)
         return references

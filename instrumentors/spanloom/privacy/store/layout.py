@@ -16,6 +16,7 @@ DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 TRACE = re.compile(r"[0-9a-f]{32}")
 ENTRY = re.compile(r"[0-9a-f]{24}")
 PART_LENGTH = 8
+REPLY = "reply"
 # An empty file that says whose a part of a trace is. With no part, as 0.1.0 wrote it, it covers the trace.
 MARKER = re.compile(rf"(?P<owner>[a-z]+-[0-9a-f]{{32}})(?:\.(?P<part>[0-9a-f]{{{PART_LENGTH}}}))?")
 _REFERENCE = re.compile(
@@ -59,6 +60,7 @@ def owners(
     tenants: Iterable[str | None] = (),
     sessions: Iterable[str | None] = (),
     judged_trace: str | None = None,
+    judged_response: str | None = None,
 ) -> tuple[str, ...]:
     """The names under which content is filed. Users are given by their pseudonyms."""
     names = {
@@ -66,6 +68,7 @@ def owners(
         *(f"tenant-{_hashed(tenant.strip().casefold())}" for tenant in tenants if tenant),
         *(f"session-{_hashed(session.strip())}" for session in sessions if session),
         *([judged_owner(judged_trace)] if judged_trace else []),
+        *([response_owner(reply_marker(judged_response))] if judged_response else []),
     }
     return tuple(sorted(names))
 
@@ -73,6 +76,16 @@ def owners(
 def judged_owner(trace: str) -> str:
     """A score has a trace of its own, and is filed under the one that it judges."""
     return f"trace-{trace}"
+
+
+def reply_marker(response_id: str) -> str:
+    """Says that a trace holds this model reply, which a score may name in place of the trace."""
+    return f"{REPLY}-{_hashed(response_id)}"
+
+
+def response_owner(marker: str) -> str:
+    """What the scores of that reply are filed under."""
+    return marker.replace(REPLY, "response")
 
 
 def kind_of(owner: str) -> str:

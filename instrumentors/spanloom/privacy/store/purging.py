@@ -46,13 +46,20 @@ def purge(
     if conditions:
         traces = set.intersection(*conditions)
         traces |= _indexed(files, days, set(map(layout.judged_owner, traces)))
-    chosen = [
-        _choose(files, day, each, owners)
-        for day in days
-        if day <= last_day
-        for each in filter(layout.TRACE.fullmatch, _among(files, layout.trace_folder(day, ""), traces))
-        if before is None or day < last_day or _is_older(files, layout.trace_folder(day, each), before)
-    ]
+
+    def choose(traces: set[str] | None) -> list[_Chosen]:
+        return [
+            _choose(files, day, each, owners)
+            for day in days
+            if day <= last_day
+            for each in filter(layout.TRACE.fullmatch, _among(files, layout.trace_folder(day, ""), traces))
+            if before is None or day < last_day or _is_older(files, layout.trace_folder(day, each), before)
+        ]
+
+    chosen = choose(traces)
+    if traces is not None:
+        replies = (name.partition(".")[0] for each in chosen for name in each.markers if _is_reply(name))
+        chosen += choose(_indexed(files, days, set(map(layout.response_owner, replies))) - traces)
     left = [
         [] if dry_run else _remove(files, layout.trace_folder(*each[:2]), each.entries) for each in chosen
     ]
@@ -111,8 +118,12 @@ def _choose(files: Files, day: str, trace: str, wanted: list[str]) -> _Chosen:
         trace,
         [name for name in names if name not in markers and name[: layout.PART_LENGTH] not in kept],
         [name for name, marker in markers.items() if marker["part"] not in kept],
-        set(wanted).union(*owners_of.values()) - staying,
+        {owner for owner in set(wanted).union(*owners_of.values()) - staying if not _is_reply(owner)},
     )
+
+
+def _is_reply(marker: str) -> bool:
+    return layout.kind_of(marker) == layout.REPLY
 
 
 def _is_someone_elses(owners: set[str], wanted: list[str]) -> bool:

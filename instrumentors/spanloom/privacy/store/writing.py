@@ -44,6 +44,7 @@ class _Job(NamedTuple):
     owners: tuple[str, ...]
     key_id: str | None
     scrub: Scrub | None
+    response_id: str | None
 
 
 class _Part(TraceTexts):
@@ -79,6 +80,7 @@ class StoreWriter:
         owners: tuple[str, ...] = (),
         key_id: str | None = None,
         scrub: Scrub | None = None,
+        response_id: str | None = None,
     ) -> dict[str, str]:
         """Queue the fields, and give a reference for each. No reference means that they were lost."""
         created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
@@ -93,8 +95,8 @@ class StoreWriter:
             self._lose(problem)
             fields, content = {}, b""
         # Owners get room of their own: without them, what the trace has already stored could not be erased.
-        if content or (owners and self._queued_bytes < 2 * MAX_QUEUED_BYTES):
-            self._submit(_Job(address, created, content, owners, key_id, scrub))
+        if content or ((owners or response_id) and self._queued_bytes < 2 * MAX_QUEUED_BYTES):
+            self._submit(_Job(address, created, content, owners, key_id, scrub, response_id))
         return {field: f"{self.url}/{address.path}#{quote(field)}" for field in fields}
 
     def _submit(self, job: _Job) -> None:
@@ -185,6 +187,8 @@ class StoreWriter:
                     part = _Part()
                     markers |= dict.fromkeys(_marker_paths(job, key[1]), b"")
                 parts[key] = part
+            if job.response_id:
+                markers[f"{address.folder}/{layout.reply_marker(job.response_id)}.{key[1]}"] = b""
             if fields := self._fields_of(job):
                 entries[address.path] = parts[key].encode(address.entry, job.created, fields)
                 parts[key].last_path = address.path
