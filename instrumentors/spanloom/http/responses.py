@@ -11,11 +11,13 @@ from spanloom.http.streams import ReplyStream
 from spanloom.patching.calls import first_step
 from spanloom.runtime.failures import ABANDONED
 
+_HTTPX_METHODS = ("iter_bytes", "aiter_bytes", "iter_raw", "aiter_raw", "close", "aclose")
+
 
 def observe_response(response: Any, stream: ReplyStream) -> None:
     """Shadow the reading and closing methods of this one response. requests reads through urllib3's."""
     if hasattr(response, "iter_raw"):
-        _ResponseObserver(response, stream, ("iter_bytes", "aiter_bytes", "close", "aclose"))
+        _ResponseObserver(response, stream, _HTTPX_METHODS)
     else:
         _ResponseObserver(response.raw, stream, ("stream", "close"))
 
@@ -42,6 +44,15 @@ class _ResponseObserver:
 
     def iter_bytes(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
         return self._read(self._original("iter_bytes", *args, **kwargs))
+
+    def iter_raw(self, *args: Any, **kwargs: Any) -> Any:
+        """A proxy reads this way. `iter_bytes` calls it too, in a read that is already observed."""
+        chunks = self._original("iter_raw", *args, **kwargs)
+        return chunks if self._asked_at else self._read(chunks)
+
+    def aiter_raw(self, *args: Any, **kwargs: Any) -> Any:
+        chunks = self._original("aiter_raw", *args, **kwargs)
+        return chunks if self._asked_at else self._read_async(chunks)
 
     def stream(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
         return self._read(self._original("stream", *args, **kwargs))
