@@ -34,7 +34,6 @@ from spanloom.patching.inspection import Framework as Framework
 from spanloom.patching.objects import observe_object as observe_object
 from spanloom.patching.objects import observer_of as observer_of
 from spanloom.patching.patcher import Patcher as Patcher
-from spanloom.runtime import prompt_versions as prompt_versions
 from spanloom.runtime.context import is_suppressed as is_suppressed
 from spanloom.runtime.failures import ABANDONED as ABANDONED
 from spanloom.runtime.failures import CANCELLED as CANCELLED

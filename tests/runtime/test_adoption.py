@@ -181,7 +181,7 @@ def test_content_goes_to_the_store_and_a_second_backend_gets_its_convention(tele
     assert other.get_finished_spans()[0].attributes["user.id"] == attributes["app.user.id_hash"]
 
 
-@pytest.mark.parametrize("step", ["operation_of", "opening", "complete", "clear"])
+@pytest.mark.parametrize("step", ["operation_of", "start_record", "complete", "clear"])
 def test_a_fault_of_ours_neither_loses_the_span_nor_leaks(telemetry, monkeypatch, contained_errors, step):
     telemetry.instrument()
     monkeypatch.setattr(adopted_records, step, None)

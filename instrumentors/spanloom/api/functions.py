@@ -23,7 +23,7 @@ class Function:
         self._positions = [name for name, each in self.parameters.items() if each.kind < each.VAR_POSITIONAL]
 
     def arguments(self, args: Args, kwargs: Kwargs, bound: int = 0) -> dict[str, Any]:
-        """By name, without `self` and without the first `bound` ones."""
+        """The arguments by name, without `self` and without the first `bound` ones."""
         first = bound or int(bool(args) and self._is_self(args[0]))
         names, args = self._positions[first:], args[first:]
         named = dict(zip(names, args, strict=False))

@@ -94,8 +94,8 @@ _SEARCH_READERS: dict[tuple[type, str], Callable[[Operation[Any], Any], None]] =
 _SCALARS: dict[str, Any] = {"str | None": str, "int | None": int, "float | None": float, "bool | None": bool}
 
 
-def _state(operation: Operation[Any], fact: str, value: Any) -> None:
-    """Put one fact on the record, in the record's own terms."""
+def _write_fact(operation: Operation[Any], fact: str, value: Any) -> None:
+    """Convert one fact to its field's name and type, and put it on the record."""
     record, field = operation.record, _RENAMED.get(fact, fact)
     if field in ("input", "output") and isinstance(record, records.Tool):
         (read_arguments if field == "input" else read_result)(operation, value)
@@ -166,7 +166,7 @@ class Handle:
         if operation is not None and operation.observed and not operation.ended:
             for fact, value in facts.items():
                 if value is not None:
-                    guarded(_state, operation, fact, value)
+                    guarded(_write_fact, operation, fact, value)
 
     def _set(self, facts: Mapping[str, object]) -> None:
         self.check(facts)

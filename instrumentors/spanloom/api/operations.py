@@ -51,7 +51,7 @@ class turn(Block[handles.TurnHandle]):
     """
 
     handle = handles.TurnHandle
-    follows_futures = False  # It may be a worker's, which would keep the turn open for other users' jobs.
+    follows_futures = False  # A worker's future would keep the turn open during other users' jobs.
 
     def __init__(
         self,
@@ -91,7 +91,7 @@ class turn(Block[handles.TurnHandle]):
         return runtime.start(record, parent, explicit=True, links=links)
 
     def read_arguments(self, arguments: dict[str, Any]) -> Mapping[str, object]:
-        """An id is no part of the question, and the span has it already."""
+        """Arguments that name the user, tenant or conversation are not part of the question."""
         identities = current_runtime().identities
         ids = {key for field in Identity._fields for key in identities.keys_for(field)}
         given = {name: value for name, value in arguments.items() if name not in ids}
@@ -130,7 +130,7 @@ class tool(Block[handles.ToolHandle]):
     ) -> Operation[Any] | None:
         record = tool_rules.record(name)
         if function is None:
-            record.declared = None  # A block's name may be the application's word or the model's.
+            record.declared = None  # A `with` block's name may be text that a model wrote.
         operation = runtime.start(record)
         if operation is not None:
             operation.call = self

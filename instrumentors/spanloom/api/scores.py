@@ -74,7 +74,7 @@ def _emit(record: Evaluation, ref: str | None) -> None:
         record.metadata, record.tags = outer.scope.shared.metadata, outer.scope.shared.tags
     judged = referenced(ref)
     record.judged_trace_id = None if judged is None else f"{judged.trace_id:032x}"
-    # In a trace of its own: the judged one may be long exported, and a link says what was judged.
+    # A score gets a trace of its own, since the judged one may be exported already. A link joins them.
     links = [Link(judged)] if judged else []
     operation = runtime.start(record, without_trace(current_context()), explicit=True, links=links)
     if operation is None:

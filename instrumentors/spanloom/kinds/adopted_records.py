@@ -26,8 +26,10 @@ from spanloom_conventions.translation import detection
 from spanloom_conventions.translation.detection import family_of
 from spanloom_conventions.translation.reader import read_span
 
-_NAMING_WORDS = frozenset(("invoke_agent", "invoke_workflow", "execute_tool", "chat", "generate_content"))
-_FUNCTION_WORDS = {
+_OPERATIONS_IN_SPAN_NAMES = frozenset(
+    ("invoke_agent", "invoke_workflow", "execute_tool", "chat", "generate_content")
+)
+_OPERATIONS_BY_FUNCTION = {
     **dict.fromkeys(("completion", "responses", "messages", "generate_content"), "chat"),
     "embed": "embeddings",
     "rerank": "rerank",
@@ -48,8 +50,8 @@ def operation_of(span: Any, is_library: bool, is_parent: bool) -> str | None:
         return first if word == first else None
     if isinstance(word, str) and detection.kind_of({}, word, Step) is Step and _MODEL in attributes:
         # A gateway may give the name of its function, such as `acompletion`.
-        word = next((known for part, known in _FUNCTION_WORDS.items() if part in word), word)
-    if isinstance(word, str) or first in _NAMING_WORDS:
+        word = next((known for part, known in _OPERATIONS_BY_FUNCTION.items() if part in word), word)
+    if isinstance(word, str) or first in _OPERATIONS_IN_SPAN_NAMES:
         return str.__str__(word or first)
     if is_parent:
         return _UNNAMED if span.kind is SpanKind.INTERNAL else None
@@ -82,8 +84,8 @@ def read(span: Any, word: str, *, is_outermost: bool = False, with_content: bool
     return record
 
 
-def opening(stated: Record, known: Record, span: Any, runtime: Runtime) -> Record:
-    """The record to start with: what the operation is, and whose."""
+def start_record(stated: Record, known: Record, span: Any, runtime: Runtime) -> Record:
+    """A record with only the fields that name the operation, and its user, tenant and conversation."""
     record = type(stated)(
         **{name: value for name, value in vars(stated).items() if name in stated.start_fields}
     )

@@ -33,10 +33,10 @@ class AdoptableSpan(ForeignSpan):
         super().__init__(context)
         self._span, self._context, self._setup = span, context, setup
         self._scope = span.instrumentation_scope.name
-        self._handling = sys.exception()  # It is no failure of this span's.
+        self._outer_error = sys.exception()  # It was raised before the span began.
         self._lock = RLock()
         self._operation: Operation[Any] | None = None
-        self._word = ""  # the operation that the span names
+        self._operation_name = ""
         self._is_decided = False
         self.is_duplicate = False  # another span stands for the same request
         self.identity = Record()  # what the framework knows, and does not put on its span
@@ -68,15 +68,15 @@ class AdoptableSpan(ForeignSpan):
         if isinstance(stated, ModelCall) and self._repeats(span, stated, runtime.name):
             self.is_duplicate = True
             return
-        record = adopted_records.opening(stated, self.identity, span, runtime)
+        record = adopted_records.start_record(stated, self.identity, span, runtime)
         operation = runtime.start(
             record, self._context, layer=Layer.FRAMEWORK, start_time=span.start_time, adopted=span
         )
-        self._operation, self._word = operation, word
+        self._operation, self._operation_name = operation, word
         self.is_duplicate = operation is not None and operation.span is not span
 
     def _repeats(self, span: Any, stated: ModelCall, library: str) -> bool:
-        """A client's own span is inside our call of it, or else is written afterwards."""
+        """Whether we trace this request too. A client writes its own span inside our call, or after it."""
         above = self.above
         is_inside = above is not None and type(above.record) is type(stated)
         if above is not None and is_inside and (above.ended or above.layer is Layer.CLIENT):
@@ -94,10 +94,10 @@ class AdoptableSpan(ForeignSpan):
         if not self._is_decided:
             guarded(self._decide, False)
         self._span, self._is_decided, operation = None, True, self._operation
-        raising = None if sys.exception() is self._handling else sys.exception()
-        self._handling = None
+        raising = None if sys.exception() is self._outer_error else sys.exception()
+        self._outer_error = None
         if operation is not None:
-            guarded(adopted_records.complete, operation, span, self._word, self.identity, raising)
+            guarded(adopted_records.complete, operation, span, self._operation_name, self.identity, raising)
             if not self.is_duplicate:
                 guarded(self._take_over, operation, span)
             operation.end(end_time=end_time)
@@ -133,6 +133,6 @@ def leave_out(span: Any) -> None:
 
 
 def identity_of(span: Any) -> Record:
-    """The record to tell whose run a framework's span is, before anything starts beneath it."""
+    """The record that holds the user and tenant of a framework's span. Fill it before a child starts."""
     found = followed(span)
     return found.identity if isinstance(found, AdoptableSpan) else Record()

@@ -8,16 +8,16 @@ from typing import Any
 
 from spanloom_conventions.model.values import canonical, plain
 
-_LONGEST_REMEMBERED = 8192
+_LONGEST_CACHED = 8192
 
 
 def fingerprint(value: Any) -> str:
     text = value if isinstance(value, str) else canonical(plain(value))
-    return _remembered(text) if len(text) <= _LONGEST_REMEMBERED else _hashed(text)
+    return _cached_hash(text) if len(text) <= _LONGEST_CACHED else _hash(text)
 
 
-def _hashed(text: str) -> str:
+def _hash(text: str) -> str:
     return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()[:12]
 
 
-_remembered = lru_cache(maxsize=64)(_hashed)
+_cached_hash = lru_cache(maxsize=64)(_hash)

@@ -18,7 +18,7 @@ def read_step(operation: Operation[Any], given: Any, returned: Any) -> None:
     if fates is None or not operation.recording or type(operation.record) is not Step:
         return
     if fates.last_search_started >= operation.started:
-        return  # It returns what it found, and not a choice among what it had.
+        return  # The step ran a search, so its result is not a choice among the documents it was given.
     before = {name: ids for name, ids in _lists(fates, given) if ids}
     # An empty list is about documents only if its name says so.
     after = [ids for name, ids in _lists(fates, returned) if ids or name in before or "doc" in name]

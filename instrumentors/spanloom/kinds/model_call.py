@@ -7,8 +7,9 @@ from itertools import islice
 from typing import Any
 
 from spanloom.diagnostics import guarded
-from spanloom.formats.members import NUMBER, copy_members, obj, objs, string, strings
-from spanloom.kinds import usage
+from spanloom.formats.any_provider import read_usage as read_usage
+from spanloom.formats.any_provider import tool_definitions
+from spanloom.formats.members import SAMPLING, copy_members, member_table, obj, strings
 from spanloom.kinds.fingerprints import fingerprint
 from spanloom.runtime import fates, prompt_versions
 from spanloom.runtime.chunk_clock import ChunkClock
@@ -16,21 +17,16 @@ from spanloom.runtime.hooks import Call
 from spanloom.runtime.merging import was_billed
 from spanloom.runtime.operation import Layer, Operation
 from spanloom_conventions.model import messages
-from spanloom_conventions.model.messages import Message, ToolDefinition
+from spanloom_conventions.model.messages import Message
 from spanloom_conventions.model.records import Embeddings, Inference
 
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "num_predict")
-_PARAMETERS = {
-    **{name: (name, NUMBER) for name in ("temperature", "top_p", "frequency_penalty", "presence_penalty")},
-    **{name: (name, (int,)) for name in ("top_k", "seed")},
-    **dict.fromkeys(_TOKEN_LIMITS, ("max_tokens", (int,))),
-}
-_FINISH_REASONS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+_PARAMETERS = member_table(*SAMPLING, **dict.fromkeys(_TOKEN_LIMITS, "max_tokens"))
 _TEMPLATE_FIELDS = frozenset(("prompt_version", "prompt_template"))
 
 
 class InferenceCall(Call[Inference]):
-    """Keeps what it sees, and reads that at the end only if no client has filled in the span.
+    """A framework's call of a model. Its request and reply are read at the end, if no client has done so.
 
     Override `start` and `read_exchange`. Copy in `read_request` whatever the caller may change meanwhile.
     """
@@ -69,59 +65,38 @@ class InferenceCall(Call[Inference]):
         self.read_exchange()
 
     def read_parameters(self, *sources: Any) -> None:
-        """Temperature and the like, from mappings or pydantic models. A later source wins."""
+        """Read temperature and the like from mappings or pydantic models. A later source wins."""
         for source in map(obj, sources):
             copy_members(self.record, source, _PARAMETERS)
             if self.wants_content and (stop := strings(source.get("stop") or source.get("stop_sequences"))):
                 self.record.stop_sequences = stop
 
-    def needed(self, history: Sequence[Any]) -> list[Any]:
-        """Pass it the whole prompt, in `read_request`. It returns a copy of the messages worth converting.
+    def copy_prompt(self, history: Sequence[Any]) -> list[Any]:
+        """Copy the messages that `read_history` will need. Call it in `read_request`, with the whole prompt.
 
-        With no content wanted, that is the first, whose instructions give the prompt a version.
+        With content off that is only the first message, whose instructions give the prompt a version.
         """
         if fates.existing_fates(self.operation) is not None:
             self._prompt_to_search = list(history)
         return list(history) if self.wants_content else list(islice(history, int(self.operation.recording)))
 
+    def read_instructions(self, instructions: Any) -> None:
+        """Give the prompt a version from its system instructions. Call it with content off too."""
+        prompt_versions.read_instructions(self.operation, instructions)
+
     def read_history(self, history: list[Message] | None, tools: Any = None) -> None:
         if history and history[0]["role"] in ("system", "developer"):
-            prompt_versions.read_instructions(self.operation, messages.text_of(history[0]))
+            self.read_instructions(messages.text_of(history[0]))
         if self.wants_content:
             self.record.input_messages = history or None
             self.record.tool_definitions = tool_definitions(tools)
 
     def finish_reason(self, stated: str | None = None) -> str:
-        """For an output message, which needs one although the framework may give none."""
+        """A finish reason for an output message, which needs one although the framework may give none."""
         record = self.record
         if stated or record.error_type or record.ended_early:
             return messages.finish_reason(stated)
         return "tool_call" if record.tool_calls_requested else "stop"
-
-
-def stated_reason(reply: Any) -> str | None:
-    """The finish reason of a reply or of its first choice, in any provider's words."""
-    members = obj(reply)
-    choice = next(iter(objs(members.get("choices") or members.get("candidates"))), members)
-    reasons = (getattr(reason, "value", reason) for reason in map(choice.get, _FINISH_REASONS))
-    return next(filter(string, reasons), None)
-
-
-def read_usage(record: Inference, *replies: Any) -> None:
-    """From replies or their usage, in any provider's words. A count in a later one wins."""
-    for reply in replies:
-        usage.read(record, reply)
-
-
-def tool_definitions(tools: Any) -> list[ToolDefinition] | None:
-    """From a list of tools in any provider's shape."""
-    definitions = []
-    for tool in objs(tools):
-        for spec in objs(tool.get("function_declarations")) or [obj(tool.get("function")) or tool]:
-            if name := string(spec.get("name")):
-                schema = spec.get("parameters") or spec.get("input_schema")
-                definitions.append(messages.tool_definition(name, string(spec.get("description")), schema))
-    return definitions or None
 
 
 def read_template(operation: Operation[Any], text: str | None, name: str | None = None) -> None:

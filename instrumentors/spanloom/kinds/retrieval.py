@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from itertools import pairwise
 from numbers import Integral
 from typing import Any, Final, Literal
@@ -11,14 +12,14 @@ from spanloom.kinds.documents import read_hits
 from spanloom.kinds.filters import filter_keys as filter_keys
 from spanloom.kinds.grading import read_step as read_step
 from spanloom.kinds.hits import hits_in
-from spanloom.kinds.vectors import without_printed_vectors
-from spanloom.kinds.vectors import without_vectors as without_vectors
+from spanloom.kinds.vectors import without_printed_vectors, without_vectors
 from spanloom.runtime.fates import fates_of
 from spanloom.runtime.hooks import Call, Hook
 from spanloom.runtime.operation import Operation
 from spanloom_conventions.model.records import Retrieval
 
-# How to find a fact in a call: the name of a parameter, several such names, or a function of the call.
+# How to find a fact in a call: a parameter's name, a path such as `query.top_k` or `self.name`, several of
+# those, or a function of the call.
 Finder = str | tuple[str, ...] | Callable[[Call[Retrieval]], Any]
 # For a store that returns its best hit first, but does not say what its scores measure.
 BY_ORDER: Final = "by order"
@@ -68,7 +69,7 @@ def query_text(query: Any) -> str | None:
 def read_result(operation: Operation[Retrieval], result: Any, *, distance: Distance = None) -> None:
     """`result` is whatever the search returned. Pair a document with a score to state or withhold one.
 
-    `distance` says whether a lower score is better. By default, it is where the score is called a distance.
+    `distance` says whether a lower score is better. By default, so it is if the score is named distance.
     """
     search = operation.record
     if not operation.recording:
@@ -111,12 +112,13 @@ def hook(
     **options: Any,
 ) -> Hook:
     """The hook for a store's search method. `options` are those of `Hook`."""
+    source_of, query_of, top_k_of, filters_of = map(_as_function, (data_source, query, top_k, filters))
 
     def start(call: Call[Retrieval]) -> Retrieval:
-        return record(_find(data_source, call), call.instance, store=store)
+        return record(source_of(call), call.instance, store=store)
 
     def request(call: Call[Retrieval]) -> None:
-        read_request(call.operation, _find(query, call), _find(top_k, call), _find(filters, call))
+        read_request(call.operation, query_of(call), top_k_of(call), filters_of(call))
 
     def result(call: Call[Retrieval], found: Any) -> None:
         read_result(call.operation, found, distance=distance(call) if callable(distance) else distance)
@@ -124,7 +126,21 @@ def hook(
     return Hook(target, StoreCall, **{"start": start, "request": request, "result": result, **options})
 
 
-def _find(finder: Finder, call: Call[Retrieval]) -> Any:
+def _as_function(finder: Finder) -> Callable[[Call[Retrieval]], Any]:
     if callable(finder):
-        return finder(call)
-    return call.argument(finder) if isinstance(finder, str) else call.argument(*finder)
+        return finder
+    names = (finder,) if isinstance(finder, str) else finder
+    parameters = [name for name in names if "." not in name]
+    paths = [name.split(".") for name in names if "." in name]
+
+    def find(call: Call[Retrieval]) -> Any:
+        value = call.argument(*parameters) if parameters else None
+        for root, *path in paths:
+            value = value or reduce(_member, path, call.instance if root == "self" else call.argument(root))
+        return value
+
+    return find
+
+
+def _member(value: Any, name: str) -> Any:
+    return value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)

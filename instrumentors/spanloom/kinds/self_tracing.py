@@ -87,17 +87,17 @@ def _clean_labels(runtime: Runtime, labels: Any) -> Any:
 
 
 def leave_out(call: object) -> None:
-    """The framework's current span only repeats others."""
+    """Do not export the framework's current span, which only repeats others. It fits a `Listener`."""
     adoption.leave_out(trace.get_current_span())
 
 
 def identify(runtime: Runtime, *sources: Any, span: trace.Span | None = None) -> None:
-    """Read from mappings or objects whose run the framework's span is. By default, the current span."""
+    """Read the user, tenant and conversation of the framework's span, by default the current one."""
     runtime.identities.read(adoption.identity_of(span or trace.get_current_span()), *sources)
 
 
 def note_error(call: object, error: BaseException) -> None:
-    """An exception has left the framework's run. If that was not sampled, no adopted span has seen it."""
+    """Remember an error that leaves an unsampled run, so that its text is removed from other spans too."""
     span = trace.get_current_span()
     trace_id = span.get_span_context().trace_id
     if not span.is_recording() and errors.known().find(str(error), trace_id, True) is None:

@@ -45,7 +45,7 @@ def _describe(result: Sql, sql: str, batch_size: int | None) -> None:
 
 
 def refused(statement: Sql, error: BaseException) -> None:
-    """A statement that was given as text has failed. A model may have written prose, so it is content."""
+    """Treat a failed text statement as content, since a model may have written prose in place of SQL."""
     is_understood = not isinstance(error, Exception) or (statement.status_code or "").startswith(
         _UNDERSTOOD_STATES
     )

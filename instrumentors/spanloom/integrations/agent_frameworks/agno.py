@@ -100,8 +100,8 @@ HOOKS: list[extend.Installer] = [
     Listener("agno.utils.tools:get_function_call", result=_note_lookup),
     retrieval.hook(
         "agno.knowledge.knowledge:Knowledge.{,a}search",
-        data_source=lambda call: call.instance.name,
-        top_k=lambda call: call.argument("max_results") or call.instance.max_results,
+        data_source="self.name",
+        top_k=("max_results", "self.max_results"),
         layer=extend.Layer.FRAMEWORK,
     ),
     extend.PoolJobs("agno"),  # Memories are written in the background.

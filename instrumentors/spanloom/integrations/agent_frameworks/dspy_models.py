@@ -33,7 +33,7 @@ class _ModelCall(model_call.InferenceCall):
             {each.name: getattr(request.config, each.name) for each in fields(request.config)}
         )
         system = [messages.text(request.system)] if type(request.system) is str else _parts(request.system)
-        extend.prompt_versions.read_instructions(self.operation, joined_text(system))
+        self.read_instructions(joined_text(system))
         if self.wants_content:
             record.system_instructions = system or None
             record.input_messages = [

@@ -113,7 +113,7 @@ class _Generation(RetriableCall[Inference], model_call.InferenceCall):
             self._follow_tokens(self._manager)
 
     def _read_prompt(self, prompt: Sequence[Any], metadata: Any) -> None:
-        self._prompt = self.needed(prompt)
+        self._prompt = self.copy_prompt(prompt)
         prompts.describe(self.operation, prompts.template_of(prompt), metadata)
 
     def _follow_tokens(self, manager: Any) -> None:

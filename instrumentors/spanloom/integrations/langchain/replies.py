@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from spanloom.extend import messages, model_call, parsed
+from spanloom.formats import any_provider
 from spanloom.formats.members import Json, count, first_string, note_tool_calls, obj
 from spanloom.integrations.langchain import content
 from spanloom.integrations.langchain.objects import is_a
@@ -106,8 +107,8 @@ def read_replies(call: model_call.InferenceCall, replies: list[Reply]) -> None:
         record.response_id = first_string(first.details, ("id", "response_id"))
         record.response_service_tier = first_string(first.details, ("service_tier",))
         # Every choice repeats the request's usage. The provider's own adds what it charged.
-        model_call.read_usage(record, first.details, first.usage())
-    stated = [model_call.stated_reason(reply.details) for reply in replies]
+        any_provider.read_usage(record, first.details, first.usage())
+    stated = [any_provider.stated_reason(reply.details) for reply in replies]
     if any(stated):
         record.finish_reasons = [messages.finish_reason(reason) for reason in stated]
     note_tool_calls(record, [(each["id"], each["name"]) for reply in replies for each in reply.calls])

@@ -15,6 +15,7 @@ from spanloom.extend import (
     origin_of,
     provider_named,
 )
+from spanloom.formats import any_provider
 from spanloom.formats.members import note_tool_calls, obj, string, strings
 from spanloom.integrations.llama_index import content, prompts
 from spanloom.integrations.llama_index.shared import CORE, TaggedCall, setting
@@ -45,13 +46,13 @@ def _declared_name(llm: Any) -> str | None:
 
 
 def read_metadata(record: Inference, reply: Any) -> None:
-    """From `raw`, which is in the provider's own words. Also for each chunk, where the last value wins."""
+    """Read ids, usage and the finish reason from a reply or chunk, in the provider's own format."""
     raw = obj(getattr(reply, "raw", None))
     holders = (getattr(reply, "message", None), reply)
-    model_call.read_usage(record, *(getattr(each, "additional_kwargs", None) for each in holders), raw)
+    any_provider.read_usage(record, *(getattr(each, "additional_kwargs", None) for each in holders), raw)
     record.response_id = string(raw.get("id")) or record.response_id
     record.response_model = string(raw.get("model")) or record.response_model
-    if reason := model_call.stated_reason(raw):
+    if reason := any_provider.stated_reason(raw):
         record.finish_reasons = [messages.finish_reason(reason)]
 
 
@@ -72,7 +73,7 @@ class _Inference(TaggedCall[Inference], model_call.InferenceCall):
     def read_request(self) -> None:
         self._deltas: list[str] = []
         given = self.first_argument
-        self._history = self.needed(given if isinstance(given, (list, tuple)) else strings(given) or [])
+        self._history = self.copy_prompt(given if isinstance(given, (list, tuple)) else strings(given) or [])
         if "stream" in self.method:
             self.record.stream = True
         if self.operation.recording:

@@ -5,16 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any
 
-from spanloom.extend import (
-    ABANDONED,
-    Hook,
-    Inference,
-    Installer,
-    model_call,
-    plain,
-    prompt_versions,
-    provider_named,
-)
+from spanloom.extend import ABANDONED, Hook, Inference, Installer, model_call, plain, provider_named
 from spanloom.formats.members import Assembler, Json, obj, string
 from spanloom.formats.openai.responses import RESPONSES
 
@@ -52,7 +43,7 @@ class _ModelCall(model_call.InferenceCall):
 
     def read_exchange(self) -> None:
         record, result = self.record, self.result
-        prompt_versions.read_instructions(self.operation, self.argument("system_instructions"))
+        self.read_instructions(self.argument("system_instructions"))
         RESPONSES.read_request(record, self._request(), self.wants_content)
         if self._assembler is not None:
             reply = self._assembler.reply()

@@ -1,4 +1,4 @@
-"""A run is the span of its first agent. An agent that is handed to gets a span beneath it."""
+"""A run is the span of its first agent. After a handoff, the next agent gets a span beneath it."""
 
 from __future__ import annotations
 
@@ -93,7 +93,7 @@ class _Run(Call[Agent]):
             self._successor.record.output_messages = record.output_messages
             self._successor.end(error, early=record.ended_early)
         if parent is not None and parent.runtime is self.runtime and type(parent.record) is extend.Workflow:
-            # A `with trace(...)` block has no arguments or result, so its runs speak for it.
+            # A `with trace(...)` block has no arguments or result, so it takes those of its runs.
             parent.record.input_messages = parent.record.input_messages or record.input_messages
             parent.record.output_messages = record.output_messages
         self.step_limit_error = None
@@ -101,7 +101,7 @@ class _Run(Call[Agent]):
 
 
 def _stored(source: Any) -> dict[str, Any]:
-    """No property is run. A session's id, for one, raises until the server has assigned it."""
+    """An object's stored fields. Properties are avoided: a session's id raises until it is assigned."""
     return obj(source) or getattr(source, "__dict__", {})
 
 

@@ -1,4 +1,4 @@
-"""`with trace(...)` is the application's word that several runs are one piece of work."""
+"""A `with trace(...)` block groups several runs, so it becomes a workflow span round them."""
 
 from __future__ import annotations
 

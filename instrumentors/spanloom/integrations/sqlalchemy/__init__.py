@@ -46,7 +46,7 @@ class _Hooks:
     ) -> None:
         if not connection._allow_autobegin:
             return  # The dialect is asking a new server for its version and settings.
-        database = self._databases.get(connection.engine) or self._learn(connection.engine)
+        database = self._databases.get(connection.engine) or self._describe_once(connection.engine)
         context = args[1]
         if isinstance(context, str):  # a query for a column's default
             sql, batch_size, rows = context, None, None
@@ -76,7 +76,7 @@ class _Hooks:
         record.summary = record.verb = verb
         self._record(record, started, error, False)
 
-    def _learn(self, engine: Any) -> Sql:
+    def _describe_once(self, engine: Any) -> Sql:
         return self._databases.setdefault(engine, describe(engine))
 
     def _record(self, record: Sql, started: int, error: BaseException | None, is_text: bool) -> None:

@@ -6,7 +6,7 @@ HOOKS = [
     retrieval.hook(
         "chromadb.api.models.{Collection:Collection,AsyncCollection:AsyncCollection}.{query,search}",
         store="chroma",
-        data_source=lambda call: call.instance.name,
+        data_source="self.name",
         query="query_texts",
         top_k="n_results",
         distance=True,

@@ -12,7 +12,7 @@ HOOKS = [
     retrieval.hook(
         "pymilvus:{MilvusClient,AsyncMilvusClient,Collection}.{,hybrid_}search",
         store="milvus",
-        data_source=lambda call: call.argument("collection_name") or vars(call.instance).get("_name"),
+        data_source=("collection_name", "self._name"),
         query="data",
         filters=lambda call: call.argument("filter", "expr") or None,
         distance=_is_distance,

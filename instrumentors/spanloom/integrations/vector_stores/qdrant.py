@@ -11,7 +11,7 @@ HOOKS = [
         target,
         store="qdrant",
         data_source="collection_name",
-        query=lambda call: getattr(call.argument("query"), "text", None),  # A bare string is a point's id.
+        query="query.text",  # A bare string is a point's id.
         filters="query_filter",
         distance=lambda call: retrieval.BY_ORDER if call.method in ("query_points", "search") else False,
         optional=is_optional,

@@ -19,7 +19,7 @@ HOOKS = [
     retrieval.hook(
         f"{_COLLECTIONS}.{{near_{{vector,text,object,image,media}},hybrid,bm25}}",
         store="weaviate",
-        data_source=lambda call: call.instance._name,
+        data_source="self._name",
         filters=lambda call: _as_data(call.argument("filters")),
     )
 ]

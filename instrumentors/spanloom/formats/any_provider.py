@@ -1,4 +1,4 @@
-"""Finds the usage in a reply that a framework passes on in the words of an unknown provider."""
+"""Reads usage, finish reasons and tools that a framework passes on in an unknown provider's format."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from typing import Any
 from spanloom.formats.anthropic import usage as anthropic
 from spanloom.formats.cohere import search as cohere
 from spanloom.formats.gemini import usage as gemini
-from spanloom.formats.members import Json, members_of
+from spanloom.formats.members import Json, members_of, obj, objs, string
 from spanloom.formats.openai import usage as openai
+from spanloom_conventions.model import messages
+from spanloom_conventions.model.messages import ToolDefinition
 from spanloom_conventions.model.records import Inference
 
 # Members that hold the counts, or hold another of these.
@@ -17,6 +19,7 @@ _HOLDERS = (
     "amazon-bedrock-invocationMetrics", "x_groq", "metadata", "meta",
 )  # fmt: skip
 _MAX_DEPTH = 3
+_FINISH_REASONS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 # Each reader, with members that only its format has. The first that fits is used.
 _READERS = (
     (openai.read_usage, {"prompt_tokens", "completion_tokens", "input_tokens_details"}),
@@ -37,16 +40,17 @@ _ANTHROPIC_NAMES = {
 }
 
 
-def read(record: Inference, reply: Any) -> None:
-    """Add what a reply, a chunk or its usage says. A count that is zero or absent changes nothing."""
-    if fields := _find(members_of(reply), 0):
-        units = (record.billed_units or {}) | fields.get("billed_units", {})
-        vars(record).update(fields, billed_units=units or None)
+def read_usage(record: Inference, *replies: Any) -> None:
+    """Each of `replies` is a reply, a chunk or its usage. A later count wins, unless it is zero."""
+    for reply in replies:
+        if fields := _find_usage(members_of(reply), 0):
+            units = (record.billed_units or {}) | fields.get("billed_units", {})
+            vars(record).update(fields, billed_units=units or None)
 
 
-def _find(members: Json, depth: int) -> Json:
+def _find_usage(members: Json, depth: int) -> Json:
     for name in _HOLDERS if depth < _MAX_DEPTH else ():
-        if name in members and (fields := _find(members_of(members[name]), depth + 1)):
+        if name in members and (fields := _find_usage(members_of(members[name]), depth + 1)):
             return fields
     usage = {_ANTHROPIC_NAMES.get(name, name): value for name, value in members.items()}
     found = Inference(operation=None)
@@ -55,3 +59,21 @@ def _find(members: Json, depth: int) -> Json:
             reader(found, usage)
             break
     return {name: value for name, value in found.present().items() if value or name == "billed_usd"}
+
+
+def stated_reason(reply: Any) -> str | None:
+    """The finish reason of a reply or of its first choice."""
+    members = obj(reply)
+    choice = next(iter(objs(members.get("choices") or members.get("candidates"))), members)
+    reasons = (getattr(reason, "value", reason) for reason in map(choice.get, _FINISH_REASONS))
+    return next(filter(string, reasons), None)
+
+
+def tool_definitions(tools: Any) -> list[ToolDefinition] | None:
+    definitions = []
+    for tool in objs(tools):
+        for spec in objs(tool.get("function_declarations")) or [obj(tool.get("function")) or tool]:
+            if name := string(spec.get("name")):
+                schema = spec.get("parameters") or spec.get("input_schema")
+                definitions.append(messages.tool_definition(name, string(spec.get("description")), schema))
+    return definitions or None
