@@ -14,17 +14,22 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from spanloom.diagnostics import contain
+from spanloom.diagnostics import guarded
 from spanloom.patching.patcher import Patcher
 
 MAX_QUEUED = 1024
-_PAUSE_SECONDS = 0.1
+_PAUSE_SECONDS = 0.05
 # The application's threads wait for the interpreter while ours holds it, so it lets go this often.
 _SLICE_SECONDS = 0.0005
+# It does not let go while a job has waited this long, because a signal that kills the process loses the queue.
+_OVERDUE_NANOSECONDS = 100_000_000
+# A signal handler or a finalizer may drain while its thread holds a lock that the job under way needs.
+_LONGEST_WAIT_SECONDS = 10.0
 _FLUSHING = ("force_flush", "shutdown")
 _DRAINED_BEFORE = (
     *(f"opentelemetry.sdk.trace:TracerProvider.{name}" for name in (*_FLUSHING, "add_span_processor")),
     *(f"opentelemetry.sdk.trace.export:BatchSpanProcessor.{name}" for name in _FLUSHING),
+    "opentelemetry.sdk.metrics._internal:MeterProvider.shutdown",
     "opentelemetry.sdk.metrics._internal.export:MetricReader.collect",
     # The package lost its underscore in 1.46.
     *(
@@ -67,8 +72,12 @@ class _Worker:
         while self.is_running:
             time.sleep(0 if queue else _PAUSE_SECONDS)
             deadline = time.perf_counter() + _SLICE_SECONDS
-            while queue and time.perf_counter() < deadline:
-                _finish_oldest()
+            while queue:
+                if (
+                    _finish_oldest(1) > time.time_ns() - _OVERDUE_NANOSECONDS
+                    and time.perf_counter() > deadline
+                ):
+                    break
 
 
 _worker = _Worker()
@@ -82,6 +91,12 @@ def install(patcher: Patcher) -> None:
     patcher.on_undo(installed.clear)
 
 
+def switch_off() -> None:
+    """From now on each operation is finished as it ends."""
+    installed.clear()
+    _worker.stop()
+
+
 def put(finish: Finish, operation: Any, end_time: int) -> None:
     queue.append((finish, operation, end_time))
     if not _worker.is_running:
@@ -89,24 +104,29 @@ def put(finish: Finish, operation: Any, end_time: int) -> None:
         if _worker.has_stopped:
             drain()
     elif len(queue) > MAX_QUEUED:
-        _finish_oldest()
+        _finish_oldest(1)
 
 
 def drain(*_: object) -> None:
     """Finish what is queued now, and wait for the job that is under way."""
-    with _worker.lock:
-        for _job in range(len(queue)):
-            _finish_oldest()
+    _finish_oldest(len(queue))
 
 
-def _finish_oldest() -> None:
-    with _worker.lock:
-        if queue:
-            finish, operation, end_time = queue.popleft()
+def _finish_oldest(count: int) -> int:
+    """Returns when the last of those operations ended."""
+    lock, end_time = _worker.lock, 0
+    is_held = lock.acquire(timeout=_LONGEST_WAIT_SECONDS)
+    try:
+        for _ in range(count):
             try:
-                finish(operation, end_time)
-            except Exception as error:
-                contain(error)
+                finish, operation, end_time = queue.popleft()
+            except IndexError:
+                break
+            guarded(finish, operation, end_time)
+    finally:
+        if is_held:
+            lock.release()
+    return end_time
 
 
 def _before_fork() -> None:

@@ -1,7 +1,11 @@
 """When spans are exported in batches, operations are finished on another thread. Nothing else changes."""
 
 import os
+import random
 import threading
+import time
+from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 from opentelemetry import propagate, trace
@@ -13,6 +17,7 @@ from spanloom.privacy import store
 from tests.support import openai_replies as replies
 from tests.support.http import Script
 from tests.support.telemetry import Telemetry
+from tests.support.unchanged import assert_unchanged
 
 pytestmark = pytest.mark.parametrize("telemetry", [True], ids=["batched"], indirect=True)
 
@@ -78,6 +83,7 @@ DRAINS = {
     "shutdown": lambda telemetry: telemetry.provider.shutdown(),
     "a new processor": lambda telemetry: telemetry.provider.add_span_processor(SpanProcessor()),
     "reading metrics": lambda telemetry: telemetry.metrics(),
+    "stopping metrics": lambda telemetry: telemetry.meter_provider.shutdown(),
     "flushing logs": lambda telemetry: telemetry.logger_provider.force_flush(),
     "flushing the store": lambda telemetry: store.flush(),
     "uninstrument": lambda telemetry: spanloom.uninstrument(),
@@ -135,3 +141,49 @@ def test_an_unsampled_parent_is_followed(telemetry, held):
     telemetry.instrument()
     with spanloom.turn("assistant", continue_from=f"00-{1:032x}-{1:016x}-00"):
         assert not trace.get_current_span().is_recording()
+
+
+def test_a_seeded_application_gets_the_same_numbers_and_new_ids(telemetry):
+    def program():
+        for _ in range(2):
+            random.seed(1)
+            with spanloom.turn("assistant"):
+                trace.get_current_span().get_span_context()
+        return random.random()
+
+    assert_unchanged(telemetry, program)
+    assert len({span.context.trace_id for span in telemetry.spans}) == 2
+
+
+def test_a_deep_trace_is_started_without_overflowing(telemetry, held):
+    telemetry.instrument()
+    with ExitStack() as stack:
+        for _ in range(500):
+            stack.enter_context(spanloom.step("s"))
+    assert len(telemetry.spans) == 500
+
+
+def test_a_drain_does_not_wait_for_ever_on_a_job_that_waits_for_its_thread(telemetry, held, monkeypatch):
+    monkeypatch.setattr(finishing, "_LONGEST_WAIT_SECONDS", 0.05)
+    began, drained, finished = threading.Event(), threading.Event(), []
+    finishing.put(lambda *_: (began.set(), finished.append(drained.wait(60))), None, 0)
+    (other := threading.Thread(target=finishing.drain)).start()
+    began.wait(60)
+    finishing.put(lambda *_: drained.set(), None, 0)
+    finishing.drain()
+    other.join()
+    assert finished == [True]
+
+
+def test_the_worker_does_not_pause_between_overdue_jobs(telemetry, held, monkeypatch):
+    worker, left_at_pauses = finishing._worker, []
+    for _ in range(5):
+        finishing.put(lambda *_: time.sleep(0.002), None, time.time_ns() - 10**9)
+
+    def pause(seconds):
+        left_at_pauses.append(len(finishing.queue))
+        worker.is_running = bool(finishing.queue)
+
+    monkeypatch.setattr(finishing, "time", SimpleNamespace(**vars(time) | {"sleep": pause}))
+    worker._run()
+    assert left_at_pauses == [5, 0]

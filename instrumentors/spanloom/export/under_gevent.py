@@ -9,6 +9,7 @@ from functools import partial, reduce
 from types import ModuleType
 from typing import Any
 
+from spanloom import finishing
 from spanloom.diagnostics import guarded
 from spanloom.patching.calls import Args, Kwargs
 from spanloom.patching.patcher import Patcher
@@ -28,7 +29,7 @@ def _follow_patching(patcher: Patcher, events: ModuleType) -> None:
         if isinstance(event, events.GeventDidPatchModuleEvent):
             guarded(_rebind, event.target)
             if event.module_name == "threading":
-                guarded(_keep_fork_hooks_from_yielding, patcher)
+                guarded(_adapt_to_greenlets, patcher)
                 guarded(_keep_native_threads_working, patcher)
 
     events.subscribers.append(patched)
@@ -36,7 +37,13 @@ def _follow_patching(patcher: Patcher, events: ModuleType) -> None:
     if (monkey := sys.modules.get("gevent.monkey")) is not None and "threading" in getattr(
         monkey, "saved", ()
     ):
-        _keep_fork_hooks_from_yielding(patcher)
+        _adapt_to_greenlets(patcher)
+
+
+def _adapt_to_greenlets(patcher: Patcher) -> None:
+    # The finishing thread would be a greenlet, which saves the caller nothing and keeps `gevent.wait` waiting.
+    finishing.switch_off()
+    _keep_fork_hooks_from_yielding(patcher)
 
 
 def _rebind(patched: ModuleType) -> None:

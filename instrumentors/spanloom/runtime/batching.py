@@ -7,10 +7,10 @@ from typing import Any
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import sampling
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
-from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
 from spanloom import finishing
 from spanloom.runtime.context import SPAN_KEY
+from spanloom.runtime.ids import OwnRandomIds
 from spanloom.runtime.lazy_span import LazySpan
 
 _SAMPLERS: tuple[sampling.Sampler, ...] = (sampling.ALWAYS_ON, sampling.DEFAULT_ON)
@@ -25,7 +25,7 @@ class Batching:
         self._is_foreseeable = (
             self._composite is not None
             and tracer.sampler.get_description() in _SAMPLING_ALL
-            and type(tracer.id_generator) is RandomIdGenerator
+            and type(tracer.id_generator) is OwnRandomIds
         )
 
     def may_finish_later(self) -> bool:

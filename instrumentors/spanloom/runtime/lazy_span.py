@@ -53,8 +53,14 @@ def started(span: Any) -> Any:
     if span._span is None:
         with _lock:  # The thread that finishes a child starts the parent, which its own thread may do too.
             if span._span is None:
-                span._span, span._arguments = span._start(*span._arguments), ()
+                real = span._start(*span._arguments)
+                # A signal handler or a finalizer may have started it in the meantime, on this thread.
+                span._span, span._arguments = span._span or real, ()
     return span._span
+
+
+def is_unstarted(span: Any) -> bool:
+    return type(span) is LazySpan and span._span is None
 
 
 def _new_lock() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from time import time_ns
 from typing import Any, TypeVar
 
@@ -16,7 +17,8 @@ from spanloom.runtime import merging
 from spanloom.runtime.context import is_suppressed, without_trace
 from spanloom.runtime.generator_blocks import VISIT_KEY
 from spanloom.runtime.identity import Identity
-from spanloom.runtime.lazy_span import LazySpan
+from spanloom.runtime.ids import use_own_random_numbers
+from spanloom.runtime.lazy_span import LazySpan, is_unstarted, started
 from spanloom.runtime.operation import Layer, Operation, current_context, current_operation
 from spanloom.runtime.pipeline import Pipeline
 from spanloom.runtime.scope import AMBIENT_KEYS, EMPTY_SCOPE, INHERITED_FIELDS, Source
@@ -52,6 +54,7 @@ class Runtime:
                 None if settings.convention == "openinference" else genai.SCHEMA_URLS[settings.genai_version]
             )
             self._tracer = provider.get_tracer(self.name, __version__, schema)
+            use_own_random_numbers(self._tracer)
             self.pipeline.fit_to(self._tracer)
             self._has_provider = is_set
         return self._tracer
@@ -135,6 +138,10 @@ class Runtime:
         links: Sequence[Link],
         prepare: Callable[[], object] | None,
     ) -> Span:
+        if operation.parent is not None and is_unstarted(operation.parent.span):
+            # From the top down. Left to the SDK, each would start its parent, and a deep trace overflow.
+            for outer in [*takewhile(lambda each: is_unstarted(each.span), operation.ancestors())][::-1]:
+                started(outer.span)
         if prepare is not None:
             guarded(prepare)
         record, writer = operation.record, self.pipeline.writer

@@ -56,6 +56,7 @@ ssl.create_default_context(), urllib3.util.create_urllib3_context()
 gevent.joinall([gevent.spawn(work, name) for name in ("starts processes", "waits")], raise_error=True)
 gevent.sleep(1)
 ask()
+assert gevent.wait(timeout=60)
 assert trace.get_tracer_provider().force_flush()
 if (child := os.fork()) == 0:
     ask()
