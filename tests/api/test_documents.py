@@ -180,6 +180,8 @@ def test_no_vector_however_it_is_held(telemetry, vector, nestings):
         ),
         ("team = 'it''s MARK = 1' AND 'MARK > 2", ("team",)),
         (["team", "year"], ("team", "year")),
+        (("team", "==", "MARK"), ("team",)),
+        ([["team", "NotIn", ["MARK"]], ("year", "Eq", "MARK")], ("team", "year")),
         ("only MARK's pages", None),
     ],
 )

@@ -68,3 +68,10 @@ def test_a_judges_zero_is_not_negative_unless_said(telemetry):
 def test_unknown_source():
     with pytest.raises(ValueError, match="judge, heuristic, user"):
         spanloom.score(None, "x", source="robot")
+
+
+@pytest.mark.parametrize(("tenant", "leaves"), [(None, False), ("acme", False), ("globex", True)])
+def test_a_score_with_no_tenant_is_under_every_tenants_rules(telemetry, tenant, leaves):
+    telemetry.instrument(capture_content=True, privacy={"tenants": {"acme": {"user_content": "drop"}}})
+    spanloom.score(judged_turn(), "judge", 0, explanation="It said MARK", tenant=tenant)
+    assert (b"MARK" in telemetry.otlp_bytes()) == leaves

@@ -21,6 +21,9 @@ _COMPARISONS = frozenset((
 _OPERATORS = frozenset(("eq", "ne", "gt", "gte", "lt", "lte", "in", "nin"))
 _OPTIONS = frozenset(("boost", "minimum_should_match", "min_count"))
 _IS_NAME = re.compile(r"[\w.-]+").fullmatch
+_IS_OPERATOR = re.compile(
+    r"(?i)[=!<>~]+|\$?(not[ _]?)?(eq|ne|[gl]te?|n?in|i?like|i?glob|contains\w*)"
+).fullmatch
 _LITERALS = re.compile(r"""'(?:[^'\\]|\\.)*(?:'|$)|"(?:[^"\\]|\\.)*(?:"|$)""", re.DOTALL)
 _TESTED_FIELD = re.compile(
     r"(?:^|\(|&&|\|\||\b(?:and|or|not)\b)\s*`?(?!(?:not|and|or)\b)([a-z_][\w.]{0,63})`?(?:\[\?\])*\s*"
@@ -41,6 +44,9 @@ def _keys(condition: Any, depth: int, names_field: bool = False) -> Iterator[str
             yield from (
                 [condition] if _IS_NAME(condition) else _TESTED_FIELD.findall(_LITERALS.sub("?", condition))
             )
+        return
+    if isinstance(condition, (list, tuple)) and len(condition) == 3 and _IS_OPERATOR(str(condition[1])):
+        yield from _keys(condition[0], 0)  # a field, an operator and a value
         return
     if isinstance(condition, (list, tuple, set, frozenset)):
         for item in condition:

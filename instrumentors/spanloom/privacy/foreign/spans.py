@@ -122,10 +122,7 @@ class _Cleaner:
     def _policy(self) -> Policy:
         gate, known, tenant = self._gate, self._source.policy, self._given.get(key_classes.TENANT)
         policy = gate.policy_for(tenant, {}).narrowed(known).narrowed(self._source.limit)
-        if known is None and not tenant:
-            for limit in gate.config.tenants.values():  # It could be any tenant's.
-                policy = policy.narrowed(limit)
-        return policy
+        return gate.for_any_tenant(policy) if known is None and not tenant else policy
 
     @property
     def _keys(self) -> KeyFilter:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from functools import partial
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, Protocol
 
 from spanloom.diagnostics import warn_once
@@ -75,6 +75,10 @@ class Gate(Scrubber):
             return None
         return self.config.tenants.get(str(tenant).strip().casefold())
 
+    def for_any_tenant(self, policy: Policy) -> Policy:
+        """The policy for a text that could be any tenant's."""
+        return reduce(Policy.narrowed, self.config.tenants.values(), policy)
+
     def for_start(self, record: Record) -> Record:
         """The record, or a cleaned copy if its span's name and first attributes would give a secret away."""
         changed = self.changed_metadata(record, record.start_fields, Counts())
@@ -93,6 +97,8 @@ class Gate(Scrubber):
         if wants_content := policy.wants_content:
             # The tenant may have been named since the operation started.
             policy = policy.narrowed(self.tenant_limit(origin.scope.identity.tenant))
+            if isinstance(record, Evaluation) and not origin.scope.identity.tenant:
+                policy = self.for_any_tenant(policy)  # Its explanation may quote the turn that it judges.
             seen = origin.memo.get(__name__) or origin.memo.setdefault(__name__, Provenance())
             content_filter = RecordFilter(self, policy, record, seen)
             content_filter.run()
