@@ -179,15 +179,13 @@ async def test_unsampled(telemetry, method):
 
 
 def test_finished_runs_are_not_kept(telemetry):
-    from spanloom.integrations.langchain import prompts
-
     telemetry.instrument(capture_content=True)
-    page = lc.Document("north")
-    alive = weakref.ref(page)
-    (ChatPromptTemplate(["{page}"]) | lc.ChatLocal()).invoke({"page": page})
-    del page
+    page, template = lc.Document("north"), ChatPromptTemplate(["{page}"])
+    alive = weakref.ref(page), weakref.ref(template)
+    (template | lc.ChatLocal()).invoke({"page": page})
+    del page, template
     gc.collect()
-    assert (alive(), prompts._renderings) == (None, {})
+    assert [each() for each in alive] == [None, None]
 
 
 def test_objects_copy_and_uninstrument_restores(telemetry):

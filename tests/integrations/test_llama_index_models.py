@@ -9,15 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from llama_index.core import PromptTemplate
 from llama_index.core.base.llms import types
-from llama_index.core.llms import ChatMessage, CompletionResponse, CustomLLM
+from llama_index.core.llms import ChatMessage, CustomLLM
 from llama_index.core.types import PydanticProgramMode
 from opentelemetry import trace
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from pydantic import BaseModel
 
 import spanloom
+from spanloom.formats import any_provider
 from spanloom.integrations.llama_index import content
-from spanloom.integrations.llama_index.models import read_metadata
 from spanloom.kinds.fingerprints import fingerprint
 from spanloom_conventions.model.records import Inference
 from tests.support import openai_replies as replies
@@ -216,23 +216,19 @@ async def test_structured_model_is_one_span_and_its_messages_are_no_template(tel
 
 
 @pytest.mark.skipif(not hasattr(types, "ThinkingBlock"), reason="this release has no such blocks")
-def test_media_is_described_and_not_copied():
+def test_media_is_described_and_not_copied(telemetry):
+    telemetry.instrument(capture_content=True)
     blocks = [
         types.ImageBlock(image=b"\x89PNG" + bytes(296), image_mimetype="image/png"),
         types.ImageBlock(url="https://images.test/a.png"),
         types.ThinkingBlock(content="Hmm."),
     ]
-    assert content.message(ChatMessage(blocks=blocks))["parts"] == [
+    LocalModel(messages_to_prompt=lambda _: "").chat([ChatMessage(blocks=blocks)])
+    assert json.loads(telemetry.attributes()["gen_ai.input.messages"])[0]["parts"] == [
         {"type": "blob", "modality": "image", "mime_type": "image/png", "size": 300},
         {"type": "uri", "modality": "image", "mime_type": "image/png", "uri": "https://images.test/a.png"},
         {"type": "reasoning", "content": "Hmm."},
     ]
-
-
-def tokens_in(raw):
-    record = Inference()
-    read_metadata(record, CompletionResponse(text="", raw=raw))
-    return record.input_tokens, record.output_tokens
 
 
 @pytest.mark.parametrize(
@@ -247,8 +243,11 @@ def tokens_in(raw):
         ("text", (None, None)),
     ],
 )
-def test_usage_in_each_providers_words(raw, expected):
-    assert tokens_in(raw) == expected
+def test_usage_in_each_providers_words(telemetry, raw, expected):
+    telemetry.instrument()
+    LocalModel(raw=raw).complete("Weather?")
+    attributes = telemetry.attributes()
+    assert tuple(attributes.get(f"gen_ai.usage.{side}_tokens") for side in ("input", "output")) == expected
 
 
 MEMBERS = st.sampled_from(
@@ -262,7 +261,11 @@ RAW = st.recursive(
 
 @given(RAW)
 def test_any_raw_reply_gives_real_counts_or_none(raw):
-    assert all(count is None or (type(count) is int and count > 0) for count in tokens_in(raw))
+    record = Inference()
+    any_provider.read_usage(record, raw)
+    counts = record.input_tokens, record.output_tokens
+    assert all(count is None or (type(count) is int and count > 0) for count in counts)
+    assert isinstance(any_provider.stated_reason(raw), str | None)
 
 
 async def test_embeddings_without_an_sdk(telemetry, is_async):

@@ -34,7 +34,7 @@ class _Entry(NamedTuple):
     """One `with` statement."""
 
     frame: FrameType  # where the statement is
-    current: Operation[Any] | None  # inside it
+    current: Operation[Any] | None  # the operation that is current inside it
     leave: Callable[[], object] | None  # puts the context back, if the operation is the block's own
 
 
@@ -66,13 +66,12 @@ class Block(Generic[H]):
         self._facts = facts
         self._entered: list[_Entry] = []
 
-    def start(
-        self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
-    ) -> Operation[Any] | None:
+    def start(self, runtime: Runtime, name: str | None, call: BlockCall | None) -> Operation[Any] | None:
+        """Start the operation. In a `with` statement there is no `call`."""
         raise NotImplementedError
 
     def already_open(self, name: str | None) -> Operation[Any] | None:
-        """A framework's span for this same operation, which then gets the facts."""
+        """A framework's operation for the same call, if any. It gets the facts, and no new span starts."""
         return None
 
     def read_arguments(self, arguments: dict[str, Any]) -> Mapping[str, object]:
@@ -84,20 +83,18 @@ class Block(Generic[H]):
     def finish(self, operation: Operation[Any], error: BaseException | None) -> None:
         operation.end(error)
 
-    def _open(
-        self, function: Function | None, arguments: dict[str, Any]
-    ) -> tuple[Operation[Any] | None, bool]:
+    def _open(self, call: BlockCall | None) -> tuple[Operation[Any] | None, bool]:
         """The operation, and whether it is this block's own to end."""
-        name = self.name or (function.name if function else None)
+        name = self.name or (call.function.name if call else None)
         operation = self.already_open(name)
         is_own = operation is None
         if is_own:
-            operation = self.start(current_runtime(), name, function, arguments)
+            operation = self.start(current_runtime(), name, call)
         self.handle(operation).state(self._facts)
         return operation, is_own
 
     def _enter(self, frame: FrameType) -> H:
-        operation, is_own = guarded(self._open, None, {}) or (None, False)
+        operation, is_own = guarded(self._open, None) or (None, False)
         undo: Callable[[], object] | None = None
         if is_own and operation is not None:
             if (generator := generator_frame(frame)) is not None:
@@ -156,7 +153,7 @@ class Block(Generic[H]):
     ) -> CallObserver | None:
         call = BlockCall(self, function, args, kwargs, arguments)
         if call.make_room():
-            operation, is_own = guarded(self._open, function, arguments) or (None, False)
+            operation, is_own = guarded(self._open, call) or (None, False)
             if operation is not None and is_own:
                 return call.attach(operation)
         recursion.limit.leave(call)
@@ -172,7 +169,7 @@ class BlockCall(Call[Any]):
         self, block: Block[Any], function: Function, args: Args, kwargs: Kwargs, arguments: dict[str, Any]
     ) -> None:
         self.instance, self.args, self.kwargs = None, args, kwargs
-        self.block, self.function, self._arguments = block, function, arguments
+        self.block, self.function, self.arguments = block, function, arguments
         self._items: list[Any] = []
         self._depth: int = (outer._depth if (outer := self.enclosing()) else 0) + 1
 
@@ -187,7 +184,7 @@ class BlockCall(Call[Any]):
         self.block.handle(self.operation).state(unstated)
 
     def read_request(self) -> None:
-        self._infer(self.block.read_arguments(self._arguments))
+        self._infer(self.block.read_arguments(self.arguments))
 
     def read_item(self, item: Any) -> None:
         if (self.wants_content or "documents" in self.record.annotations) and len(self._items) < _MAX_ITEMS:
@@ -198,7 +195,7 @@ class BlockCall(Call[Any]):
             is_text = "documents" not in self.record.annotations
             result = "".join(items) if is_text and all(type(item) is str for item in items) else items
         self._infer(self.block.read_result(self.operation, result))
-        read_step(self.operation, self._arguments, result)
+        read_step(self.operation, self.arguments, result)
 
     def read_error(self, error: BaseException) -> None:
         if self._items:

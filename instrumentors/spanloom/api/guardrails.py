@@ -7,8 +7,7 @@ from numbers import Real
 from typing import Any, Unpack
 
 from spanloom.api import handles
-from spanloom.api.block import Block
-from spanloom.api.functions import Function
+from spanloom.api.block import Block, BlockCall
 from spanloom.kinds.hits import member
 from spanloom.runtime.operation import Operation
 from spanloom.runtime.runtime import Runtime
@@ -48,9 +47,7 @@ class guardrail(Block[handles.GuardrailHandle]):
         super().__init__(name, facts)
         self._detects = detects
 
-    def start(
-        self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
-    ) -> Operation[Any] | None:
+    def start(self, runtime: Runtime, name: str | None, call: BlockCall | None) -> Operation[Any] | None:
         return runtime.start(Guardrail(name=name))
 
     def read_result(self, operation: Operation[Any], result: Any) -> Mapping[str, object]:

@@ -11,7 +11,6 @@ from opentelemetry.trace import Link, NonRecordingSpan
 
 from spanloom.api import handles
 from spanloom.api.block import Block, BlockCall, current_runtime
-from spanloom.api.functions import Function
 from spanloom.api.references import referenced
 from spanloom.kinds import tool as tool_rules
 from spanloom.kinds.fingerprints import fingerprint
@@ -71,9 +70,7 @@ class turn(Block[handles.TurnHandle]):
         self._metadata, self._tags = metadata, [tags] if isinstance(tags, str) else tags
         self._continue_from, self._follows = continue_from, follows
 
-    def start(
-        self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
-    ) -> Operation[Any] | None:
+    def start(self, runtime: Runtime, name: str | None, call: BlockCall | None) -> Operation[Any] | None:
         record = records.Agent(
             name=name,
             conversation_id=_text(self._session),
@@ -82,8 +79,8 @@ class turn(Block[handles.TurnHandle]):
             metadata=plain(self._metadata) or None,
             tags=[str(tag) for tag in self._tags or ()] or None,
         )
-        if function is not None:
-            runtime.identities.read(record, arguments)
+        if call is not None:
+            runtime.identities.read(record, call.arguments)
         parent = None
         if (ids := referenced(self._continue_from)) is not None:
             parent = Context({**current_context(), SPAN_KEY: NonRecordingSpan(ids), OPERATION_KEY: None})
@@ -107,9 +104,7 @@ class step(Block[handles.StepHandle]):
     def __init__(self, name: str | None = None, **facts: Unpack[handles.Facts]) -> None:
         super().__init__(name, facts)
 
-    def start(
-        self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
-    ) -> Operation[Any] | None:
+    def start(self, runtime: Runtime, name: str | None, call: BlockCall | None) -> Operation[Any] | None:
         return runtime.start(records.Step(name=name))
 
 
@@ -125,18 +120,16 @@ class tool(Block[handles.ToolHandle]):
         running = BlockCall.current()
         return merging.same_tool_call(name, running if running and running.block is self else self)
 
-    def start(
-        self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
-    ) -> Operation[Any] | None:
+    def start(self, runtime: Runtime, name: str | None, call: BlockCall | None) -> Operation[Any] | None:
         record = tool_rules.record(name)
-        if function is None:
+        if call is None:
             record.declared = None  # A `with` block's name may be text that a model wrote.
         operation = runtime.start(record)
         if operation is not None:
             operation.call = self
             operation.record.call_id = call_ids.claim(operation, name) if name else None
-            if function is not None and operation.wants_content:
-                operation.record.description = function.description
+            if call is not None and operation.wants_content:
+                operation.record.description = call.function.description
         return operation
 
     def read_arguments(self, arguments: dict[str, Any]) -> Mapping[str, object]:
@@ -152,9 +145,7 @@ class retrieval(Block[handles.RetrievalHandle]):
     def __init__(self, data_source: str | None = None, **facts: Unpack[handles.RetrievalFacts]) -> None:
         super().__init__(data_source, facts)
 
-    def start(
-        self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
-    ) -> Operation[Any] | None:
+    def start(self, runtime: Runtime, name: str | None, call: BlockCall | None) -> Operation[Any] | None:
         return runtime.start(records.Retrieval(data_source=name), layer=Layer.FRAMEWORK)
 
     def read_arguments(self, arguments: dict[str, Any]) -> Mapping[str, object]:
@@ -174,9 +165,7 @@ class rerank(Block[handles.RerankHandle]):
     def __init__(self, model: str | None = None, **facts: Unpack[handles.RerankFacts]) -> None:
         super().__init__(model, facts)
 
-    def start(
-        self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
-    ) -> Operation[Any] | None:
+    def start(self, runtime: Runtime, name: str | None, call: BlockCall | None) -> Operation[Any] | None:
         record = records.Rerank(request_model=name) if self.name else records.Rerank(name=name)
         return runtime.start(record, layer=Layer.FRAMEWORK)
 
@@ -205,9 +194,7 @@ class prompt(Block[handles.StepHandle]):
         self._version = _text(version) or (None if template is None else fingerprint(template))
         self._template, self._variables = template, variables
 
-    def start(
-        self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
-    ) -> Operation[Any] | None:
+    def start(self, runtime: Runtime, name: str | None, call: BlockCall | None) -> Operation[Any] | None:
         operation = runtime.start(records.Prompt(prompt_name=name, prompt_version=self._version))
         if operation is not None:
             operation.hand_to_models(**operation.record.present())
@@ -228,9 +215,7 @@ class attempt(Block[handles.StepHandle]):
         super().__init__(None, facts)
         self._operation_id, self._number = _text(operation_id), number
 
-    def start(
-        self, runtime: Runtime, name: str | None, function: Function | None, arguments: dict[str, Any]
-    ) -> Operation[Any] | None:
+    def start(self, runtime: Runtime, name: str | None, call: BlockCall | None) -> Operation[Any] | None:
         number, operation_id = self._number, self._operation_id
         if (outer := current_operation()) is not None:
             record = outer.record

@@ -5,15 +5,14 @@ from __future__ import annotations
 from numbers import Integral, Real
 from typing import Any
 
-from spanloom.kinds import cross_encoder
 from spanloom.kinds.documents import read_hits
 from spanloom.kinds.retrieval import query_text
+from spanloom.patching.patcher import Patcher
 from spanloom.runtime.fates import fates_of
-from spanloom.runtime.operation import Operation
+from spanloom.runtime.hooks import Invocation, Listener
+from spanloom.runtime.operation import Operation, current_operation
+from spanloom.runtime.runtime import Runtime
 from spanloom_conventions.model.records import Rerank
-
-# A hook for any framework whose rerankers may call a local model.
-name_after_cross_encoder = cross_encoder.install
 
 
 def record(reranker: object, model: object = None, provider: str | None = None) -> Rerank:
@@ -62,3 +61,16 @@ def read_result(operation: Operation[Rerank], result: Any) -> None:
     fates = fates_of(operation)
     fates.saw((hit.document, hit.text) for hit in hits)
     fates.reranked(operation.record)
+
+
+def name_after_cross_encoder(patcher: Patcher, runtime: Runtime) -> None:
+    """A hook that names a reranker's span after the sentence-transformers model that it calls."""
+    listener = Listener("sentence_transformers:CrossEncoder.predict", _note_model)  # `rank` calls it too.
+    patcher.on_import("sentence_transformers", lambda _: listener(patcher, runtime))
+
+
+def _note_model(call: Invocation) -> None:
+    operation = current_operation()
+    if operation is not None and isinstance(operation.record, Rerank) and not operation.record.request_model:
+        config = getattr(call.instance, "config", None)
+        operation.record.request_model = getattr(config, "name_or_path", None) or None

@@ -19,7 +19,7 @@ from spanloom.api.hand_written.registries import Registries
 from spanloom.api.hand_written.script import Wanted, may_be_the_script, when_script_defines
 from spanloom.api.hand_written.tracing import FunctionTracer
 from spanloom.diagnostics import guarded, warn_once
-from spanloom.kinds import cross_encoder
+from spanloom.kinds import rerank
 from spanloom.patching.patcher import Patcher
 from spanloom.runtime import call_ids
 from spanloom.runtime.runtime import Runtime
@@ -39,7 +39,7 @@ def install(patcher: Patcher, runtime: Runtime) -> None:
     listed = runtime.settings.sections["trace"]
     registries = Registries(patcher)
     if listed.rerankers:
-        cross_encoder.install(patcher)
+        rerank.name_after_cross_encoder(patcher, runtime)
     targets: list[tuple[str, _Apply]] = [
         (path, partial(_trace_function, patcher, registries.tracer, make))
         for kind, make in _BLOCKS.items()
@@ -100,7 +100,7 @@ def _trace_function(
 
 
 def _warn_later_of_missing_modules(patcher: Patcher, unseen: set[str]) -> None:
-    """Not now: at start-up the application's own directory is not on the path yet."""
+    """The check waits, because at start-up the application's own directory is not on the path yet."""
 
     def check() -> None:
         for path in list(unseen):
@@ -115,7 +115,7 @@ def _warn_later_of_missing_modules(patcher: Patcher, unseen: set[str]) -> None:
 
 
 def _exists(module: str) -> bool:
-    """As far as can be told without importing anything."""
+    """Whether the module exists, as far as can be told without importing anything."""
     parts = module.split(".")
     for depth in range(1, len(parts) + 1):
         name = ".".join(parts[:depth])

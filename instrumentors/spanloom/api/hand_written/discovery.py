@@ -51,7 +51,7 @@ def _is_function(value: Any) -> bool:
 
 
 def methods_of(kind: type, also: tuple[str, ...] = ()) -> dict[str, Any]:
-    """Those that the application wrote, and not a library's base class."""
+    """The methods that the application wrote, without those of a library's base class."""
     package = kind.__module__.partition(".")[0]
     own = [cls for cls in kind.__mro__ if cls.__module__.partition(".")[0] == package]
     names = {name for cls in own for name in vars(cls) if not name.startswith("_") or name in also}
@@ -108,7 +108,7 @@ def _table_tools(table: Any) -> Iterator[Found]:
 
 
 def _members(entry: Any) -> dict[str, Any]:
-    """Its stored members. No property is run."""
+    """An entry's stored members. No property is run."""
     if isinstance(entry, dict):
         return entry
     if isinstance(entry, (partial, type)) or inspect.isroutine(entry):

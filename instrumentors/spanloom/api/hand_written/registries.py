@@ -32,13 +32,13 @@ class Registries:
         self._patcher = patcher
         self.tracer = FunctionTracer(patcher)
         self._holders: WeakValueDictionary[int, Any] = WeakValueDictionary()
-        self._tables: dict[int, Any] = {}  # those that take no weak reference
+        self._tables: dict[int, Any] = {}  # registries that take no weak reference
         self._hooked: set[type] = set()
         call_ids.reply_listeners.append(self._refresh_all)
         patcher.on_undo(self._undo)
 
     def add(self, registry: Any) -> bool:
-        """Whether it is something that can hold tools."""
+        """Trace the registry's tools. False if it is nothing that can hold any."""
         if isinstance(registry, (str, FunctionType)) or not (
             isinstance(registry, TABLES) or hasattr(registry, "__dict__")
         ):
@@ -87,7 +87,7 @@ class Registries:
                 self._tables.pop(key, None)
 
     def _refresh_around_methods(self, kind: type) -> None:
-        """Such an object adds and finds tools through its methods."""
+        """Look a registry object over before and after each of its methods, which may add or call a tool."""
 
         def wrapper(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
             if id(instance) not in self._holders and id(instance) not in self._tables:

@@ -62,7 +62,7 @@ class _Follower:
         if frame is not None:
             self._follow(frame)
             return
-        # A debugger will replace the one, and a profiler the other.
+        # Both are set, since a debugger would replace the trace function and a profiler the other.
         if sys.gettrace() is None:
             sys.settrace(self._on_call)
         if sys.getprofile() is None:

@@ -45,7 +45,7 @@ def _declared_name(llm: Any) -> str | None:
         return None  # It is the application's own code, which the call may never have needed.
 
 
-def read_metadata(record: Inference, reply: Any) -> None:
+def _read_metadata(record: Inference, reply: Any) -> None:
     """Read ids, usage and the finish reason from a reply or chunk, in the provider's own format."""
     raw = obj(getattr(reply, "raw", None))
     holders = (getattr(reply, "message", None), reply)
@@ -81,7 +81,7 @@ class _Inference(TaggedCall[Inference], model_call.InferenceCall):
 
     def read_chunk(self, chunk: Any) -> None:
         self._last_chunk = chunk
-        read_metadata(self.record, chunk)
+        _read_metadata(self.record, chunk)
         if self.wants_content and (delta := string(getattr(chunk, "delta", None))):
             self._deltas.append(delta)
 
@@ -97,9 +97,9 @@ class _Inference(TaggedCall[Inference], model_call.InferenceCall):
 
     def _read_reply(self, reply: Any) -> None:
         record = self.record
-        read_metadata(record, reply)
+        _read_metadata(record, reply)
         item = getattr(reply, "message", None) or getattr(reply, "text", None)
-        note_tool_calls(record, [(call_id, name) for call_id, name, _ in content.tool_calls(item)])
+        note_tool_calls(record, content.tool_calls(item))
         if not self.wants_content:
             return
         output = content.message(
