@@ -142,3 +142,12 @@ def test_own_redactors_leave_the_conventions_words_alone(telemetry):
     with spanloom.tool("search"):
         pass
     assert telemetry.one().name == "execute_tool SEARCH"
+
+
+@pytest.mark.parametrize("link", ["https://wiki.test/find?q={}&page=2", "https://wiki.test/leave#:~:text={}"])
+def test_a_documents_link_loses_the_question_or_passage_in_it(telemetry, link):
+    telemetry.instrument()
+    with spanloom.retrieval("wiki", documents=[{"id": link.format("sick+pay")}]):
+        pass
+    assert link.format("<SECRET>").encode() in telemetry.otlp_bytes()
+    assert b"sick" not in telemetry.otlp_bytes()

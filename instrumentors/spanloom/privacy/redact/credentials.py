@@ -106,6 +106,11 @@ TOKEN_IN_LINK = Detector(
     r"(?P<secret>[\w%.~+=-]{16,}+)",
     passes(_is_random),
 )
+# A link to a search repeats the question, and one to a passage quotes it.
+_TEXT_PARAMETER = r"(?:[?&](?i:q|query|search|search_query|question|prompt|highlight)|:~:text|&text)="
+TEXT_IN_LINK = Detector(
+    SECRET, _TEXT_PARAMETER, rf"""{_TEXT_PARAMETER}(?!<SECRET>|REDACTED)(?P<secret>[^&#"]++)"""
+)
 
 BLOBS = (
     Detector(

@@ -53,7 +53,8 @@ class Redactor:
         # In JSON, a name may give away a secret that is a number, a list or another member's value.
         hints = rf'(?:{secret_name}|(?i:key))\\{{0,15}}"[:,}}]'
         if for_identifiers:
-            chosen = [*(each for each in chosen if each.in_identifiers), credentials.TOKEN_IN_LINK]
+            chosen = [each for each in chosen if each.in_identifiers]
+            chosen += [credentials.TOKEN_IN_LINK, credentials.TEXT_IN_LINK]
         self._scanner = Scanner(chosen, patterns or {}, hints)
         self._functions = functions
         self._sees_all_text = bool(patterns or functions)
