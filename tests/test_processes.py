@@ -193,6 +193,22 @@ def test_sigterm_loses_only_the_last_moment(backend, tmp_path):
     assert arrived() == {"execute_tool done": 1}
 
 
+def test_seeded_numbers_are_left_alone_and_work_at_exit_arrives(backend, tmp_path):
+    environment, arrived = backend
+    code = f"""{WORK}
+import atexit, random
+from opentelemetry import trace
+atexit.register(work, "at exit")
+random.seed(1)
+work("seeded"), trace.get_tracer_provider().force_flush()
+print(random.random() == random.Random(1).random())
+"""
+    assert run(tmp_path, environment, code).stdout == "True\n"
+    only_at_exit = f"{WORK}\nimport atexit; atexit.register(work, 'at exit')"
+    assert run(tmp_path, environment | {"OTEL_METRICS_EXPORTER": "console"}, only_at_exit).stderr == ""
+    assert arrived() == {"execute_tool seeded": 1, "execute_tool at exit": 2}
+
+
 def test_children_send_only_their_own_metrics(tmp_path):
     code = f"""{WORK}
 work("parent")

@@ -12,6 +12,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from spanloom.diagnostics import guarded
@@ -21,7 +22,7 @@ MAX_QUEUED = 1024
 _PAUSE_SECONDS = 0.05
 # The application's threads wait for the interpreter while ours holds it, so it lets go this often.
 _SLICE_SECONDS = 0.0005
-# It does not let go while a job has waited this long, because a signal that kills the process loses the queue.
+# It keeps going once jobs have waited this long, because a signal that kills the process loses the queue.
 _OVERDUE_NANOSECONDS = 100_000_000
 # A signal handler or a finalizer may drain while its thread holds a lock that the job under way needs.
 _LONGEST_WAIT_SECONDS = 10.0
@@ -73,10 +74,8 @@ class _Worker:
             time.sleep(0 if queue else _PAUSE_SECONDS)
             deadline = time.perf_counter() + _SLICE_SECONDS
             while queue:
-                if (
-                    _finish_oldest(1) > time.time_ns() - _OVERDUE_NANOSECONDS
-                    and time.perf_counter() > deadline
-                ):
+                waited = time.time_ns() - _finish_oldest(1)
+                if waited < _OVERDUE_NANOSECONDS and time.perf_counter() > deadline:
                     break
 
 
@@ -86,6 +85,8 @@ _worker = _Worker()
 def install(patcher: Patcher) -> None:
     for target in _DRAINED_BEFORE:
         patcher.before(target, drain, optional=True)
+    atexit.register(drain)  # for work in the application's own exit handlers, which run before this one
+    patcher.on_undo(partial(atexit.unregister, drain))
     patcher.on_undo(drain)
     installed.append(patcher)
     patcher.on_undo(installed.clear)

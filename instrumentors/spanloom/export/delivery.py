@@ -11,6 +11,7 @@ from spanloom.config.settings import Settings
 from spanloom.diagnostics import guarded
 from spanloom.export import batches, exits, forks, sdk, under_gevent
 from spanloom.patching.patcher import Patcher
+from spanloom.runtime import random_numbers
 
 _users: list[Providers] = []
 _patchers: list[Patcher] = []
@@ -23,6 +24,7 @@ def attach(settings: Settings, providers: Providers) -> Callable[[], None]:
         exits.install(patcher, _users)
         batches.install(patcher)
         finishing.install(patcher)
+        random_numbers.install(patcher)
         under_gevent.install(patcher)
     _users.append(providers)
     for provider in sdk.providers_in([providers]):

@@ -41,7 +41,7 @@ def _follow_patching(patcher: Patcher, events: ModuleType) -> None:
 
 
 def _adapt_to_greenlets(patcher: Patcher) -> None:
-    # The finishing thread would be a greenlet, which saves the caller nothing and keeps `gevent.wait` waiting.
+    # The finishing thread would be a greenlet, which saves the caller nothing and blocks `gevent.wait`.
     finishing.switch_off()
     _keep_fork_hooks_from_yielding(patcher)
 

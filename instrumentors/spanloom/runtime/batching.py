@@ -10,8 +10,8 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from spanloom import finishing
 from spanloom.runtime.context import SPAN_KEY
-from spanloom.runtime.ids import OwnRandomIds
 from spanloom.runtime.lazy_span import LazySpan
+from spanloom.runtime.random_numbers import OwnRandomIds
 
 _SAMPLERS: tuple[sampling.Sampler, ...] = (sampling.ALWAYS_ON, sampling.DEFAULT_ON)
 _SAMPLING_ALL = [each.get_description() for each in _SAMPLERS]

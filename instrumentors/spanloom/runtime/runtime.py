@@ -17,10 +17,10 @@ from spanloom.runtime import merging
 from spanloom.runtime.context import is_suppressed, without_trace
 from spanloom.runtime.generator_blocks import VISIT_KEY
 from spanloom.runtime.identity import Identity
-from spanloom.runtime.ids import use_own_random_numbers
 from spanloom.runtime.lazy_span import LazySpan, is_unstarted, started
 from spanloom.runtime.operation import Layer, Operation, current_context, current_operation
 from spanloom.runtime.pipeline import Pipeline
+from spanloom.runtime.random_numbers import use_own_random_numbers
 from spanloom.runtime.scope import AMBIENT_KEYS, EMPTY_SCOPE, INHERITED_FIELDS, Source
 from spanloom.version import __version__
 from spanloom_conventions.model.records import Inference, Record, Run
