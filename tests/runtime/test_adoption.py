@@ -12,6 +12,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import StatusCode
 
 import spanloom
+from spanloom import finishing
 from spanloom.extend import Inference, Layer
 from spanloom.kinds import adopted_records
 from spanloom.privacy.store import flush, read_content
@@ -189,3 +190,17 @@ def test_a_fault_of_ours_neither_loses_the_span_nor_leaks(telemetry, monkeypatch
         pass
     assert len(telemetry.spans) == 1 and b"MARKER" not in telemetry.otlp_bytes()
     assert contained_errors.pop()
+
+
+@pytest.mark.parametrize("telemetry", [True], ids=["batched"], indirect=True)
+def test_the_framework_sees_its_span_ended_while_it_waits_to_be_finished(telemetry):
+    telemetry.instrument()
+    with finishing._worker.lock:
+        for _ in range(2):
+            with framework(telemetry, "chat", **REPORTED) as span:
+                pass
+            assert not span.is_recording()
+        assert len(finishing.queue) == 2
+    assert tokens(telemetry) == [23, 23]
+    assert (telemetry.spans[1].context, telemetry.spans[1].end_time) == (span.context, span.end_time)
+    assert "MARKER" not in telemetry.spans[1].to_json()

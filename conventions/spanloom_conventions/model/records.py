@@ -152,7 +152,7 @@ class Inference(ModelCall, Dialogue, Templated):
     prompt_document_ids: Sequence[str] | None = identifier()  # of the turn's documents that it quotes
     max_inter_token_ms: float | None = None
     cache_hit: bool | None = None  # a framework answered from its cache, and no provider was called
-    instructions_hash: str | None = no_attribute()  # the prompt version, unless one is stated
+    unhashed_instructions: str | None = no_attribute()  # becomes the prompt version, unless one is stated
     mean_chunk_seconds: float | None = no_attribute()
     tool_calls_requested: Sequence[str] | None = tool_name()  # tool names, in order
     tool_call_ids: Sequence[str | None] | None = no_attribute()  # their call ids

@@ -259,4 +259,4 @@ def _position(value: Any) -> int | None:
     return int(value) if isinstance(value, Integral) else None
 
 
-_CHECKS = (_name, _number, _text, _name, _source, _date, _position)
+_CHECKS: tuple[Callable[[Any], Any], ...] = (_name, _number, _text, _name, _source, _date, _position)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from traceback import walk_tb
 from typing import Any
 
@@ -14,7 +15,7 @@ from spanloom.kinds.error_results import is_error_result
 from spanloom.runtime import call_ids
 from spanloom.runtime.failures import type_name
 from spanloom.runtime.hooks import Call
-from spanloom.runtime.operation import Layer, Operation, current_operation
+from spanloom.runtime.operation import Layer, Operation, Starter, current_operation
 from spanloom.runtime.runtime import Runtime
 from spanloom_conventions.model.records import Tool
 from spanloom_conventions.model.values import canonical, outline, parsed, plain
@@ -50,10 +51,14 @@ def read_request(operation: Operation[Tool], arguments: Any, description: object
 def read_arguments(operation: Operation[Tool], arguments: Any) -> None:
     """Record a keyed hash of the arguments, and with content on the arguments too. They may be JSON text."""
     if operation.recording:
-        hashed = canonical(outline(arguments, _HASHED_NODES))
-        operation.record.arguments_hash = operation.runtime.pseudonym(hashed)[:12]
+        snapshot = outline(arguments, _HASHED_NODES)
+        operation.before_finish = partial(_hash_arguments, operation.record, snapshot, operation.runtime)
         if operation.wants_content:
             operation.record.input = plain(parsed(arguments))
+
+
+def _hash_arguments(tool: Tool, arguments: Any, runtime: Starter) -> None:
+    tool.arguments_hash = runtime.pseudonym(canonical(arguments))[:12]
 
 
 def read_result(operation: Operation[Tool], result: Any, convert: Callable[[Any], Any] = plain) -> None:

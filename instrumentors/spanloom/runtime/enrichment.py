@@ -7,7 +7,7 @@ from typing import Any
 
 from spanloom.config.sections import Sampling
 from spanloom.config.settings import Settings
-from spanloom.runtime import call_ids, failures, fates
+from spanloom.runtime import call_ids, failures, fates, prompt_versions
 from spanloom.runtime.cost import Pricer
 from spanloom.runtime.merging import is_duplicate
 from spanloom.runtime.operation import Operation
@@ -60,8 +60,7 @@ class Enricher:
         record = operation.record
         if operation.scope.for_models:
             record.__dict__ = operation.scope.for_models | record.present()
-        if record.instructions_hash and not record.prompt_version:
-            record.prompt_version = record.instructions_hash
+        prompt_versions.finish(operation)
         self._model_call(operation)
 
     def _retrieval(self, operation: Operation[records.Retrieval]) -> None:

@@ -74,6 +74,7 @@ class MergedCall(Operation[R]):
             self.merged_call.end(early=self.record.ended_early)
             self.merged_call = None
         _take_merged_fields(self)
+        recent_calls.expect(self, end_time)
         span: object = self.span
         if type(span) is LazySpan:  # Noting the call asks for the trace id, which would start the span.
             finishing.put(recent_calls.note, self, end_time)
@@ -184,8 +185,7 @@ def was_billed(operation: Operation[Any]) -> bool:
 
 def complete(operation: Operation[Any]) -> None:
     """Bring what the layers beneath recorded into a finished operation's record."""
-    if operation.merged_fields is not None or operation.billed_below:
-        _take_merged_fields(operation)
+    _take_merged_fields(operation)
     record = operation.record
     if operation.parent is not None and isinstance(record, ModelCall):
         for outer in operation.ancestors():
@@ -196,6 +196,8 @@ def complete(operation: Operation[Any]) -> None:
 
 
 def _take_merged_fields(operation: Operation[Any]) -> None:
+    if operation.merged_fields is None and not operation.billed_below:
+        return
     record, inner = operation.record, operation.merged_fields or {}
     # Each request's usage is on one span only, and the client's account of it beats the framework's.
     if operation.billed_below or not record.usage_fields.isdisjoint(inner):
@@ -203,11 +205,11 @@ def _take_merged_fields(operation: Operation[Any]) -> None:
             delattr(record, name)
     if isinstance(record, Retrieval):
         inner = _from_store(record, inner)
-    own = record.present()
+    own = vars(record)
     # The framework knows better whose call it is, and a rerank client knows documents only by position.
-    preferred = record.inherited_fields | record.document_fields
-    kept = own.keys() if isinstance(record, Retrieval) else own.keys() & preferred
-    vars(record).update({name: value for name, value in inner.items() if name not in kept})
+    preferred = own if isinstance(record, Retrieval) else (*record.inherited_fields, *record.document_fields)
+    kept = {name: own[name] for name in preferred if own.get(name) is not None}
+    own |= inner | kept
 
 
 def _from_store(search: Retrieval, inner: dict[str, Any]) -> dict[str, Any]:

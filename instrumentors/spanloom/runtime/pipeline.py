@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from typing import Any
 
 import msgspec
@@ -71,11 +72,10 @@ class Pipeline:
         if not operation.observed:
             operation.span.end(end_time)
             return
-        is_adopted = operation.start_keys is None  # Its framework expects the span to have ended.
-        is_batching = self.batching.may_finish_later()
-        can_wait = is_batching and not is_adopted
+        can_wait = is_batching = self.batching.may_finish_later()
         try:
             merging.complete(operation)
+            recent_calls.expect(operation, end_time)
             self._settle_identity(operation)
             tell_the_turn(operation)
             if can_wait and operation.wants_content:
@@ -83,6 +83,8 @@ class Pipeline:
         except Exception as error:
             contain(error)
         if can_wait:
+            if operation.start_keys is None:
+                operation.span = _handed_over(operation.span, end_time)
             finishing.put(self._finish, operation, end_time)
             return
         if is_batching:
@@ -171,6 +173,13 @@ class Pipeline:
                 span.add_event(neutral.EXCEPTION_EVENT, details)
         if neutral.TRUNCATED_CHARACTERS in attributes or neutral.TRUNCATED_ITEMS in attributes:
             self.metrics.count_truncation(record)
+
+
+def _handed_over(span: Any, end_time: int) -> Any:
+    """A copy of an adopted span, to finish later. Its framework sees the original as ended."""
+    unfinished = copy(span)
+    span._end_time = end_time
+    return unfinished
 
 
 def _copy_content(record: Record) -> bool:

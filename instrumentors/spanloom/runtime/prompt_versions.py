@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import lru_cache
+from collections.abc import Mapping
 from typing import Any
 
 from spanloom.runtime.operation import Operation
@@ -31,14 +30,16 @@ def _instructions_in(body: Mapping[str, Any]) -> object:
 
 
 def read_instructions(operation: Operation[Inference], instructions: object) -> None:
-    """`instructions` is a text, or a list of blocks. The hash is keyed, since they may name the user."""
+    """`instructions` is a text, or a list of blocks."""
     if operation.recording and (text := _text_of(instructions)):
-        operation.record.instructions_hash = _hashed(operation.runtime.pseudonym, text)
+        operation.record.unhashed_instructions = text
 
 
-@lru_cache(maxsize=16)
-def _hashed(pseudonym: Callable[[object], str], text: str) -> str:
-    return pseudonym(text)[:12]
+def finish(operation: Operation[Inference]) -> None:
+    """The text leaves the record. Its hash is keyed, since instructions may name the user."""
+    record = operation.record
+    if (text := vars(record).pop("unhashed_instructions", None)) and not record.prompt_version:
+        record.prompt_version = operation.runtime.pseudonym(text)[:12]
 
 
 def _text_of(value: object) -> str:

@@ -11,13 +11,25 @@ from spanloom_conventions.model.records import ModelCall
 
 # Not the records themselves, which may hold content.
 _calls: deque[tuple[Any, ...]] = deque(maxlen=256)
+# By framework, or None for the clients. It is known at once, while a call may wait to be noted.
+_last_end: dict[str | None, int] = {}
+
+
+def _framework(operation: Operation[Any]) -> str | None:
+    return operation.runtime.name if operation.layer is Layer.FRAMEWORK else None
+
+
+def expect(operation: Operation[Any], end_time: int) -> None:
+    """Call it as the operation ends, and `note` when its record is complete."""
+    if operation.layer is not None and isinstance(operation.record, ModelCall):
+        library = _framework(operation)
+        _last_end[library] = max(end_time, _last_end.get(library, 0))
 
 
 def note(operation: Operation[Any], end_time: int) -> None:
     if operation.layer is not None and isinstance(record := operation.record, ModelCall):
-        framework = operation.runtime.name if operation.layer is Layer.FRAMEWORK else None
         facts = record.response_id, record.request_model, record.input_tokens
-        _calls.append((end_time, type(record), framework, operation.trace_id, *facts))
+        _calls.append((end_time, type(record), _framework(operation), operation.trace_id, *facts))
 
 
 def has_recorded(record: ModelCall, library: str, trace_id: int | None, started: int) -> bool:
@@ -25,6 +37,8 @@ def has_recorded(record: ModelCall, library: str, trace_id: int | None, started:
 
     A gateway can replace the response's id and add a prefix to the model, and a failed call has no id.
     """
+    if all(other == library or ended < started for other, ended in _last_end.copy().items()):
+        return False
     finishing.drain()
     own_model = record.request_model or ""
     for end_time, kind, other, trace, response_id, model, tokens in list(_calls):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from spanloom.extend import (
@@ -64,7 +65,7 @@ class _Request(ModelRequest):
 
     def returned(self, result: Any) -> None:
         if result is not None:
-            guarded(self.received_document, result.body, result.headers)
+            guarded(partial(self.received_document, may_wait=True), result.body, result.headers)
         super().returned(result)
 
 
