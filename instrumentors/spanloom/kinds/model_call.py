@@ -7,7 +7,6 @@ from itertools import islice
 from typing import Any
 
 from spanloom.diagnostics import guarded
-from spanloom.formats.any_provider import read_usage as read_usage
 from spanloom.formats.any_provider import tool_definitions
 from spanloom.formats.members import SAMPLING, copy_members, member_table, obj, strings
 from spanloom.kinds.fingerprints import fingerprint

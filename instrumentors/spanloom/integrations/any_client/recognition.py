@@ -81,7 +81,7 @@ _PROVIDERS_BY_AGENT = {
     "voyage": "voyageai",
     "hf_hub": "huggingface",
 }
-# These have integrations of their own. If one is switched off, another suite may be tracing its client.
+# These clients have their own integrations. If one is switched off, another suite may be tracing its client.
 _OWN_INTEGRATION = re.compile(
     r"(Async)?(Azure)?(OpenAI|Anthropic|Groq)\w*/Python|Agents/|google-genai|cohere/"
 )
@@ -114,7 +114,7 @@ def recognise(runtime: Runtime, sent: Any, provider: str | None = None) -> CallO
 
 
 def _is_inside_model_call() -> bool:
-    """There a request is no surprise, and fills in the framework's span without adding one."""
+    """Inside a framework's model call, a request needs no proof: it only fills in that span."""
     operation = current_operation()
     return operation is not None and isinstance(operation.record, (Inference, Embeddings))
 

@@ -1,4 +1,4 @@
-"""What the wire cannot show of three clients: that several requests are tries of one call, and aiohttp."""
+"""Groq, Mistral and Voyage. Their SDKs are hooked to see retries, and requests sent through aiohttp."""
 
 from __future__ import annotations
 

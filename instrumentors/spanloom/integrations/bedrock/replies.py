@@ -57,7 +57,7 @@ class BedrockRequest(ModelRequest):
             ]
             self.endpoint.read_reply(record, result | {"results": ranked}, self.operation.wants_content)
             return False
-        # They stand unless the vendor's own reply has counts.
+        # The counts in the headers are used unless the vendor's own reply has some.
         counts = {
             name: int(headers[key]) for name, key in _COUNT_HEADERS.items() if headers.get(key, "").isdigit()
         }

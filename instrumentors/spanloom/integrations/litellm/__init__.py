@@ -28,41 +28,35 @@ _ROUTER = "litellm.router_rust.core:RustCore"
 _MEDIA = Endpoint(
     partial(Inference, operation="generate_content"), lambda *_: None, lambda *_: None, decode=lambda _: None
 )
-_FUNCTIONS = [
-    ("litellm:{,a}completion", CHAT, ("model", "messages")),
-    ("litellm:{,a}text_completion", COMPLETIONS, ("prompt", "model")),
-    ("litellm:{,a}responses", RESPONSES, ("input", "model")),
-    ("litellm:{,a}embedding", EMBEDDINGS, ("model", "input")),
-    ("litellm:{,a}{transcription,speech,ocr}", _MEDIA, ("model",)),
-    ("litellm:{,a}image_generation", _MEDIA, ("prompt", "model")),
-    (f"{_ROUTER}.{{,a}}completion", CHAT, ("model", "messages")),
-    (f"{_ROUTER}.{{,a}}text_completion", COMPLETIONS, ("model", "prompt")),
-    (f"{_ROUTER}.aresponses", RESPONSES, ()),
-    (f"{_ROUTER}.{{,a}}embedding", EMBEDDINGS, ("model", "input")),
-    (f"{_ROUTER}.arerank", RERANK, ("model",)),
-]
+# By the class that follows the call: its target, its format, and the names of its first parameters.
+_FUNCTIONS: dict[type[LiteLLMCall], list[tuple[str, Endpoint, tuple[str, ...]]]] = {
+    LiteLLMCall: [
+        ("litellm:{,a}completion", CHAT, ("model", "messages")),
+        ("litellm:{,a}text_completion", COMPLETIONS, ("prompt", "model")),
+        ("litellm:{,a}responses", RESPONSES, ("input", "model")),
+        ("litellm:{,a}embedding", EMBEDDINGS, ("model", "input")),
+        ("litellm:{,a}{transcription,speech,ocr}", _MEDIA, ("model",)),
+        ("litellm:{,a}image_generation", _MEDIA, ("prompt", "model")),
+        (f"{_ROUTER}.{{,a}}completion", CHAT, ("model", "messages")),
+        (f"{_ROUTER}.{{,a}}text_completion", COMPLETIONS, ("model", "prompt")),
+        (f"{_ROUTER}.aresponses", RESPONSES, ()),
+        (f"{_ROUTER}.{{,a}}embedding", EMBEDDINGS, ("model", "input")),
+        (f"{_ROUTER}.arerank", RERANK, ("model",)),
+    ],
+    MessagesCall: [("litellm.rust_bridge.dispatch:PublicDispatch.{,a}run", MESSAGES, ())],
+    RerankCall: [("litellm:{,a}rerank", RERANK, ("model", "query", "documents"))],
+}
 
 
 def _trace_calls(patcher: Patcher, runtime: Runtime) -> None:
     route = partial(Route, patcher=patcher, layer=Layer.FRAMEWORK)
-    routes = [
-        route(target, LiteLLMCall, endpoint=reader, parameters=names) for target, reader, names in _FUNCTIONS
-    ]
-    routes += [
-        route(
-            "litellm.rust_bridge.dispatch:PublicDispatch.{,a}run",
-            MessagesCall,
-            endpoint=MESSAGES,
-            parameters=(),
-        ),
-        route("litellm:{,a}rerank", RerankCall, endpoint=RERANK, parameters=("model", "query", "documents")),
-    ]
-    for each in routes:
-        each(patcher, runtime)
+    for call, functions in _FUNCTIONS.items():
+        for target, endpoint, parameters in functions:
+            route(target, call, endpoint=endpoint, parameters=parameters)(patcher, runtime)
 
 
 def _write_own_spans(patcher: Patcher, runtime: Runtime) -> None:
-    """Otherwise it writes each call's messages and usage over the current span, which may be the turn's."""
+    """Make LiteLLM start its own spans. Otherwise it writes messages and usage over the current span."""
 
     def read_switch(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
         return args[:1] == ("USE_OTEL_LITELLM_REQUEST_SPAN",) or wrapped(*args, **kwargs)

@@ -26,12 +26,12 @@ from spanloom.extend import (
     Patcher,
     Record,
     guarded,
-    model_call,
     observe_object,
     observer_of,
     provider_named,
     was_billed,
 )
+from spanloom.formats import any_provider
 from spanloom.formats.members import Json, members_of, obj, string
 
 _READS = ("__next__", "__anext__")
@@ -51,7 +51,7 @@ class Route(Hook):
 
 class LiteLLMCall(Call[Any]):
     knows_provider = True
-    _own_account: ModelRequest | None = None
+    _stand_in: ModelRequest | None = None
     _is_reading = _is_cached = False
 
     @property
@@ -112,9 +112,9 @@ class LiteLLMCall(Call[Any]):
         if obj(facts.get("additional_headers")).get("x-litellm-attempted-fallbacks"):
             self.record.fallback_used = True
 
-    def _account(self) -> ModelRequest | None:
-        """Stands in for the client, on a route whose request we do not see or cannot read."""
-        if self._own_account is None and not self.operation.is_filled_in:
+    def _client_stand_in(self) -> ModelRequest | None:
+        """A request made from LiteLLM's own data, for a route whose HTTP request we do not see."""
+        if self._stand_in is None and not self.operation.is_filled_in:
             record = self.route.endpoint.new_record(request_model=self.record.request_model)
             if isinstance(record, Inference):
                 record.api_type, record.cache_hit = None, self._is_cached or None
@@ -122,17 +122,17 @@ class LiteLLMCall(Call[Any]):
             if operation.layer is Layer.FRAMEWORK:
                 operation = self.runtime.start(record, operation.context(), layer=Layer.CLIENT) or operation
                 operation.started = self.operation.started
-            self._own_account = ModelRequest(operation, self.route.endpoint)
-            self._own_account.sending(self._body)
-        return self._own_account
+            self._stand_in = ModelRequest(operation, self.route.endpoint)
+            self._stand_in.sending(self._body)
+        return self._stand_in
 
     def _read_whole(self, result: Any) -> None:
-        if (account := self._account()) is not None:
-            account.received_document(self._json(result))
-            if account.operation.record.input_tokens is None and not account.operation.record.billed_units:
+        if (request := self._client_stand_in()) is not None:
+            request.received_document(self._json(result))
+            if request.operation.record.input_tokens is None and not request.operation.record.billed_units:
                 self.record.cost_partial = not self._is_cached or None
         elif isinstance(self.record, Inference):  # The request showed no counts, so these may be estimates.
-            model_call.read_usage(self.record, result)
+            any_provider.read_usage(self.record, result)
             self.record.cost_partial = True
 
     def _json(self, reply: Any) -> str:
@@ -140,27 +140,26 @@ class LiteLLMCall(Call[Any]):
         if self._is_cached:
             members.pop("usage", None)
         if isinstance(members.get("data"), list):
-            members["data"] = [
-                members_of(each) for each in members["data"][:1]
-            ]  # One vector gives the length.
+            # One vector is enough to give the length.
+            members["data"] = [members_of(each) for each in members["data"][:1]]
         if str(members.get("model")).endswith(f"/{self.record.request_model}"):
-            members["model"] = self.record.request_model  # less LiteLLM's prefix
+            members["model"] = self.record.request_model  # without LiteLLM's prefix
         return json.dumps(members, default=members_of)
 
     def read_item(self, item: Any) -> None:
         self._last_read = time_ns()
-        if (account := self._account()) is None:
+        if (request := self._client_stand_in()) is None:
             return
-        account.asked_at = self.asked_at
+        request.asked_at = self.asked_at
         if isinstance(item, bytes):  # Anthropic's format is passed on as server-sent events.
-            account.received_bytes(item)
+            request.received_bytes(item)
         else:
-            account.received_event(self._json(item).encode())
+            request.received_event(self._json(item).encode())
             # Where the provider gives no counts, LiteLLM makes its own, and does not say so.
             self.record.cost_partial = not self._is_cached or None
 
     def read_error(self, error: BaseException) -> None:
-        self._account()
+        self._client_stand_in()
 
     def called(self, method: str, args: Args, kwargs: Kwargs) -> CallObserver | None:
         if self.operation.ended or self._is_reading:
@@ -211,11 +210,11 @@ class MessagesCall(LiteLLMCall):
 
 
 class RerankCall(LiteLLMCall):
-    """Only a client fills in a framework's reranker, so this is the client, and the wire stands down."""
+    """A rerank counts as the client, to fill in a framework's span. Its HTTP request is not read."""
 
     layer = Layer.CLIENT
 
     def started(self) -> None:
         super().started()
-        if (account := self._account()) is not None:
-            self.context = account.context
+        if (request := self._client_stand_in()) is not None:
+            self.context = request.context
