@@ -73,7 +73,7 @@ class _Worker:
         while self.is_running:
             time.sleep(0 if queue else _PAUSE_SECONDS)
             deadline = time.perf_counter() + _SLICE_SECONDS
-            while queue:
+            while queue and self.is_running:
                 waited = time.time_ns() - _finish_oldest(1)
                 if waited < _OVERDUE_NANOSECONDS and time.perf_counter() > deadline:
                     break

@@ -86,7 +86,8 @@ def read_result(operation: Operation[Retrieval], result: Any, *, distance: Dista
         distance = next((later > earlier for earlier, later in steps if later != earlier), False)
     if scored and distance:
         search.score_is_distance = True
-    fates_of(operation).saw((hit.document, hit.text) for hit in hits)
+    if operation.parent is not None:  # Outside a turn, nothing follows the documents.
+        fates_of(operation).saw((hit.document, hit.text) for hit in hits)
 
 
 class StoreCall(Call[Retrieval]):

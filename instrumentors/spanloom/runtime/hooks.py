@@ -54,6 +54,21 @@ def _read_signature(owner: Any, name: str) -> _Signature:
 _signature: Callable[[Any, str], _Signature] = lru_cache(maxsize=1024)(_read_signature)
 
 
+@lru_cache(maxsize=2048)
+def _parameters(
+    owner: Any, kind: type, method: str, names: tuple[str, ...]
+) -> tuple[list[int], list[tuple[str, Any]]]:
+    """The positions and the defaults that these parameters have, on an object of that kind."""
+    positions, defaults = _signature(owner, method)
+    if kind is not owner and isinstance(owner, type) and issubclass(kind, owner):
+        override, defaults = _signature(kind, method)  # It may name them as it likes.
+        positions = positions | override
+    return (
+        [positions[name] for name in names if name in positions],
+        [(name, defaults[name]) for name in names if defaults.get(name) is not None],
+    )
+
+
 class Invocation(CallObserver):
     """One call of a patched method: the object that it was called on, and its arguments."""
 
@@ -83,16 +98,15 @@ class Invocation(CallObserver):
             if (value := self.kwargs.get(name)) is not None:
                 return value
         _, _, owner, method = self._site
-        signatures = [_signature(owner, method)]
         kind: type = type(self.instance)
-        if kind is not owner and isinstance(owner, type) and issubclass(kind, owner):
-            signatures.insert(0, _signature(kind, method))  # An override may name them as it likes.
-        for name in names:
-            position = next((each.positions[name] for each in signatures if name in each.positions), None)
-            if position is not None and position < len(self.args) and self.args[position] is not None:
+        positions, defaults = _parameters(owner, kind, method, names)
+        for position in positions:
+            if position < len(self.args) and self.args[position] is not None:
                 return self.args[position]
-        defaults = (signatures[0].defaults.get(name) for name in names if name not in self.kwargs)
-        return next((value for value in defaults if value is not None), None)
+        for name, default in defaults:
+            if name not in self.kwargs:
+                return default
+        return None
 
 
 class Call(Invocation, Generic[R]):

@@ -4,7 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from spanloom.extend import CallObserver, Hook, Invocation, Listener, Run, Step, retrieval, run
+from spanloom.extend import (
+    Args,
+    CallObserver,
+    Hook,
+    Invocation,
+    Kwargs,
+    Listener,
+    Run,
+    Step,
+    guarded,
+    retrieval,
+    run,
+)
 from spanloom.formats.members import obj
 from spanloom.integrations.langchain import content
 from spanloom.integrations.langchain.calls import ConfiguredCall
@@ -22,17 +34,22 @@ class _Node(ConfiguredCall[Step]):
     """One run of a node. If it has a `TracePolicy`, only what the policy's functions return is recorded."""
 
     _output: Any = None
+    _limit: _LimitNode | None = None
 
-    def start(self) -> Step | None:
+    def start(self) -> Step | _LimitNode | None:
         task = self.task = self.first_argument
         graph, runnable = GraphRun.enclosing(), _runnable_of(task)
-        if graph is None or task.name in ("__start__", graph.entrypoint) or is_a(runnable, "Pregel"):
+        if graph is None or task.name == "__start__":
             return None
-        return (
-            Step(name=task.name)
-            if self.runtime.settings.detail == "steps" or not is_prebuilt(runnable)
-            else None
-        )
+        graph.ran.add(task.id)
+        run.note_step(graph.record, task.name)
+        if task.name == graph.entrypoint or is_a(runnable, "Pregel"):
+            return None
+        middleware: type = type(getattr(function_of(runnable), "__self__", None))
+        for name in lineage(middleware).intersection(_LIMITS):
+            self._limit = _LimitNode(graph.record, _LIMITS[name])
+        is_shown = self.runtime.settings.detail == "steps" or not is_prebuilt(runnable)
+        return Step(name=task.name) if is_shown else self._limit
 
     def configs(self) -> list[Any]:
         return [self.task.config]
@@ -51,15 +68,28 @@ class _Node(ConfiguredCall[Step]):
             self._output = processed
 
     def read_result(self, result: Any) -> None:
+        if self._limit is not None:
+            self._limit.returned(result)
         retrieval.read_step(self.operation, self.task.input, result)
         output = result if self._processor("process_outputs") is None else self._output
         if self.wants_content and output is not None:
             content.read_output(self.record, output)
 
+    def read_error(self, error: BaseException) -> None:
+        if self._limit is not None:
+            self._limit.raised(error)
 
-def _note_processed(call: Invocation, processed: Any) -> None:
-    value, processor = call.args
-    if processor is not None and (node := _Node.current()) is not None and node.wants_content:
+
+def _process(wrapped: Any, _: None, args: Args, kwargs: Kwargs) -> Any:
+    """It is called twice for each step, and nearly always with no processor, so it has no `Listener`."""
+    processed = wrapped(*args, **kwargs)
+    if len(args) == 2 and args[1] is not None:
+        guarded(_note_processed, args[0], args[1], processed)
+    return processed
+
+
+def _note_processed(value: Any, processor: Any, processed: Any) -> None:
+    if (node := _Node.current()) is not None and node.wants_content:
         node.read_processed(value, processor, processed)
 
 
@@ -80,18 +110,6 @@ class _LimitNode(CallObserver):
             run.note_limit(self._graph, self._reason)
 
 
-def _note_task(call: Invocation) -> _LimitNode | None:
-    task, graph = call.first_argument, GraphRun.enclosing()
-    if graph is None or task.name == "__start__":
-        return None
-    graph.ran.add(task.id)
-    run.note_step(graph.record, task.name)
-    middleware: type = type(getattr(function_of(_runnable_of(task)), "__self__", None))
-    return next(
-        (_LimitNode(graph.record, _LIMITS[name]) for name in lineage(middleware) & _LIMITS.keys()), None
-    )
-
-
 def _note_retry(call: Invocation, is_retryable: bool) -> None:
     policy, error = call.args
     if (
@@ -105,8 +123,7 @@ def _note_retry(call: Invocation, is_retryable: bool) -> None:
 HOOKS = [
     in_engine(
         Hook("runner:{,a}run_with_retry", _Node),
-        Listener("runner:{,a}run_with_retry", _note_task),
         Listener("retry:_should_retry_on", result=_note_retry),
     ),
-    Listener("langgraph._internal._runnable:_trace_payload", result=_note_processed, optional=True),
+    lambda patcher, _: patcher.wrap("langgraph._internal._runnable:_trace_payload", _process, optional=True),
 ]
