@@ -217,6 +217,19 @@ def test_one_line_or_a_note_of_an_escaped_error_is_content_in_its_own_trace(tele
     assert telemetry.attributes("other") == {"error.advice": advice}
 
 
+@pytest.mark.parametrize("show", [lambda reply: reply.text, lambda reply: reply.json()["error"]["message"]])
+def test_a_providers_refusal_is_content_in_the_applications_own_error(telemetry, show):
+    httpx = pytest.importorskip("httpx")
+    telemetry.instrument()
+    refusal = httpx.MockTransport(lambda _: httpx.Response(400, json={"error": {"message": MESSAGE}}))
+    question = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
+    with pytest.raises(OSError), telemetry.tracer.start_as_current_span("route"):
+        reply = httpx.Client(transport=refusal).post("http://127.0.0.1/v1/chat/completions", json=question)
+        raise OSError(f"No answer: {show(reply)}")
+    assert telemetry.attributes("chat")["error.type"] == "400"
+    assert not leaks(telemetry)
+
+
 def test_an_ai_librarys_error_is_content_even_if_nothing_traced_raised_it(telemetry):
     parsers = pytest.importorskip("langchain_core.output_parsers")
     telemetry.instrument()

@@ -17,6 +17,7 @@ from spanloom.http.responses import observe_response
 from spanloom.http.streams import Documents, MediaBody, PlainBody, ReplyStream, read_reply, stream_of
 from spanloom.patching.calls import CallObserver
 from spanloom.patching.context import current
+from spanloom.privacy.foreign import errors
 from spanloom.runtime import fates, price_list, prompt_versions
 from spanloom.runtime.failures import type_name
 from spanloom.runtime.operation import Layer, Operation, current_operation
@@ -245,8 +246,10 @@ class ModelRequest(CallObserver):
         _read_headers(record, _raw_headers(response))
         if response.status_code >= FIRST_UNSUCCESSFUL:
             record.error_type = str(response.status_code)
-            if operation.wants_content and _is_read(response):
-                record.error_message = response._content.decode(errors="replace")
+            if _is_read(response):
+                body = response._content.decode(errors="replace")
+                errors.remember_refusal(body, operation.policy, operation.trace_id)
+                record.error_message = body if operation.wants_content else None
         elif self._is_stream(response.headers.get("content-type", "")):
             self._reader(response).feed(response._content, operation.started)
         else:

@@ -24,6 +24,7 @@ _MAX_MESSAGES, _MAX_SECONDS = 1024, 600
 _ESCAPE = re.compile(r"\\+(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8}|[bfnrt])")
 # JSON writes the highest code points as two halves, so they count as no letters.
 _WORD = re.compile(r"[^\W_\U00010000-\U0010ffff]+")
+_STATED_MESSAGE = re.compile(r'"(?:message|error|detail|input)": ?"((?:[^"\\]|\\.)*)')
 _END = ""
 
 
@@ -122,6 +123,12 @@ def remember(error: BaseException, policy: Policy, trace_id: int) -> None:
         for other in (each.__cause__, context, *members):
             if other is not None and id(other) not in map(id, related) and len(related) < _MAX_RELATED:
                 related.append(other)
+
+
+def remember_refusal(body: str, policy: Policy, trace_id: int) -> None:
+    """The body of a provider's refusal, from which a client or the application makes its own exception."""
+    for message in _STATED_MESSAGE.findall(body[:4096])[:_MAX_LINES] or [body]:
+        remember_text("", message, policy, trace_id)
 
 
 def remember_text(kind: str, message: str, policy: Policy, trace_id: int) -> None:
