@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from functools import partial
 from time import time_ns
@@ -23,13 +24,15 @@ from spanloom.runtime.failures import type_name
 from spanloom.runtime.operation import Layer, Operation, current_operation
 from spanloom.runtime.runtime import Runtime
 from spanloom.runtime.totals import totals_of
-from spanloom_conventions.model.records import ModelCall, Rerank
+from spanloom_conventions.model.records import Inference, ModelCall, Rerank
 
 FIRST_UNSUCCESSFUL = 300
 _REQUEST_KEY = "spanloom.model_request"
 _BILLED_HEADER = b"x-litellm-response-cost"
 _ID_HEADERS = frozenset((b"x-request-id", b"request-id", b"x-amzn-requestid", b"x-debug-trace-id"))
-_TOOL_MEMBERS = frozenset(("tools", "functions", "toolConfig", "prompt", "cachedContent", "agent"))
+# A reply with tool calls, in any format. The tools that run next need their ids.
+_TOOL_CALLS = r'"(?:tool_calls":\s*\[|tool_use"|toolUse"|functionCall"|\w++(?<=_call)"(?!:\s*null))'
+_HAS_TOOL_CALLS: dict[type, Any] = {str: re.compile(_TOOL_CALLS), bytes: re.compile(_TOOL_CALLS.encode())}
 _MAX_UNREAD = 256 * 1024  # A larger reply is read at once, so that the finishing queue stays small.
 _MAX_BILLED_USD = 1e9
 
@@ -59,9 +62,6 @@ class ModelRequest(CallObserver):
         self._response: Any = None  # one that arrived whole
         self._events: ReplyStream | None = None
         self._failure: tuple[str, int] | None = None  # the last try's error type, and when it ended
-        self._is_awaited = (
-            True  # Something that follows the call needs its reply, as a tool needs its call id.
-        )
         self._is_streaming = self._has_request = self._is_paused = False
 
     @classmethod
@@ -136,7 +136,6 @@ class ModelRequest(CallObserver):
         """`body` is plain data, as it goes on the wire. Only the first try's is read."""
         if self.operation.observed and not self._has_request and isinstance(body, dict):
             self._has_request = True
-            self._is_awaited = isinstance(self.operation.record, Rerank) or not _TOOL_MEMBERS.isdisjoint(body)
             guarded(self.endpoint.read_request, self.operation.record, body, self.operation.wants_content)
             guarded(prompt_versions.read_request, self.operation, body)
             guarded(fates.read_request, self.operation, body)
@@ -163,8 +162,7 @@ class ModelRequest(CallObserver):
             if headers:
                 _read_headers(operation.record, _encoded(headers))
             read = partial(_read_document, operation, self.endpoint, document)
-            is_needed_now = self._is_awaited or operation.is_merged or operation.record.background
-            if may_wait and not is_needed_now and len(document) <= _MAX_UNREAD:
+            if may_wait and len(document) <= _MAX_UNREAD and not _is_needed_now(operation, document):
                 operation.before_finish = read
             else:
                 read()
@@ -266,6 +264,14 @@ def _is_read(response: Any) -> bool:
 
 def _raw_headers(response: Any) -> Iterable[tuple[bytes, bytes]]:
     return getattr(response.headers, "raw", None) or _encoded(response.headers)
+
+
+def _is_needed_now(operation: Operation[Any], reply: str | bytes) -> bool:
+    """Whether something that follows the call depends on what its reply says."""
+    record = operation.record
+    if operation.is_merged or record.background or isinstance(record, Rerank):
+        return True
+    return isinstance(record, Inference) and _HAS_TOOL_CALLS[type(reply)].search(reply) is not None
 
 
 def _read_document(operation: Operation[Any], endpoint: Endpoint, document: str | bytes) -> None:

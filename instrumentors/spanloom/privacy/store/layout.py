@@ -1,4 +1,4 @@
-"""Where things are in a store. docs/content-store.md specifies it, and version 1 must stay readable.
+"""Where things are in a store. docs/content-store-format.md specifies it. Version 1 must stay readable.
 
 Every path is made of names that this module has checked or hashed, so none can lead out of the store.
 """
