@@ -23,6 +23,7 @@ class _Run(run.RunCall[Run]):
         given = {name: self.argument(name) for name in ("user_id", "session_id")}
         sources = given, self.argument("run_response"), self.argument("dependencies"), owner
         run.identify(self.runtime, record, *sources, metadata=self.argument("metadata") or owner.metadata)
+        self._session = record.conversation_id
         return record
 
     def question(self) -> Any:
@@ -42,7 +43,8 @@ class _Run(run.RunCall[Run]):
             self._read_outcome(getattr(status, "value", status).title(), result)
 
     def _read_outcome(self, state: str, outcome: Any) -> None:
-        self.record.conversation_id = outcome.session_id  # Agno makes one up if none was given.
+        if outcome.session_id != self._session:  # Agno makes one up if none was given.
+            self.record.conversation_id = outcome.session_id
         if state == "Error":
             self.record.error_type = self.record.error_type or "run_error"
         elif state in _ENDINGS:
@@ -84,11 +86,9 @@ def _note_caught(call: Invocation) -> None:
 
 
 def _note_lookup(call: Invocation, found: Any) -> None:
-    name, call_id, arguments = map(call.argument, ("name", "call_id", "arguments"))
-    if found is None:
-        tool.not_found(call.runtime, name, call_id, arguments)
-    elif found.error:
-        tool.unreadable(call.runtime, name, call_id, arguments)
+    if found is None or found.error:
+        record = tool.not_found if found is None else tool.unreadable
+        record(call.runtime, call.argument("name"), call.argument("call_id"), call.argument("arguments"))
 
 
 HOOKS: list[extend.Installer] = [

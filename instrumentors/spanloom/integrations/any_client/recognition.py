@@ -93,8 +93,10 @@ def begin(runtime: Runtime, patcher: Patcher, client: Any, args: Args, kwargs: K
 
 def recognise(runtime: Runtime, sent: Any, provider: str | None = None) -> CallObserver | None:
     """`sent` is a request of httpx or of requests. `provider` is that of the client, if it is known."""
+    if ModelRequest.current() is not None:
+        return None
     agent = str(sent.headers.get("user-agent", ""))
-    if ModelRequest.current() is not None or (_OWN_INTEGRATION.match(agent) and not _is_inside_model_call()):
+    if _OWN_INTEGRATION.match(agent) and not _is_inside_model_call():
         return None
     # A body that is a file or a generator is left unread.
     document = getattr(sent, "_content", None) or getattr(sent, "body", None)

@@ -129,7 +129,7 @@ class _Body(CallObserver):
         self._data += result
         self._last_read = time_ns()
         if self._is_whole_read or not result or str(len(self._data)) == self._length:
-            guarded(self._request.received_document, bytes(self._data))
+            guarded(self._request.received_document, bytes(self._data), may_wait=True)
             self.dropped()
 
     def raised(self, error: BaseException) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 from spanloom.extend import (
@@ -65,7 +64,7 @@ class _Request(ModelRequest):
 
     def returned(self, result: Any) -> None:
         if result is not None:
-            guarded(partial(self.received_document, may_wait=True), result.body, result.headers)
+            guarded(self.received_document, result.body, result.headers, may_wait=True)
         super().returned(result)
 
 

@@ -32,7 +32,9 @@ class _Run(Call[Agent]):
             session.get("session_id") or session.get("_session_id"),
             self.argument("conversation_id"),
         )
-        record = Agent(name=string(agent.name), conversation_id=next(filter(string, conversations), None))
+        record = Agent(name=string(agent.name))
+        if conversation := next(filter(string, conversations), None):
+            record.conversation_id = conversation
         context: Any = self.argument("context_wrapper", "context") or getattr(state, "_context", None)
         if _SDK.is_a(context, "RunContextWrapper"):
             context = context.context
