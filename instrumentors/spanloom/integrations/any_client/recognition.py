@@ -82,9 +82,7 @@ _PROVIDERS_BY_AGENT = {
     "hf_hub": "huggingface",
 }
 # These clients have their own integrations. If one is switched off, another suite may be tracing its client.
-_OWN_INTEGRATION = re.compile(
-    r"(Async)?(Azure)?(OpenAI|Anthropic|Groq)\w*/Python|Agents/|google-genai|cohere/"
-)
+_OWN_INTEGRATION = re.compile(r"(Async)?(Azure)?(OpenAI|Anthropic|Groq)\w*/Python|google-genai|cohere/")
 
 
 def begin(runtime: Runtime, patcher: Patcher, client: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
@@ -96,7 +94,8 @@ def recognise(runtime: Runtime, sent: Any, provider: str | None = None) -> CallO
     if ModelRequest.current() is not None:
         return None
     agent = str(sent.headers.get("user-agent", ""))
-    if _OWN_INTEGRATION.match(agent) and not _is_inside_model_call():
+    # The Agents SDK gives its name to OpenAI's client, but also to LiteLLM's requests.
+    if _OWN_INTEGRATION.match(agent) or (agent.startswith("Agents/") and "x-stainless-lang" in sent.headers):
         return None
     # A body that is a file or a generator is left unread.
     document = getattr(sent, "_content", None) or getattr(sent, "body", None)
