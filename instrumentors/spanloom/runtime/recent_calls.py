@@ -9,7 +9,7 @@ from spanloom import finishing
 from spanloom.runtime.operation import Layer, Operation
 from spanloom_conventions.model.records import ModelCall
 
-# Not the records themselves, which may hold content.
+# Not the records themselves, which may hold content. Ids are hashed, so that every entry has one size.
 _calls: deque[tuple[Any, ...]] = deque(maxlen=256)
 # By framework, or None for the clients. It is known at once, while a call may wait to be noted.
 _last_end: dict[str | None, int] = {}
@@ -28,8 +28,9 @@ def expect(operation: Operation[Any], end_time: int) -> None:
 
 def note(operation: Operation[Any], end_time: int) -> None:
     if operation.layer is not None and isinstance(record := operation.record, ModelCall):
-        facts = record.response_id, record.request_model, record.input_tokens
-        _calls.append((end_time, type(record), _framework(operation), operation.trace_id, *facts))
+        ids = hash(operation.trace_id), hash(record.response_id or end_time)
+        facts = *ids, record.request_model, record.input_tokens
+        _calls.append((end_time, type(record), _framework(operation), *facts))
 
 
 def has_recorded(record: ModelCall, library: str, trace_id: int | None, started: int) -> bool:
@@ -41,15 +42,15 @@ def has_recorded(record: ModelCall, library: str, trace_id: int | None, started:
         return False
     finishing.drain()
     own_model = record.request_model or ""
-    for end_time, kind, other, trace, response_id, model, tokens in list(_calls):
+    for end_time, kind, other, trace, response, model, tokens in list(_calls):
         if (
             end_time < started
             or kind is not type(record)
             or other == library
-            or trace_id not in (None, trace)
+            or (trace_id is not None and hash(trace_id) != trace)
         ):
             continue
-        if response_id and response_id == record.response_id:
+        if record.response_id and hash(record.response_id) == response:
             return True
         is_same_model = model and own_model and (model.endswith(own_model) or own_model.endswith(model))
         if is_same_model and (tokens is None or record.input_tokens in (None, tokens)):
