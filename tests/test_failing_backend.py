@@ -22,9 +22,12 @@ client = OpenAI()
 def ask():
     client.chat.completions.create(model="gpt-4o-mini", messages=[{{"role": "user", "content": "Hi"}}])
 
+from spanloom.privacy import store
+
 def held_after_calls():
     for _ in range({CALLS}):
         ask()
+    store.flush()  # It waits for the calls that have yet to be finished.
     gc.collect()
     return sum(issubclass(type(each), (ReadableSpan, Operation)) for each in gc.get_objects())
 

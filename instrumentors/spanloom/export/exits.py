@@ -97,6 +97,7 @@ def _flush_when_terminated_idle(flush: _Flush, _: object, args: Args, kwargs: Kw
         return  # It is a ThreadPool's.
     tasks, results = args[:2]
     get, put = tasks.get, results.put
+    pending: list[bool] = []
 
     def die(number: int, frame: object) -> None:
         signal.signal(number, signal.SIG_DFL)
@@ -115,6 +116,13 @@ def _flush_when_terminated_idle(flush: _Flush, _: object, args: Args, kwargs: Kw
         task = get()
         if task is not None:  # None tells the worker to end.
             swap(die, signal.SIG_DFL)
+        elif signal.getsignal(signal.SIGTERM) == die:
+            # The worker is ending anyway, and the signal must not cut its last export short.
+            signal.signal(signal.SIGTERM, lambda *_: pending.append(True))
+            guarded(flush.now)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            if pending:
+                signal.raise_signal(signal.SIGTERM)
         return task
 
     tasks.get, results.put = get_task, put_result

@@ -167,6 +167,11 @@ def _is_called_by_a_library() -> bool:
     return is_installed or package.startswith("spanloom")
 
 
+def _is_patched(method: Any) -> bool:
+    """Our patch may lie beneath a wrapper of the framework's own."""
+    return patch_of(inspect.unwrap(method, stop=lambda each: patch_of(each) is not None)) is not None
+
+
 def _must_stay_itself(builtin: Any) -> bool:
     """These read their caller's frame, or act on the system and so may be guarded by an `is` test."""
     builtin = builtin.func if isinstance(builtin, partial) else builtin
@@ -201,7 +206,7 @@ class FunctionTracer:
         for _ in range(_MAX_WRAPPERS):
             kind = type(target)
             call = inspect.getattr_static(kind, "__call__", None)
-            if (kind is Decorated and block.decorates(target)) or patch_of(call) is not None:
+            if (kind is Decorated and block.decorates(target)) or _is_patched(call):
                 return True  # Its decorator or its framework's integration traces it.
             if kind in (FunctionType, Decorated):
                 ids = {name: id(value) for name, value in keywords.items()}
