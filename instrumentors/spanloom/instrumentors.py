@@ -57,7 +57,7 @@ class VoyageInstrumentor(Integration):
 
 class HttpxInstrumentor(SelectiveIntegration):
     name = "httpx"
-    library = Library("httpx", "httpx", ">=0.25,<1")
+    library = Library("httpx", "httpx", ">=0.25.1,<1")
     hooks = "spanloom.integrations.any_client:HTTPX"
 
 

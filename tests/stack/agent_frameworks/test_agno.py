@@ -1,3 +1,4 @@
+import gc
 import warnings
 
 import pytest
@@ -78,6 +79,7 @@ def test_abandoned(telemetry, server):
         events = agent().run(QUESTION, stream=True)
         first = next(events).content
         events.close()
+        gc.collect()
         return first
 
     assert_unchanged(telemetry, program)
