@@ -38,8 +38,14 @@ def attach(settings: Settings, providers: Providers) -> Callable[[], None]:
     return detach
 
 
+def _in_child() -> None:
+    if _users:
+        guarded(forks.forget_parents_metrics, _users)
+        guarded(forks.forget_parents_connections, _users)
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=lambda: guarded(forks.wait_for_our_imports),
-        after_in_child=lambda: _users and guarded(forks.forget_parents_metrics, _users),
+        after_in_child=_in_child,
     )

@@ -5,12 +5,17 @@ from __future__ import annotations
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from types import FrameType
+from typing import Any
 
 from spanloom.config.otel_providers import Providers
 from spanloom.export import sdk
 
 _LONGEST_WAIT_SECONDS = 10
+_EXPORTER_DEPTH = 6
+# The parent's connections are kept, because closing one could disturb the parent.
+_inherited: list[object] = []
 
 
 def forget_parents_metrics(in_use: list[Providers]) -> None:
@@ -23,6 +28,25 @@ def forget_parents_metrics(in_use: list[Providers]) -> None:
             provider._measurement_consumer._lock = threading.Lock()
             if hasattr(reader, "_export_lock"):
                 reader._export_lock = threading.Lock()
+
+
+def forget_parents_connections(in_use: list[Providers]) -> None:
+    """Two processes on one of an exporter's open connections would read each other's replies."""
+    for provider in sdk.providers_in(in_use):
+        for holder in (*sdk.batchers_of(provider), *sdk.metric_storages(provider)):
+            for manager in _pool_managers(getattr(holder, "_exporter", None), _EXPORTER_DEPTH):
+                _inherited.append(manager.pools)
+                manager.pools = type(manager.pools)(manager.pools._maxsize)
+
+
+def _pool_managers(value: Any, depth: int) -> Iterator[Any]:
+    """urllib3's, which each release of the exporters keeps in another place."""
+    package = type(value).__module__.partition(".")[0]
+    if package == "urllib3" and hasattr(value, "pools"):
+        yield value
+    elif depth and (isinstance(value, dict) or package in ("opentelemetry", "requests", "spanloom")):
+        for inner in list((value if isinstance(value, dict) else getattr(value, "__dict__", {})).values()):
+            yield from _pool_managers(inner, depth - 1)
 
 
 def wait_for_our_imports() -> None:
