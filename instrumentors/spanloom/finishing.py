@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 import threading
 import time
 from collections import deque
@@ -26,6 +27,9 @@ _SLICE_SECONDS = 0.0005
 _OVERDUE_NANOSECONDS = 100_000_000
 # A signal handler or a finalizer may drain while its thread holds a lock that the job under way needs.
 _LONGEST_WAIT_SECONDS = 10.0
+# A process counts as busy while it uses more than this share of a core, measured over this long.
+_BUSY_SHARE, _BUSY_WINDOW_SECONDS = 0.65, 0.2
+_BURST = 64  # So many waiting jobs show it sooner, before the loop has a long queue to catch up with.
 _FLUSHING = ("force_flush", "shutdown")
 _DRAINED_BEFORE = (
     *(f"opentelemetry.sdk.trace:TracerProvider.{name}" for name in (*_FLUSHING, "add_span_processor")),
@@ -51,7 +55,8 @@ class _Worker:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()  # held for each job
-        self.is_running = self.has_stopped = False
+        self.is_running = self.has_stopped = self.is_process_busy = False
+        self._window = time.perf_counter(), time.process_time()  # when it began, by both clocks
 
     def start(self) -> None:
         with self.lock:
@@ -72,14 +77,34 @@ class _Worker:
     def _run(self) -> None:
         while self.is_running:
             time.sleep(0 if queue else _PAUSE_SECONDS)
+            self._measure_load()
             deadline = time.perf_counter() + _SLICE_SECONDS
             while queue and self.is_running:
                 waited = time.time_ns() - _finish_oldest(1)
                 if waited < _OVERDUE_NANOSECONDS and time.perf_counter() > deadline:
                     break
 
+    def _measure_load(self) -> None:
+        began, cpu = self._window
+        if (seconds := time.perf_counter() - began) > _BUSY_WINDOW_SECONDS:
+            self.note_load(is_busy=(time.process_time() - cpu) / seconds > _BUSY_SHARE)
+
+    def note_load(self, *, is_busy: bool) -> None:
+        self.is_process_busy, self._window = is_busy, (time.perf_counter(), time.process_time())
+
 
 _worker = _Worker()
+
+
+def would_stall_a_loop() -> bool:
+    """A busy event loop loses more by waiting for our thread's turns than by doing the work itself."""
+    if not _worker.is_process_busy and len(queue) < _BURST:
+        return False
+    if (asyncio := sys.modules.get("asyncio")) is None or asyncio._get_running_loop() is None:
+        return False
+    if not _worker.is_process_busy:
+        _worker.note_load(is_busy=True)
+    return True
 
 
 def install(patcher: Patcher) -> None:

@@ -187,3 +187,19 @@ def test_the_worker_does_not_pause_between_overdue_jobs(telemetry, held, monkeyp
     monkeypatch.setattr(finishing, "time", SimpleNamespace(**vars(time) | {"sleep": pause}))
     worker._run()
     assert left_at_pauses == [5, 0]
+
+
+async def test_a_busy_event_loop_finishes_its_own_operations_in_order(telemetry, held, monkeypatch):
+    telemetry.instrument()
+    with spanloom.turn("assistant"):
+        with spanloom.step("while idle"):
+            pass
+        assert len(finishing.queue) == 1
+        monkeypatch.setattr(finishing, "_BUSY_WINDOW_SECONDS", 0)
+        monkeypatch.setattr(finishing, "_BUSY_SHARE", 0)
+        finishing._worker._measure_load()
+    assert not finishing.queue
+    assert [name for name, *_ in described(telemetry)] == [
+        "execute_step while idle",
+        "invoke_agent assistant",
+    ]

@@ -42,6 +42,8 @@ class Batching:
         """Whether a span in this context is sure to be sampled, and no tail sampler counts its start."""
         if not (self._is_foreseeable and self.may_finish_later()) or "on_start" in vars(self._composite):
             return False
+        if finishing.would_stall_a_loop():
+            return False
         parent: Any = context.get(SPAN_KEY)
         if parent is None or type(parent) is LazySpan:
             return True

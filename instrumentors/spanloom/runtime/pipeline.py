@@ -72,7 +72,8 @@ class Pipeline:
         if not operation.observed:
             operation.span.end(end_time)
             return
-        can_wait = is_batching = self.batching.may_finish_later()
+        is_batching = self.batching.may_finish_later()
+        can_wait = is_batching and not finishing.would_stall_a_loop()
         try:
             merging.complete(operation)
             recent_calls.expect(operation, end_time)
