@@ -4,7 +4,10 @@ import os
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGE = (ROOT / "docs" / "incident.md").read_text()
@@ -16,6 +19,7 @@ def steady(line):
     return " ".join(re.sub(r"\b\d\d-\d\d |[\d.]+ [mµ]?s\b|[━╸╺]", "", line).split())
 
 
+@pytest.mark.skipif(int(version("openai").split(".")[0]) < 3, reason="the example is written for openai 3")
 def test_the_walk_through(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])

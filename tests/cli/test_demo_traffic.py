@@ -4,13 +4,17 @@ import json
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
+
+import pytest
 
 from tests.support.trace_files import TraceFile
 
 SCRIPT = Path(__file__).parents[2] / "examples" / "demo_traffic.py"
 
 
+@pytest.mark.skipif(int(version("openai").split(".")[0]) < 3, reason="the example is written for openai 3")
 def test_each_incident_is_found(tmp_path, capsys, monkeypatch, plain_terminal):
     monkeypatch.setenv("OTEL_PYTHON_SPANLOOM_HASH_KEY", "demo")
     file, store = TraceFile(tmp_path / "demo.jsonl", capsys), tmp_path / "store"

@@ -54,7 +54,10 @@ def checked(row: Any) -> Case:
         if "resourceSpans" in row:
             raise ValueError("this is a trace file; make cases of it with `spanloom export`")
         row = {key: value for key, value in row.items() if value is not None or key == "question"}
-    known: Case = msgspec.to_builtins(msgspec.convert(row, _Case, strict=False))
+    try:
+        known: Case = msgspec.to_builtins(msgspec.convert(row, _Case, strict=False))
+    except msgspec.ValidationError as error:  # It is no ValueError in older releases.
+        raise ValueError(str(error)) from None
     pairs = zip(row.get("tool_calls", ()), known["tool_calls"], strict=True)
     return {**row, **known, "tool_calls": [given | read for given, read in pairs]}
 
