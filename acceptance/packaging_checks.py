@@ -115,7 +115,9 @@ def test_launch_is_silent_with_no_library(bare):
 def test_doctor_finds_no_library_and_no_problem(bare):
     report = json.loads(bare.output(*TO_FILE, "spanloom", "doctor", "--json"))
     assert report["ok"]
-    assert {library["reason"] for library in report["libraries"] if library["name"] != "tools"} == {
+    # Spanloom's own dependencies bring HTTP clients.
+    present = ("tools", "httpx", "httpx2", "requests")
+    assert {each["reason"] for each in report["libraries"] if each["name"] not in present} == {
         "not installed"
     }
 
