@@ -12,6 +12,7 @@ from spanloom.http.hosts import origin_of as origin_of
 from spanloom.http.model_request import ModelRequest as ModelRequest
 from spanloom.http.model_request import load_prices as load_prices
 from spanloom.http.model_request import note_unmetered as note_unmetered
+from spanloom.http.speakeasy import speakeasy_retries as speakeasy_retries
 from spanloom.http.stainless import Stainless as Stainless
 from spanloom.integration import Installer as Installer
 from spanloom.integration import Integration as Integration
@@ -23,11 +24,13 @@ from spanloom.kinds import rerank as rerank
 from spanloom.kinds import retrieval as retrieval
 from spanloom.kinds import run as run
 from spanloom.kinds import self_tracing as self_tracing
+from spanloom.kinds import sql_search as sql_search
 from spanloom.kinds import statement as statement
 from spanloom.kinds import tool as tool
 from spanloom.patching.calls import Args as Args
 from spanloom.patching.calls import CallObserver as CallObserver
 from spanloom.patching.calls import Kwargs as Kwargs
+from spanloom.patching.calls import OnReturn as OnReturn
 from spanloom.patching.calls import follow as follow
 from spanloom.patching.calls import observing as observing
 from spanloom.patching.inspection import Framework as Framework

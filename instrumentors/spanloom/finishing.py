@@ -17,6 +17,7 @@ from functools import partial
 from typing import Any
 
 from spanloom.diagnostics import guarded
+from spanloom.patching.imports import LOGS_PACKAGES
 from spanloom.patching.patcher import Patcher
 
 MAX_QUEUED = 1024
@@ -36,10 +37,9 @@ _DRAINED_BEFORE = (
     *(f"opentelemetry.sdk.trace.export:BatchSpanProcessor.{name}" for name in _FLUSHING),
     "opentelemetry.sdk.metrics._internal:MeterProvider.shutdown",
     "opentelemetry.sdk.metrics._internal.export:MetricReader.collect",
-    # The package lost its underscore in 1.46.
     *(
         f"opentelemetry.sdk.{logs}._internal:LoggerProvider.{name}"
-        for logs in ("logs", "_logs")
+        for logs in LOGS_PACKAGES
         for name in _FLUSHING
     ),
 )

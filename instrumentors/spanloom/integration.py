@@ -12,7 +12,7 @@ from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 from spanloom.config.otel_providers import Providers
 from spanloom.config.settings import Settings, resolve
 from spanloom.diagnostics import contain, guarded, warn_once
-from spanloom.export import stages
+from spanloom.export import delivery
 from spanloom.patching.calls import Args, Kwargs, Wrapper, observing
 from spanloom.patching.patcher import Patcher
 from spanloom.runtime import active
@@ -97,7 +97,7 @@ class Integration(BaseInstrumentor):
     def _instrument(self, **kwargs: Any) -> None:
         setup = active.acquire(kwargs["settings"], kwargs["providers"])
         if setup.users == 1:
-            stages.attach(setup.settings, setup.providers, setup.patcher)
+            delivery.attach(setup)
         patcher = self.patcher = Patcher()
         patcher.on_undo(setup.release)
 

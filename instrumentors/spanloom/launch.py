@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from opentelemetry.instrumentation.environment_variables import OTEL_PYTHON_DISABLED_INSTRUMENTATIONS
@@ -13,6 +12,7 @@ from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 from spanloom import instrumentors
 from spanloom.diagnostics import guarded, warn_once
 from spanloom.integration import ENTRY_POINT_PREFIX, Integration
+from spanloom.patching.inspection import family_of
 
 DISABLED = OTEL_PYTHON_DISABLED_INSTRUMENTATIONS
 
@@ -60,24 +60,13 @@ def _reach_spawned_children() -> None:
 
 def _warn_of_clashes() -> None:
     # Listing entry points is slow, so the classes that are already loaded say whether it is worth it.
-    running = {_library_of(kind.__module__) for kind in _family(BaseInstrumentor) if _is_running(kind)} - {
-        None
-    }
-    if not running:
-        return
+    running = {_library_of(kind.__module__) for kind in family_of(BaseInstrumentor) if _is_running(kind)}
     ours = {
         kind.name for kind in Integration.registered.values() if kind.name in running and _is_tracing(kind)
     }
     if ours and (clashes := [rival for rival in rivals() if rival.library in ours]):
         names = ", ".join(dict.fromkeys(rival.distribution for rival in clashes))
         warn_once(f"calls will be traced twice, also by {names}. To stop that, set {remedy(clashes)}")
-
-
-def _family(base: type) -> Iterator[type]:
-    children: list[type] = type.__subclasses__(base)
-    for child in children:
-        yield child
-        yield from _family(child)
 
 
 def _is_running(kind: type) -> bool:

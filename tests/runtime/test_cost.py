@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spanloom.config.sections import parse_prices
+from spanloom.config.sections import parse_table
 from spanloom.runtime.cost import Pricer
 from spanloom_conventions.model.records import Inference
 from tests.api.test_turn import ask
@@ -59,7 +59,7 @@ def test_own_prices_apply_to_a_dated_served_model():
         output_tokens=100,
         reasoning_tokens=30,
     )
-    Pricer(parse_prices(OWN)).price(record)
+    Pricer(parse_table("prices", OWN)).price(record)
     assert (record.cost_usd, record.price_version) == (pytest.approx((600 + 200 + 700 + 600) / 1e6), "v3")
 
 
@@ -67,7 +67,7 @@ def test_served_model_decides():
     record = Inference(
         provider="openai", request_model="gpt-4o-mini", response_model="house-model", input_tokens=9
     )
-    Pricer(parse_prices(OWN)).price(record)
+    Pricer(parse_table("prices", OWN)).price(record)
     assert (record.cost_usd, record.price_version) == (None, None)
 
 
@@ -100,4 +100,4 @@ def test_model_names_are_not_kept_without_bound():
 
 def test_an_endless_price_is_refused():
     with pytest.raises(ValueError, match="input"):
-        parse_prices({"models": {"m": {"input": float("inf")}}})
+        parse_table("prices", {"models": {"m": {"input": float("inf")}}})

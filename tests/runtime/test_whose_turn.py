@@ -7,7 +7,7 @@ import multiprocessing
 from types import SimpleNamespace
 
 import pytest
-from opentelemetry import baggage, context
+from opentelemetry import baggage, context, trace
 
 import spanloom
 from spanloom.runtime import active
@@ -255,3 +255,15 @@ def inside_a_turn(telemetry):
 def test_generator_that_serves_as_a_context_manager_stays_current(telemetry, inside_a_turn):
     work("test")
     assert labels(telemetry) == {"test": "a"}
+
+
+@pytest.mark.parametrize(("tenant", "kept"), [("acme", None), ("other", "MARKER")])
+def test_tenant_learnt_late_rules_what_the_application_wrote_on_the_turn(telemetry, tenant, kept):
+    telemetry.instrument(capture_content="true", privacy={"tenants": {"acme": {"user_content": "drop"}}})
+
+    with spanloom.turn("outer"):
+        trace.get_current_span().set_attribute("input.value", "MARKER")
+        run("inner", tenant=tenant)
+
+    assert labels(telemetry) == {"outer": tenant, "inner": tenant}
+    assert labels(telemetry, "input.value") == {"outer": kept, "inner": None}

@@ -8,12 +8,12 @@ from typing import Any, ClassVar, Literal, Self, TypedDict, Unpack
 
 from spanloom.api.references import reference_to
 from spanloom.diagnostics import guarded
-from spanloom.kinds import rerank, retrieval
+from spanloom.kinds import rerank, retrieval, run
 from spanloom.kinds.fingerprints import fingerprint
 from spanloom.kinds.tool import read_arguments, read_result
 from spanloom.runtime.operation import Operation, current_operation
 from spanloom.runtime.totals import totals_of
-from spanloom_conventions.model import messages, records
+from spanloom_conventions.model import records
 from spanloom_conventions.model.values import plain
 
 
@@ -105,15 +105,14 @@ def _write_fact(operation: Operation[Any], fact: str, value: Any) -> None:
         return
     if field in record.content_fields and not operation.wants_content:
         return
+    if field in ("input", "output"):
+        (run.read_question if field == "input" else run.read_answer)(record, value)
+        return
     annotation = record.annotations[field]
     if fact == "approver":
         value = operation.runtime.pseudonym(value)
     elif fact == "config":
         value = fingerprint(value)
-    elif isinstance(record, records.Run) and fact in ("input", "output") and isinstance(value, str):
-        role = "user" if fact == "input" else "assistant"
-        reason = None if fact == "input" else "stop"
-        field, value = f"{fact}_messages", [messages.message(role, [messages.text(value)], None, reason)]
     elif annotation in _SCALARS:
         value = _SCALARS[annotation](plain(value))
     elif annotation.startswith("Sequence"):

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 
-T = TypeVar("T")
 _Amount = Annotated[float, msgspec.Meta(ge=0)]
 _Rate = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 _Positive = Annotated[int, msgspec.Meta(gt=0)]
@@ -69,32 +68,18 @@ class IdentityKeys(_Table, frozen=True):
     labels: str | tuple[str, ...] = ()  # keys of a run's metadata whose values are not content
 
 
-def _convert(table: Any, kind: type[T]) -> T:
+_TYPES: dict[str, Any] = {
+    "prices": Prices,
+    "tools": dict[str, ToolTraits],
+    "indexes": dict[str, str],
+    "sampling": Sampling,
+    "trace": Traced,
+    "identity": IdentityKeys,
+}
+
+
+def parse_table(name: str, table: Any) -> Any:
     try:
-        return msgspec.convert(table, kind)
+        return msgspec.convert(table, _TYPES[name])
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from None
-
-
-def parse_prices(table: Any) -> Prices:
-    return _convert(table, Prices)
-
-
-def parse_tools(table: Any) -> dict[str, ToolTraits]:
-    return _convert(table, dict[str, ToolTraits])
-
-
-def parse_indexes(table: Any) -> dict[str, str]:
-    return _convert(table, dict[str, str])
-
-
-def parse_sampling(table: Any) -> Sampling:
-    return _convert(table, Sampling)
-
-
-def parse_trace(table: Any) -> Traced:
-    return _convert(table, Traced)
-
-
-def parse_identity(table: Any) -> IdentityKeys:
-    return _convert(table, IdentityKeys)

@@ -43,17 +43,8 @@ OPTIONS = {
     "schema_version": _Option(variables.OTEL_PYTHON_SPANLOOM_SCHEMA_VERSION),
 }
 
-# Tables of the config file, which are also keywords. Each parser takes the table and raises ValueError.
-# They are named and not imported, so that a program with no config pays nothing for them.
-SECTIONS = {
-    "privacy": "spanloom.privacy.policy.config:parse_privacy",
-    "prices": "spanloom.config.sections:parse_prices",
-    "tools": "spanloom.config.sections:parse_tools",
-    "indexes": "spanloom.config.sections:parse_indexes",
-    "sampling": "spanloom.config.sections:parse_sampling",
-    "trace": "spanloom.config.sections:parse_trace",
-    "identity": "spanloom.config.sections:parse_identity",
-}
+# Tables of the config file, which are also keywords.
+SECTIONS = ("privacy", "prices", "tools", "indexes", "sampling", "trace", "identity")
 
 
 class Settings(NamedTuple):
@@ -149,13 +140,13 @@ class _Resolver:
         if name in self.keywords:
             self.sources[name] = "keyword"
             try:
-                return resolve_name(SECTIONS[name])(self.keywords[name])
+                return _parse_section(name, self.keywords[name])
             except ValueError as error:
                 raise ValueError(f"bad {name}: {error}") from None
         if name not in self.file:
             return None
         try:
-            parsed = resolve_name(SECTIONS[name])(self.file[name])
+            parsed = _parse_section(name, self.file[name])
         except Exception as error:
             problem = f"bad [{name}] in {self.path}: {error}"
             if name in ("privacy", "identity"):  # Tenants' rules depend on both.
@@ -165,6 +156,13 @@ class _Resolver:
             return None
         self.sources[name] = "file"
         return parsed
+
+
+def _parse_section(name: str, table: Any) -> Any:
+    """The parsers are imported here, so that a program with no config pays nothing for them."""
+    if name == "privacy":
+        return resolve_name("spanloom.privacy.policy.config:parse_privacy")(table)
+    return resolve_name("spanloom.config.sections:parse_table")(name, table)
 
 
 def _parse(label: str, option: _Option, given: Any) -> str | None:

@@ -15,13 +15,13 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.trace import Link, SpanKind, Status, StatusCode
 
 from spanloom.diagnostics import guarded
+from spanloom.patching.imports import logs_package
 from spanloom.privacy.foreign import errors
 from spanloom.privacy.foreign.spans import Source, clean_labels, clean_log, clean_span
 from spanloom.privacy.policy.gate import WITHHELD, Gate
 from spanloom.privacy.policy.policy import NOTHING
 from spanloom.runtime import foreign_spans
 from spanloom.runtime.active import Setup
-from spanloom.runtime.events import logs_api
 from spanloom.runtime.operation import current_operation
 
 # The members of a `ReadableSpan` that cleaning or translating can change, by their private names.
@@ -199,7 +199,7 @@ def covered_log(entry: Any, setup: Setup) -> Any:
 
 @cache
 def _covered_log_type() -> Any:
-    class CoveredLogRecord(logs_api().LogRecord):  # type: ignore[misc]
+    class CoveredLogRecord(logs_package().LogRecord):  # type: ignore[misc]
         def __getattr__(self, name: str) -> Any:
             if name not in _LOG_PARTS:
                 raise AttributeError(name)

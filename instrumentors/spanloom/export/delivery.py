@@ -1,47 +1,41 @@
-"""Patches that keep spans from being lost or repeated on the way out. All setups share one set."""
+"""Sets up all that stands between the providers and their exporters."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 
 from spanloom import finishing
-from spanloom.config.otel_providers import Providers
-from spanloom.config.settings import Settings
 from spanloom.diagnostics import guarded
-from spanloom.export import batches, exits, forks, sdk, under_gevent
+from spanloom.export import batches, exits, foreign, forks, sdk, under_gevent
 from spanloom.patching.patcher import Patcher
 from spanloom.runtime import random_numbers
+from spanloom.runtime.active import Setup, SharedPatches
 
-_users: list[Providers] = []
-_patchers: list[Patcher] = []
+_shared = SharedPatches()
 
 
-def attach(settings: Settings, providers: Providers) -> Callable[[], None]:
-    if not _users:
-        patcher = Patcher()
-        _patchers.append(patcher)
-        exits.install(patcher, _users)
-        batches.install(patcher)
-        finishing.install(patcher)
-        random_numbers.install(patcher)
-        under_gevent.install(patcher)
-    _users.append(providers)
-    for provider in sdk.providers_in([providers]):
-        exits.export_often(getattr(provider, "_active_span_processor", None))
+def attach(setup: Setup) -> None:
+    guarded(_shared.join, setup, _install)
+    for provider in sdk.providers_in([setup]):
+        guarded(exits.export_often, getattr(provider, "_active_span_processor", None))
+    guarded(foreign.attach, setup)
+    if getattr(setup.settings.sections.get("sampling"), "keep_share", None) is not None:
+        from spanloom.export import tail
 
-    def detach() -> None:
-        _users.remove(providers)
-        if not _users:
-            _patchers.pop().undo()
+        guarded(tail.attach, setup)
 
-    return detach
+
+def _install(patcher: Patcher) -> None:
+    """These patches keep spans from being lost or repeated on the way out."""
+    exits.install(patcher, _shared.setups)
+    for part in (batches, finishing, random_numbers, under_gevent):
+        part.install(patcher)
 
 
 def _in_child() -> None:
-    if _users:
-        guarded(forks.forget_parents_metrics, _users)
-        guarded(forks.forget_parents_connections, _users)
+    if _shared.setups:
+        guarded(forks.forget_parents_metrics, _shared.setups)
+        guarded(forks.forget_parents_connections, _shared.setups)
 
 
 if hasattr(os, "register_at_fork"):

@@ -10,17 +10,17 @@ from functools import partial
 from typing import Any
 
 from spanloom import finishing
-from spanloom.config.otel_providers import Providers
 from spanloom.diagnostics import guarded, warn_once
 from spanloom.export import sdk
-from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.calls import Args, CallObserver, Kwargs, OnReturn
 from spanloom.patching.patcher import Patcher
+from spanloom.runtime.active import Setup
 
 _FLUSH_SECONDS = 5
 _SDK_DELAY_SECONDS, _OUR_DELAY_SECONDS = 5, 0.3
 
 
-def install(patcher: Patcher, in_use: list[Providers]) -> None:
+def install(patcher: Patcher, in_use: list[Setup]) -> None:
     flush = _Flush(in_use)
 
     def on_server_shutdown(server: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
@@ -34,7 +34,7 @@ def install(patcher: Patcher, in_use: list[Providers]) -> None:
     patcher.before("multiprocessing.pool:worker", partial(_flush_when_terminated_idle, flush), optional=True)
     patcher.observe(
         "opentelemetry.sdk.trace.export:BatchSpanProcessor.__init__",
-        lambda processor, *_: _NewProcessor(processor),
+        lambda processor, *_: OnReturn(lambda _: export_often(processor)),
     )
 
 
@@ -46,17 +46,8 @@ def export_often(processor: Any) -> None:
             batcher._worker_awaken.set()
 
 
-class _NewProcessor(CallObserver):
-    def __init__(self, processor: Any) -> None:
-        super().__init__(None)
-        self._processor = processor
-
-    def returned(self, result: Any) -> None:
-        export_often(self._processor)
-
-
 class _Flush(CallObserver):
-    def __init__(self, in_use: list[Providers]) -> None:
+    def __init__(self, in_use: list[Setup]) -> None:
         super().__init__(None)
         self._in_use = in_use
 

@@ -6,49 +6,36 @@ The modules that do the work are loaded when the first such span or record appea
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
-from spanloom.config.otel_providers import Providers
-from spanloom.config.settings import Settings
 from spanloom.diagnostics import contain
 from spanloom.patching.calls import Args, Kwargs
+from spanloom.patching.imports import LOGS_PACKAGES
 from spanloom.patching.patcher import Patcher
 from spanloom.privacy.foreign.scopes import is_own
 from spanloom.runtime import active
 
 _SPAN = "opentelemetry.sdk.trace:Span"
 _METRIC_STORAGE = "opentelemetry.sdk.metrics._internal.metric_reader_storage:MetricReaderStorage"
-# The package lost its underscore in 1.46.
-_LOG_MODULES = ("opentelemetry.sdk.logs._internal", "opentelemetry.sdk._logs._internal")
 _LOG_PROCESSORS = ("SynchronousMultiLogRecordProcessor", "ConcurrentMultiLogRecordProcessor")
 
-_setups: list[active.Setup] = []
-_patchers: list[Patcher] = []
+_shared = active.SharedPatches()
+_setups = _shared.setups
 
 
-def attach(settings: Settings, providers: Providers) -> Callable[[], None] | None:
-    """Returns the undo. The active instrumentors share one set of patches."""
-    setup = active.latest()
-    if not (setup.covers_foreign_telemetry or settings.translate):
-        return None
-    if not _setups:
-        _patchers.append(patcher := Patcher())
-        patcher.wrap(f"{_SPAN}.start", _start)
-        patcher.wrap(f"{_SPAN}._readable_span", _readable_span)
-        patcher.wrap(f"{_METRIC_STORAGE}.collect", _collect, optional=True)
-        for module in _LOG_MODULES:
-            for processor in _LOG_PROCESSORS:
-                patcher.wrap(f"{module}:{processor}.on_emit", _on_emit, optional=True)
-    _setups.append(setup)
+def attach(setup: active.Setup) -> None:
+    if setup.covers_foreign_telemetry or setup.settings.translate:
+        _shared.join(setup, _install)
 
-    def detach() -> None:
-        _setups.remove(setup)
-        if not _setups:
-            _patchers.pop().undo()
 
-    return detach
+def _install(patcher: Patcher) -> None:
+    patcher.wrap(f"{_SPAN}.start", _start)
+    patcher.wrap(f"{_SPAN}._readable_span", _readable_span)
+    patcher.wrap(f"{_METRIC_STORAGE}.collect", _collect, optional=True)
+    for module in LOGS_PACKAGES:
+        for processor in _LOG_PROCESSORS:
+            patcher.wrap(f"opentelemetry.sdk.{module}._internal:{processor}.on_emit", _on_emit, optional=True)
 
 
 def _is_foreign(holder: Any) -> bool:

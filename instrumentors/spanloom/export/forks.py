@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from spanloom.config.otel_providers import Providers
 from spanloom.export import sdk
+from spanloom.runtime.active import Setup
 
 _LONGEST_WAIT_SECONDS = 10
 _EXPORTER_DEPTH = 6
@@ -18,7 +18,7 @@ _EXPORTER_DEPTH = 6
 _inherited: list[object] = []
 
 
-def forget_parents_metrics(in_use: list[Providers]) -> None:
+def forget_parents_metrics(in_use: list[Setup]) -> None:
     """A fork copies the SDK's sums. It copies its locks too, perhaps held by a thread that is gone."""
     for provider in sdk.providers_in(in_use):
         for reader, storage in sdk.metric_storages(provider).items():
@@ -30,7 +30,7 @@ def forget_parents_metrics(in_use: list[Providers]) -> None:
                 reader._export_lock = threading.Lock()
 
 
-def forget_parents_connections(in_use: list[Providers]) -> None:
+def forget_parents_connections(in_use: list[Setup]) -> None:
     """Two processes on one of an exporter's open connections would read each other's replies."""
     for provider in sdk.providers_in(in_use):
         for holder in (*sdk.batchers_of(provider), *sdk.metric_storages(provider)):

@@ -9,13 +9,13 @@ from typing import Any
 from opentelemetry.sdk.trace import SpanProcessor
 from opentelemetry.sdk.trace.export import SpanExporter
 
-from spanloom.config.otel_providers import Providers
+from spanloom.patching.imports import LOGS_PACKAGES
+from spanloom.runtime.active import Setup
 
 _GLOBAL_PROVIDERS = (
     ("opentelemetry.trace", "get_tracer_provider"),
     ("opentelemetry.metrics", "get_meter_provider"),
-    ("opentelemetry._logs._internal", "get_logger_provider"),
-    ("opentelemetry.logs._internal", "get_logger_provider"),
+    *((f"opentelemetry.{logs}._internal", "get_logger_provider") for logs in LOGS_PACKAGES),
 )
 # Where the SDK's processors keep an exporter, which need not subclass `SpanExporter`.
 _EXPORTER_NAMES = ("span_exporter", "_exporter")
@@ -23,9 +23,9 @@ _BATCHER_NAME = "_batch_processor"
 _MAX_DEPTH = 6
 
 
-def providers_in(in_use: Iterable[Providers]) -> list[Any]:
+def providers_in(in_use: Iterable[Setup]) -> list[Any]:
     """The providers that the application passed and the global ones, each once."""
-    providers: list[Any] = [provider for user in in_use for provider in user if provider is not None]
+    providers: list[Any] = [provider for setup in in_use for provider in setup.providers if provider]
     providers += [
         getattr(sys.modules[module], name)() for module, name in _GLOBAL_PROVIDERS if module in sys.modules
     ]

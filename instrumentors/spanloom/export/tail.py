@@ -14,24 +14,24 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.trace import StatusCode
 
-from spanloom.config.otel_providers import Providers
-from spanloom.config.sections import Sampling, parse_sampling
-from spanloom.config.settings import Settings
+from spanloom.config.sections import Sampling, parse_table
 from spanloom.diagnostics import contain, guarded
 from spanloom.export import sdk
 from spanloom.export.backlog import Backlog
-from spanloom.export.interception import Interceptor, intercept
+from spanloom.export.interception import intercept
 from spanloom.export.score_keys import RESPONSE_ID_KEYS, SCORE_KEYS
 from spanloom.export.tail_buffer import Buffer, span_size
+from spanloom.runtime.active import Setup
 from spanloom_conventions.tables import neutral
 
 _DEFAULTS = Sampling()
 # W3C Trace Context makes only the last 56 bits of a trace id random.
 _RANDOM_RANGE = 2**56
 _EXIT_SECONDS = 30
+_SETTINGS = ("keep_share", "hold_seconds", "max_spans", "max_megabytes")
 
 
-class TailSampler(Interceptor):
+class TailSampler(SpanProcessor):
     """Passes to `downstream` the traces with an error or a keep reason, and `keep_share` of the rest.
 
     The others wait `hold_seconds` after their last span, so that a negative score can still rescue them.
@@ -48,9 +48,9 @@ class TailSampler(Interceptor):
     ) -> None:
         if not hasattr(downstream, "on_end"):
             raise TypeError("downstream must be a span processor; put an exporter in a BatchSpanProcessor")
-        super().__init__(downstream)
+        self.downstream = downstream
         limits = {"hold_seconds": hold_seconds, "max_spans": max_spans, "max_megabytes": max_megabytes}
-        self._limits = parse_sampling({"keep_share": keep_share, **limits})
+        self._limits = parse_table("sampling", {"keep_share": keep_share, **limits})
         self._threshold = round((1 - keep_share) * _RANDOM_RANGE)
         self._released = False
         self._reset()
@@ -68,6 +68,10 @@ class TailSampler(Interceptor):
         trace_id = span.context.trace_id
         if not self._passes(trace_id):
             self._apply(partial(self._buffer.open, trace_id))
+
+    def _on_ending(self, span: Span) -> None:
+        if (hook := getattr(self.downstream, "_on_ending", None)) is not None:
+            hook(span)
 
     def on_end(self, span: ReadableSpan) -> None:
         try:
@@ -101,7 +105,11 @@ class TailSampler(Interceptor):
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         self._backlog.drain(timeout_millis / 1000)
-        return super().force_flush(timeout_millis)
+        return self.downstream.force_flush(timeout_millis)
+
+    def shutdown(self) -> None:
+        self.release()
+        self.downstream.shutdown()
 
     def release(self) -> None:
         """A trace that is unfinished at exit may be the incident, so it is kept."""
@@ -168,17 +176,10 @@ def _response_id(attributes: Any) -> str | None:
     return None
 
 
-def attach(settings: Settings, providers: Providers) -> Callable[[], None]:
-    """Sample in front of the provider's processors, as `[sampling]` says. Returns the undo."""
-    sampling = settings.sections["sampling"]
-    make = partial(
-        _ProviderSampler,
-        keep_share=sampling.keep_share,
-        hold_seconds=sampling.hold_seconds,
-        max_spans=sampling.max_spans,
-        max_megabytes=sampling.max_megabytes,
-    )
-    return intercept(providers, make)
+def attach(setup: Setup) -> None:
+    """Sample in front of the provider's processors, as `[sampling]` says."""
+    limits = {name: getattr(setup.settings.sections["sampling"], name) for name in _SETTINGS}
+    intercept(setup, partial(_ProviderSampler, **limits))
 
 
 def _after_fork() -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from spanloom.formats.anthropic import usage as anthropic
-from spanloom.formats.cohere import search as cohere
+from spanloom.formats.billing import read_billed_units
 from spanloom.formats.gemini import usage as gemini
 from spanloom.formats.members import Json, members_of, obj, objs, string
 from spanloom.formats.openai import usage as openai
@@ -24,7 +24,7 @@ _FINISH_REASONS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 _READERS = (
     (openai.read_usage, {"prompt_tokens", "completion_tokens", "input_tokens_details"}),
     (gemini.read_usage, {"promptTokenCount", "prompt_token_count", "candidates_token_count"}),
-    (cohere.read_usage, {"billed_units"}),
+    (read_billed_units, {"billed_units"}),
     (anthropic.read_usage, {"input_tokens", "output_tokens"}),
 )
 # Bedrock, Ollama and watsonx count as Anthropic does, under other names.

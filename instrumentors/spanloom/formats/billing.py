@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from spanloom.formats.members import NUMBER, Json, members_of
+from spanloom.formats.members import NUMBER, Json, members_of, total
 from spanloom_conventions.model.records import ModelCall
 
 _LARGEST_AMOUNT = 1e15
 _BILLS = frozenset(("cost", "cost_in_usd_ticks", "estimated_cost"))
 _TICKS_TO_A_DOLLAR = 1e10
+_TOKENS = ("input_tokens", "output_tokens")
+_COHERE_UNITS = {"search_units": "rerank_searches", "image_tokens": "input_image_tokens"}
 
 
 def amount(value: Any) -> float | None:
@@ -44,3 +46,19 @@ def read_bill(record: ModelCall, usage: Json) -> None:
         upstream = amount(members_of(usage.get("cost_details")).get("upstream_inference_cost"))
         billed, record.cost_partial = billed + (upstream or 0), upstream is None or None
     record.billed_usd = billed
+
+
+def read_billed_units(record: ModelCall, usage: Any) -> None:
+    """Cohere's usage. The billed counts are preferred, and leave out its own prompt template."""
+    given = members_of(usage)
+    counts = members_of(given.get("billed_units") or given.get("tokens"))
+    note_units(
+        record,
+        **{
+            _COHERE_UNITS.get(name, "unexplained"): n
+            for name, n in counts.items()
+            if n and name not in _TOKENS
+        },
+    )
+    record.input_tokens = total(counts.get("input_tokens"), counts.get("image_tokens"))
+    record.output_tokens = total(counts.get("output_tokens"))

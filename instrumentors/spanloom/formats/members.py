@@ -27,15 +27,14 @@ _INT64_END = 2**63
 _UNSTATED = "unknown"
 
 
-class Assembler:
+class Assembler(msgspec.Struct):
     """Folds a stream's events into the reply that a plain call would have given."""
 
     # The type that msgspec decodes each event into. A struct is quicker, since it skips unread members.
     event_type: ClassVar[Any] = dict
 
-    def __init__(self, content: bool) -> None:
-        self._content = content
-        self.complete = False  # The last event has come, so a reader that stops now has not left early.
+    _content: bool
+    complete: bool = False  # The last event has come, so a reader that stops now has not left early.
 
     def add(self, events: list[Any]) -> None:
         raise NotImplementedError

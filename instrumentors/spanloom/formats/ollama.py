@@ -23,7 +23,7 @@ from spanloom.formats.members import (
 from spanloom.formats.openai.common import tool_calls, tool_definitions
 from spanloom_conventions.model import messages
 from spanloom_conventions.model.messages import Message
-from spanloom_conventions.model.records import Embeddings, Inference
+from spanloom_conventions.model.records import Inference
 
 _OPTIONS = member_table(*SAMPLING)
 
@@ -78,19 +78,17 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
 
 
 class _Assembler(Assembler):
-    def __init__(self, content: bool) -> None:
-        super().__init__(content)
-        self._envelope: Json = {}
-        self._texts: dict[str, list[str]] = {"content": [], "thinking": []} if content else {}
-        self._calls: list[Json] = []
+    _envelope: Json = {}
+    _texts: dict[str, list[str]] = {}
+    _calls: list[Json] = []
 
     def add(self, events: list[Any]) -> None:
         for event in events:
             self._envelope |= event
             item = _message_in(event)
             self._calls += objs(item.get("tool_calls"))
-            for name, pieces in self._texts.items():
-                pieces.append(string(item.get(name)) or "")
+            for name in ("content", "thinking") if self._content else ():
+                self._texts.setdefault(name, []).append(string(item.get(name)) or "")
         self.complete = self._envelope.get("done") is True
 
     def reply(self) -> Json:
@@ -98,30 +96,5 @@ class _Assembler(Assembler):
         return self._envelope | {"message": {**texts, "tool_calls": self._calls}}
 
 
-class _Vectors(msgspec.Struct):
-    model: Any = None
-    prompt_eval_count: Any = None
-    embeddings: list[msgspec.Raw] | None = None
-    embedding: msgspec.Raw = msgspec.Raw()  # from the older `/api/embeddings`
-
-
-def _decode_vectors(body: bytes) -> Json:
-    reply = msgspec.json.decode(body, type=_Vectors)
-    length = members.dimensions(bytes(reply.embeddings[0] if reply.embeddings else reply.embedding))
-    return {"model": reply.model, "tokens": reply.prompt_eval_count, "dimensions": length}
-
-
-def _read_embed_request(record: Embeddings, body: Json, content: bool) -> None:
-    texts = strings(body.get("input", body.get("prompt")))
-    record.input_count = len(texts or ()) or None
-    record.texts = texts if content else None
-
-
-def _read_embed_reply(record: Embeddings, reply: Json, content: bool) -> None:
-    record.response_model, record.input_tokens = string(reply["model"]), count(reply["tokens"])
-    record.dimensions = reply["dimensions"]
-
-
 CHAT = Endpoint(Inference, _read_request, _read_reply, _Assembler, streams_lines=True)
 GENERATE = msgspec.structs.replace(CHAT, new_record=partial(Inference, operation="text_completion"))
-EMBED = Endpoint(Embeddings, _read_embed_request, _read_embed_reply, decode=_decode_vectors)

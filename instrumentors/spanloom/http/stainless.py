@@ -11,7 +11,7 @@ from typing import Any
 from spanloom.formats.members import Endpoint
 from spanloom.http.hosts import origin_of
 from spanloom.http.model_request import FIRST_UNSUCCESSFUL, ModelRequest, load_prices
-from spanloom.patching.calls import Args, CallObserver, Kwargs
+from spanloom.patching.calls import Args, CallObserver, Kwargs, OnReturn
 from spanloom.patching.patcher import Patcher
 from spanloom.runtime.runtime import Runtime
 
@@ -103,18 +103,9 @@ class Stainless:
         return {**options.json_data, **extra} if extra and isinstance(extra, Mapping) else options.json_data
 
 
-class _Pause(CallObserver):
-    def __init__(self, request: ModelRequest) -> None:
-        super().__init__(None)
-        self._request = request
-
-    def returned(self, result: Any) -> None:
-        self._request.trying()
-
-
 def _note_retry(client: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
     """The SDK sleeps while it handles the failure, so this hook costs a call that succeeds nothing."""
     if (request := ModelRequest.current()) is None:
         return None
     request.retrying(kwargs.get("response"), sys.exception())
-    return _Pause(request)
+    return OnReturn(lambda _: request.trying())

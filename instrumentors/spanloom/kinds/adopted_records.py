@@ -185,5 +185,3 @@ def clear(operation: Operation[Any], pipeline: Pipeline) -> None:
             span._events.append(event)
     additions.clean(operation, pipeline.gate, {}, is_ai=True)
     span.set_attributes(operation.scope.attributes(pipeline.writer))
-    # The span was never given its start attributes. These match no record, so all are written, with its name.
-    operation.start_attributes = pipeline.writer.start_attributes(Record())

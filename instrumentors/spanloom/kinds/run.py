@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from spanloom.diagnostics import guarded
 from spanloom.patching.calls import CallObserver, follow
-from spanloom.runtime.hooks import Call, R
+from spanloom.runtime.hooks import Call, Listener, R
 from spanloom.runtime.operation import Layer, Operation
 from spanloom.runtime.runtime import Runtime
 from spanloom_conventions.model import messages
@@ -53,6 +54,11 @@ def note_step(record: Run, name: str) -> None:
 def note_limit(record: Run, reason: str) -> None:
     """A limit on steps or calls has stopped the run."""
     record.step_limit_hit, record.stop_reason = True, reason
+
+
+def limit_listener(target: str, within: Callable[[], Call[Any] | None], reason: str) -> Listener:
+    """For a function that a framework calls only when its limit on steps has stopped the run."""
+    return Listener(target, lambda running, _: note_limit(running.record, reason), within=within)
 
 
 def hand_up_tool_calls(step: Operation[Any], run: Operation[Any]) -> None:

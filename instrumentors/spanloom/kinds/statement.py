@@ -18,33 +18,34 @@ _UNKNOWN_NAME = re.compile(
 )
 
 
-def record(database: Sql, sql: str, batch_size: int | None = None) -> Sql:
-    """`database` holds the fields that every statement on one database shares."""
-    result = Sql(**vars(database))
-    _describe(result, sql, batch_size)
-    return result
-
-
-def succeeded(
-    runtime: Runtime, database: Sql, sql: str, batch_size: int | None, rows: int | None, started: int
+def ran(
+    runtime: Runtime,
+    statement: Sql,
+    sql: str | None,
+    started: int,
+    error: BaseException | None = None,
+    *,
+    is_free_text: bool = False,
 ) -> None:
-    """Record a statement that has run. The caller need not wait while its text is read."""
-    result = Sql(**vars(database), row_count=rows)
-    prepare = partial(_describe, result, sql, batch_size)
-    if (operation := runtime.start(result, start_time=started, prepare=prepare)) is not None:
-        operation.end()
+    """Record a statement that has run or failed. The caller need not wait while a good one's text is read."""
+    prepare = None if sql is None else partial(_describe, statement, sql)
+    if prepare is not None and error is not None and is_free_text:
+        prepare()
+        prepare = None
+        _mark_refused(statement, error)
+    if (operation := runtime.start(statement, start_time=started, prepare=prepare)) is not None:
+        operation.end(error)
 
 
-def _describe(result: Sql, sql: str, batch_size: int | None) -> None:
-    result.text, result.summary, result.verb, result.tables = sanitise(sql, result.system)
-    result.batch_size = batch_size
-    if batch_size is not None:
-        result.summary, result.verb = (
-            f"BATCH {words or ''}".rstrip() for words in (result.summary, result.verb)
+def _describe(statement: Sql, sql: str) -> None:
+    statement.text, statement.summary, statement.verb, statement.tables = sanitise(sql, statement.system)
+    if statement.batch_size is not None:
+        statement.summary, statement.verb = (
+            f"BATCH {words or ''}".rstrip() for words in (statement.summary, statement.verb)
         )
 
 
-def refused(statement: Sql, error: BaseException) -> None:
+def _mark_refused(statement: Sql, error: BaseException) -> None:
     """Treat a failed text statement as content, since a model may have written prose in place of SQL."""
     is_understood = not isinstance(error, Exception) or (statement.status_code or "").startswith(
         _UNDERSTOOD_STATES

@@ -43,6 +43,16 @@ class CallObserver:
         """GeneratorExit means that the reader stopped early."""
 
 
+class OnReturn(CallObserver):
+    """Hands the call's result to a function."""
+
+    def __init__(self, tell: Callable[[Any], object]) -> None:
+        self.context, self._tell = None, tell
+
+    def returned(self, result: Any) -> None:
+        self._tell(result)
+
+
 # Called with the instance and the arguments. None leaves the call alone.
 Begin = Callable[[Any, Args, Kwargs], CallObserver | None]
 

@@ -1,14 +1,26 @@
-"""Waits for the application's own imports, and never starts one."""
+"""Waits for the application's own imports, and never starts that of a traced library."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from functools import cache
+from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
 import wrapt
+
+# OpenTelemetry's packages for logs lost their underscore in 1.46, and the old name now warns.
+LOGS_PACKAGES = ("logs", "_logs")
+
+
+@cache
+def logs_package(parent: str = "opentelemetry") -> Any:
+    """The logs API, or with `opentelemetry.sdk` the SDK's part for logs."""
+    return import_module(next(filter(find_spec, (f"{parent}.{name}" for name in LOGS_PACKAGES))))
 
 
 def when_imported(name: str, hook: Callable[[ModuleType], None]) -> None:

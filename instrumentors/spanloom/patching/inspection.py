@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 
@@ -22,3 +22,11 @@ class Framework:
 
     def defines(self, definition: object) -> bool:
         return str(getattr(definition, "__module__", "")).partition(".")[0] in self._packages
+
+
+def family_of(base: type) -> Iterator[type]:
+    """The class and all its subclasses."""
+    yield base
+    children: list[type] = type.__subclasses__(base)
+    for child in children:
+        yield from family_of(child)

@@ -14,6 +14,7 @@ import wrapt
 from spanloom.diagnostics import contain, guarded, warn_once
 from spanloom.patching.calls import Args, Begin, Kwargs, Wrapper, observing
 from spanloom.patching.imports import has_vanished, when_imported
+from spanloom.patching.inspection import family_of
 from spanloom.patching.wrappers import METHOD_KINDS, Patch, patch_of, stand_in
 
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
@@ -48,6 +49,17 @@ class Patcher:
 
     def on_undo(self, step: Callable[[], object]) -> None:
         self._undo_steps.append(step)
+
+    def replace(self, owner: Any, name: str, value: object) -> None:
+        """Set an attribute until `undo`, which leaves it alone if someone else has set it since."""
+        was_own, before = name in vars(owner), vars(owner).get(name)
+
+        def restore() -> None:
+            if vars(owner).get(name) is value:
+                setattr(owner, name, before) if was_own else delattr(owner, name)
+
+        setattr(owner, name, value)
+        self.on_undo(restore)
 
     def observe(self, target: str, begin: Begin, *, optional: bool = False) -> None:
         """Follow each call with the observer that `begin` returns."""
@@ -170,16 +182,8 @@ class Patcher:
             if self.active:
                 guarded(adopt, cls)
 
-        def undo() -> None:
-            if vars(base).get("__init_subclass__") is hook:
-                delattr(base, "__init_subclass__")
-                if previous is not None:
-                    base.__init_subclass__ = previous  # type: ignore[method-assign]
-
-        hook: Any = classmethod(init_subclass)
-        base.__init_subclass__ = hook  # type: ignore[method-assign]
-        self.on_undo(undo)
-        for cls in _family(base):
+        self.replace(base, "__init_subclass__", classmethod(init_subclass))
+        for cls in family_of(base):
             guarded(adopt, cls)
 
     def undo(self) -> None:
@@ -220,10 +224,3 @@ def _is_foreign_proxy(value: Any) -> bool:
 
 def _home(cls: type, name: str) -> type:
     return next((base for base in cls.__mro__ if name in vars(base)), cls)
-
-
-def _family(base: type) -> Iterator[type]:
-    yield base
-    children: list[type] = type.__subclasses__(base)
-    for child in children:
-        yield from _family(child)

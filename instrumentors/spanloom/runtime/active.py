@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from opentelemetry import trace
@@ -54,6 +55,25 @@ class Setup:
             self.patcher.undo()
             if self in _setups:
                 _setups.remove(self)
+
+
+class SharedPatches:
+    """Patches that are applied for the first setup that needs them, and undone when the last has left."""
+
+    def __init__(self) -> None:
+        self.setups: list[Setup] = []
+
+    def join(self, setup: Setup, install: Callable[[Patcher], object]) -> None:
+        self.setups.append(setup)
+        setup.patcher.on_undo(lambda: self._leave(setup))
+        if len(self.setups) == 1:
+            self._patcher = Patcher()
+            install(self._patcher)
+
+    def _leave(self, setup: Setup) -> None:
+        self.setups.remove(setup)
+        if not self.setups:
+            self._patcher.undo()
 
 
 _setups: list[Setup] = []

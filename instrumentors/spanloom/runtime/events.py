@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from functools import cache
-from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from spanloom.config.otel_providers import TAKES_ANY_VALUE
 from spanloom.config.settings import Settings
+from spanloom.patching.imports import logs_package
 from spanloom.version import __version__
 from spanloom_conventions.model.values import dumps
 from spanloom_conventions.tables import genai
@@ -19,12 +17,6 @@ if TYPE_CHECKING:
     from opentelemetry.context import Context
 
     from spanloom.runtime.operation import Operation
-
-
-@cache
-def logs_api() -> Any:
-    """The API lost its underscore in 1.46, and the old name now warns."""
-    return import_module("opentelemetry.logs" if find_spec("opentelemetry.logs") else "opentelemetry._logs")
 
 
 def _unmixed(value: Any) -> Any:
@@ -46,7 +38,7 @@ class Events:
 
     def _logger(self, scope: str) -> Any:
         if scope not in self._loggers:
-            self._loggers[scope] = logs_api().get_logger(scope, __version__, self._provider)
+            self._loggers[scope] = logs_package().get_logger(scope, __version__, self._provider)
         return self._loggers[scope]
 
     def details(self, operation: Operation[Any], time: int) -> None:
@@ -57,7 +49,7 @@ class Events:
 
     def _emit(self, name: str, severity: str, operation: Operation[Any], context: Context, time: int) -> None:
         """The operation's record must have passed the gate."""
-        logs = logs_api()
+        logs = logs_package()
         attributes = self._writer.write(operation.record) | self._writer.write(operation.scope.shared)
         self._logger(operation.runtime.name).emit(
             logs.LogRecord(

@@ -291,26 +291,35 @@ class Hook(_Patch):
 class Listener(_Patch):
     """Hears of calls that get no span, but say something about another operation.
 
-    `before` may return a `CallObserver` of its own, which then follows the call.
+    `before` may return a `CallObserver` of its own, which then follows the call. `within` is a function such
+    as `MyCall.current`. With it, only calls made while it finds something are heard, and each function is
+    given that first.
     """
 
-    before: Callable[[Invocation], CallObserver | None] | None = None
+    before: Callable[..., CallObserver | None] | None = None
     _: KW_ONLY
-    result: Callable[[Invocation, Any], object] | None = None
-    error: Callable[[Invocation, BaseException], object] | None = None
+    result: Callable[..., object] | None = None
+    error: Callable[..., object] | None = None
+    within: Callable[[], object] | None = None
 
     def _begin(self, site: _Site, instance: Any, args: Args, kwargs: Kwargs) -> CallObserver | None:
+        outer = () if self.within is None else (self.within(),)
+        if outer and outer[0] is None:
+            return None
         heard = _HeardCall(site, instance, args, kwargs)
-        if self.before is not None and (observer := self.before(heard)) is not None:
+        heard.outer = outer
+        if self.before is not None and (observer := self.before(*outer, heard)) is not None:
             return observer
         return heard if self.result or self.error else None
 
 
 class _HeardCall(Invocation):
+    outer: tuple[object, ...]
+
     def returned(self, result: Any) -> None:
         if (tell := self._site.hook.result) is not None:
-            tell(self, result)
+            tell(*self.outer, self, result)
 
     def raised(self, error: BaseException) -> None:
         if (tell := self._site.hook.error) is not None:
-            tell(self, error)
+            tell(*self.outer, self, error)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from threading import RLock
 from time import time_ns
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 from opentelemetry.context import Context
 
@@ -44,30 +44,24 @@ _SEPARATORS = re.compile(r"[\W_]+")
 class MergedCall(Operation[R]):
     """Works as an operation does, but has no span of its own. Its record goes to the operation above."""
 
-    __slots__ = ("outer",)
+    parent: Operation[Any]
 
-    def __init__(self, outer: Operation[Any], record: R, context: Context, layer: Layer) -> None:
-        Operation.__init__(
-            self,
-            record,
-            outer.runtime,
-            outer.span,
-            outer,
-            context,
-            outer.scope,
-            outer.policy,
-            time_ns(),
-            layer,
+    @classmethod
+    def inside(cls, outer: Operation[Any], record: R, context: Context, layer: Layer) -> Self:
+        shared = outer.runtime, outer.span, outer, context, outer.scope, outer.policy
+        call = outer.merged_call = cls(record, *shared, time_ns(), layer, outer.memo)
+        call.recording, call.observed, call.wants_content = (
+            outer.recording,
+            outer.observed,
+            outer.wants_content,
         )
-        self.outer = outer
-        self.recording, self.observed = outer.recording, outer.observed
-        self.wants_content = outer.wants_content
+        return call
 
     def begin_attempt(self) -> None:
-        self.outer.begin_attempt()
+        self.parent.begin_attempt()
 
     def attempt_failed(self, error: BaseException | str, end_time: int | None = None) -> None:
-        self.outer.attempt_failed(error, end_time)
+        self.parent.attempt_failed(error, end_time)
 
     def _close(self, end_time: int) -> None:
         if self.merged_call is not None:
@@ -80,7 +74,7 @@ class MergedCall(Operation[R]):
             finishing.put(recent_calls.note, self, end_time)
         else:
             recent_calls.note(self, end_time)
-        record, outer = self.record, self.outer
+        record, outer = self.record, self.parent
         fields = record.present()
         if record.operation != outer.record.operation:
             fields["operation"] = record.operation  # A chat model may answer a request for a completion.
@@ -113,8 +107,7 @@ def merge(outer: Operation[Any], record: R, context: Context, layer: Layer) -> M
             outer.attempt_failed(previous.record.error_type)
         elif not _is_batch(record) or previous.record.request_model != getattr(record, "request_model", None):
             return None
-    call = outer.merged_call = MergedCall(outer, record, context, layer)
-    return call
+    return MergedCall.inside(outer, record, context, layer)
 
 
 def _is_batch(record: Record) -> bool:
@@ -125,10 +118,8 @@ def _is_batch(record: Record) -> bool:
 class _MergedToolCall(MergedCall[Tool]):
     """The framework records the arguments and the result, but may not notice that the tool failed."""
 
-    __slots__ = ()
-
     def _close(self, end_time: int) -> None:
-        sent, tool = self.record, self.outer.record
+        sent, tool = self.record, self.parent.record
         tool.mcp_method, tool.mcp_protocol_version = sent.mcp_method, sent.mcp_protocol_version
         tool.declared, tool.error_text = tool.declared or sent.declared, sent.error_text
         tool.error_type = tool.error_type or sent.error_type
@@ -150,7 +141,7 @@ def _merge_tool_call(outer: Operation[Any], sent: Tool, context: Context) -> Mer
             tool.error_type = None
         elif not previous.record.ended_early:
             return None
-    call = outer.merged_call = _MergedToolCall(outer, sent, context, Layer.CLIENT)
+    call = _MergedToolCall.inside(outer, sent, context, Layer.CLIENT)
     call.wants_content = False
     return call
 

@@ -10,6 +10,7 @@ from enum import Enum, auto
 from time import time_ns
 from typing import Any, Generic, Protocol, TypeVar, cast
 
+import msgspec
 from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN, Span, SpanContext
 
@@ -50,90 +51,45 @@ class Starter(Protocol):
     ) -> Operation[Other] | None: ...
 
 
-class Operation(Generic[R]):
+class Operation(msgspec.Struct, Generic[R], eq=False, weakref=True):
     """Fill in `record`, then call `end`. No method raises."""
 
-    # Slots and no class defaults, because only so does the interpreter cache where an attribute is.
-    __slots__ = (
-        "__weakref__",
-        "_attempt_started",
-        "_fork_flag",
-        "before_end",
-        "before_finish",
-        "billed_below",
-        "call",
-        "ended",
-        "has_late_identity",
-        "layer",
-        "memo",
-        "merged_call",
-        "merged_fields",
-        "observed",
-        "on_admitted",
-        "parent",
-        "parent_context",
-        "policy",
-        "record",
-        "recording",
-        "requested_calls",
-        "runtime",
-        "scope",
-        "span",
-        "start_attributes",
-        "start_keys",
-        "started",
-        "wants_content",
-    )  # fmt: skip
+    record: R
+    runtime: Starter
+    span: Span
+    parent: Operation[Any] | None
+    parent_context: Context
+    scope: Scope
+    policy: Policy
+    started: int  # nanoseconds since the epoch
+    layer: Layer | None
+    memo: dict[str, Any]  # state that lives as long as the turn, and that all its operations share
+    recording: bool = False  # the span is sampled
+    observed: bool = False  # a span or a metric will use the record; otherwise leave it empty
+    wants_content: bool = False  # otherwise build no content
+    ended: bool = False
+    call: object = None  # the library call that the operation stands for, until it ends
+    # Completes the record just before it is written, however the operation ends.
+    before_end: Callable[[], None] | None = None
+    # Likewise, but perhaps later and on another thread. So it may read only what cannot change.
+    before_finish: Callable[[], None] | None = None
+    on_admitted: Callable[[], None] | None = None  # called once the record has passed the privacy gate
+    is_adopted: bool = False  # another library started the span
+    start_attributes: StartAttributes | None = None
+    start_keys: int = 0  # how many attributes the span began with
+    has_late_identity: bool = False  # learnt since the span started, and so not yet on it
+    # Call ids by tool name, from the last model reply directly beneath. See `runtime.call_ids`.
+    requested_calls: dict[str, str] | None = None
+    _attempt_started: int = 0
+    _fork_flag: _ForkFlag | None = None
+    # These and `layer` belong to `runtime.merging`.
+    merged_call: Operation[Any] | None = None
+    merged_fields: dict[str, Any] | None = None
+    billed_below: bool = False
 
-    start_attributes: StartAttributes
-
-    def __init__(
-        self,
-        record: R,
-        runtime: Starter,
-        span: Span,
-        parent: Operation[Any] | None,
-        parent_context: Context,
-        scope: Scope,
-        policy: Policy,
-        started: int,
-        layer: Layer | None,
-    ) -> None:
-        self.record = record
-        self.runtime = runtime
-        self.span = span
-        self.parent = parent
-        self.parent_context = parent_context
-        self.scope = scope
-        self.policy = policy
-        self.started = started  # nanoseconds since the epoch
-        # State that lives as long as the turn, and that all its operations share.
-        self.memo: dict[str, Any] = {} if parent is None else parent.memo
-
-        self.recording = False  # the span is sampled
-        self.observed = False  # a span or a metric will use the record; otherwise leave it empty
-        self.wants_content = False  # otherwise build no content
-        self.ended = False
-        # The library call that the operation stands for, until it ends.
-        self.call: object = None
-        # Completes the record just before it is written, however the operation ends.
-        self.before_end: Callable[[], None] | None = None
-        # Likewise, but perhaps later and on another thread. So it may read only what cannot change.
-        self.before_finish: Callable[[], None] | None = None
-        self.start_keys: int | None = 0  # how many attributes the span began with; None if it is adopted
-        self.has_late_identity = False  # learnt since the span started, and so not yet on it
-        # Called once the record has passed the privacy gate.
-        self.on_admitted: Callable[[], None] | None = None
-        # Call ids by tool name, from the last model reply directly beneath. See `runtime.call_ids`.
-        self.requested_calls: dict[str, str] | None = None
-        self._attempt_started = 0
-        self._fork_flag: _ForkFlag | None = None
-
-        # These belong to `runtime.merging`.
-        self.layer = layer
-        self.merged_call: Operation[Any] | None = None
-        self.merged_fields: dict[str, Any] | None = None
-        self.billed_below = False
+    def __repr__(self) -> str:
+        """Contexts get printed and logged, so it shows nothing of the record."""
+        return object.__repr__(self)
 
     @property
     def span_context(self) -> SpanContext:

@@ -23,7 +23,7 @@ from spanloom.runtime.lazy_span import started
 from spanloom.runtime.metrics import Metrics
 from spanloom.runtime.operation import Operation
 from spanloom.runtime.scope import INHERITED_FIELDS, Source
-from spanloom.runtime.totals import existing_totals, totals_of
+from spanloom.runtime.totals import existing_totals, tenants_of, totals_of
 from spanloom_conventions.model.records import Inference, Record, Run
 from spanloom_conventions.tables import neutral
 from spanloom_conventions.write.limits import Limits
@@ -84,7 +84,7 @@ class Pipeline:
         except Exception as error:
             contain(error)
         if can_wait:
-            if operation.start_keys is None:
+            if operation.is_adopted:
                 operation.span = _handed_over(operation.span, end_time)
             finishing.put(self._finish, operation, end_time)
             return
@@ -125,7 +125,7 @@ class Pipeline:
 
     def _clean_additions(self, operation: Operation[Any], span: Any) -> None:
         """Anyone can write on the current span, and `record_exception` is a common way to leak."""
-        if operation.start_keys is None or not hasattr(span, "_new_events"):
+        if operation.start_attributes is None or not hasattr(span, "_new_events"):
             return
         if len(span._attributes) > operation.start_keys or span._events or span._status.description:
             from spanloom.runtime import additions
@@ -141,14 +141,10 @@ class Pipeline:
         if not INHERITED_FIELDS.isdisjoint(vars(record)):
             operation.scope = operation.scope.enter(record, Context(), self.gate, Source.REQUEST)
             operation.has_late_identity = True
-        identity = operation.scope.identity
         if parent is not None and operation.scope is not parent.scope:
-            totals_of(operation).identities.add(identity)
-        if identity.tenant is None and self.gate.has_tenant_rules:
-            # Work with no tenant of its own may quote the work of any tenant in its turn.
-            tenants = [each.tenant for each in list(totals.identities if totals else ()) if each.tenant]
-            for tenant in tenants:
-                operation.policy = operation.policy.narrowed(self.gate.tenant_limit(tenant))
+            totals_of(operation).identities.add(operation.scope.identity)
+        if self.gate.has_tenant_rules:
+            operation.policy = self.gate.for_tenants(operation.policy, tenants := tenants_of(operation))
             if not tenants and parent is None and isinstance(record, (Run, Inference)):
                 warn_once(
                     "[privacy.tenants] has rules, but a turn has no tenant, so they do not apply to it. "
@@ -158,7 +154,7 @@ class Pipeline:
     def _write(self, operation: Operation[Any], span: Any) -> None:
         record: Record = operation.record
         writer, start = self.writer, operation.start_attributes
-        is_start_current = start.is_current(record)
+        is_start_current = start is not None and start.is_current(record)
         if not is_start_current:
             span.update_name(writer.start_attributes(record).name)
         if operation.has_late_identity:

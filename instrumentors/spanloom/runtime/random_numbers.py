@@ -39,12 +39,8 @@ def use_own_random_numbers(tracer: Any) -> None:
 
 
 def install(patcher: Patcher) -> None:
-    def replace(own: object, module: Any, name: str) -> None:
-        patcher.on_undo(partial(setattr, module, name, getattr(module, name)))
-        setattr(module, name, own)
-
     for target, own in _OTHER_USES.items():
-        patcher.resolve(target, partial(replace, own), optional=True)
+        patcher.resolve(target, partial(patcher.replace, value=own), optional=True)
 
 
 if hasattr(os, "register_at_fork"):

@@ -104,15 +104,13 @@ class Runtime:
                 scope = scope.enter(record, context, pipeline.gate, source)
 
             policy = pipeline.gate.policy_for(scope.identity.tenant, context)
+            began, memo = start_time or time_ns(), {} if outer is None else outer.memo
             operation = Operation(
-                record, self, INVALID_SPAN, outer, context, scope, policy, start_time or time_ns(), layer
+                record, self, INVALID_SPAN, outer, context, scope, policy, began, layer, memo
             )
             span: Any = adopted
             if adopted is not None:
-                operation.start_attributes, operation.start_keys = (
-                    pipeline.writer.start_attributes(record),
-                    None,
-                )
+                operation.is_adopted = True
             elif pipeline.batching.may_start_later(context):
                 span = LazySpan(self._start_span, operation, tracer, name, kind, links, prepare)
             else:

@@ -6,6 +6,8 @@ import hashlib
 from threading import RLock
 from typing import Any
 
+import msgspec
+
 from spanloom.runtime import flags
 from spanloom.runtime.failures import PAUSED
 from spanloom.runtime.identity import Identity
@@ -22,34 +24,19 @@ _LEFT_OUT_IF_ZERO = ("cache_read_tokens", "cache_write_tokens")
 _SUMMED = ("input_tokens", "output_tokens", "cost_usd", *_LEFT_OUT_IF_ZERO)
 
 
-class Totals:
-    __slots__ = (
-        "_lock",
-        "awaited",
-        "calls",
-        "cost_partial",
-        "counts",
-        "first_token",
-        "first_token_stated",
-        "identities",
-        "paused",
-        "reasons",
-        "used",
-    )
-
-    def __init__(self) -> None:
-        # Re-entrant, because the garbage collector can end an abandoned stream in the middle of `add`.
-        self._lock = RLock()
-        self.counts: dict[str, Any] = {}
-        self.reasons: set[str] = set()
-        self.used: set[str] = set()  # models, prompts and tools
-        self.calls: dict[tuple[str | None, str], object] = {}  # by tool and arguments: the first such call
-        self.identities: set[Identity] = set()  # of the operations that named their own
-        self.cost_partial = False
-        self.awaited: dict[str | None, bool] = {}  # by background response: whether its usage is still due
-        self.paused = False  # the last agent or workflow directly beneath the root is waiting for a person
-        self.first_token: int | None = None  # nanoseconds since the epoch
-        self.first_token_stated = False
+class Totals(msgspec.Struct):
+    # Re-entrant, because the garbage collector can end an abandoned stream in the middle of `add`.
+    _lock: RLock = msgspec.field(default_factory=RLock)
+    counts: dict[str, Any] = {}
+    reasons: set[str] = set()
+    used: set[str] = set()  # models, prompts and tools
+    calls: dict[tuple[str | None, str], object] = {}  # by tool and arguments: the first such call
+    identities: set[Identity] = set()  # of the operations that named their own
+    cost_partial: bool = False
+    awaited: dict[str | None, bool] = {}  # by background response: whether its usage is still due
+    paused: bool = False  # the last agent or workflow directly beneath the root is waiting for a person
+    first_token: int | None = None  # nanoseconds since the epoch
+    first_token_stated: bool = False
 
     def add(self, operation: Operation[Any]) -> None:
         record = operation.record
@@ -133,6 +120,13 @@ def totals_of(operation: Operation[Any]) -> Totals:
     # setdefault is atomic, so parallel branches agree on one.
     totals: Totals = operation.memo.get(__name__) or operation.memo.setdefault(__name__, Totals())
     return totals
+
+
+def tenants_of(operation: Operation[Any]) -> list[str]:
+    """Whose rules hold for an operation as it ends. Work with no tenant may quote that of any in its turn."""
+    totals = None if operation.scope.identity.tenant else existing_totals(operation)
+    named = (operation.record, operation.scope.identity, *list(totals.identities if totals else ()))
+    return [each.tenant for each in named if each.tenant]
 
 
 def is_unpriced(operation: Operation[ModelCall]) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, Self
 
 from opentelemetry.sdk.metrics import MeterProvider
@@ -15,17 +14,16 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from spanloom.instrumentors import instrument, uninstrument
+from spanloom.patching.imports import logs_package
 from spanloom.testing.leaks import assert_no_leaks
-
-# The package lost its underscore in a recent SDK, and the old name now warns.
-_LOGS = "opentelemetry.sdk.logs" if find_spec("opentelemetry.sdk.logs") else "opentelemetry.sdk._logs"
 
 
 class Capture:
     """Takes the keywords of `spanloom.instrument`. It replaces any earlier instrumentation, and ends it."""
 
     def __init__(self, **settings: Any) -> None:
-        logs, log_export = import_module(_LOGS), import_module(f"{_LOGS}.export")
+        logs = logs_package("opentelemetry.sdk")
+        log_export = import_module(f"{logs.__name__}.export")
         self._settings = settings
         self._spans = InMemorySpanExporter()
         self._logs = log_export.InMemoryLogRecordExporter()

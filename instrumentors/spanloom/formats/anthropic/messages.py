@@ -71,12 +71,10 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
 
 
 class _Assembler(Assembler):
-    def __init__(self, content: bool) -> None:
-        super().__init__(content)
-        self._message: Json = {}
-        self._usage: Json = {}
-        self._blocks: list[tuple[Json, _Pieces]] = []
-        self._pieces_at: dict[str, _Pieces] = {}
+    _message: Json = {}
+    _usage: Json = {}
+    _blocks: list[tuple[Json, _Pieces]] = []
+    _pieces_at: dict[str, _Pieces] = {}
 
     def add(self, events: list[Any]) -> None:
         for event in events:

@@ -147,10 +147,8 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
 
 
 class _Assembler(Assembler):
-    def __init__(self, content: bool) -> None:
-        super().__init__(content)
-        self._envelope: Json = {}
-        self._blocks: dict[str, tuple[Json, list[Json]]] = {}  # by index: its start, and its deltas
+    _envelope: Json = {}
+    _blocks: dict[str, tuple[Json, list[Json]]] = {}  # by index: its start, and its deltas
 
     def add(self, events: list[Any]) -> None:
         for event in events:

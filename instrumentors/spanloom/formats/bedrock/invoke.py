@@ -5,17 +5,15 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-import msgspec
-
 from spanloom.formats import members
 from spanloom.formats.anthropic.messages import MESSAGES
 from spanloom.formats.bedrock.converse import CONVERSE
+from spanloom.formats.embeddings import EMBEDDINGS
 from spanloom.formats.members import (
     UNMETERED,
     Assembler,
     Endpoint,
     Json,
-    count,
     first_string,
     member_table,
     obj,
@@ -24,7 +22,7 @@ from spanloom.formats.members import (
 from spanloom.formats.openai.chat import CHAT
 from spanloom.formats.rerank import RERANK
 from spanloom_conventions.model import messages
-from spanloom_conventions.model.records import Embeddings, Inference
+from spanloom_conventions.model.records import Inference
 
 _PARAMETERS = member_table(
     "temperature",
@@ -43,7 +41,7 @@ _REASONS = ("stop_reason", "completionReason", "finish_reason")
 
 def endpoint_for(model: str, body: Json) -> Endpoint:
     if "embed" in model or "texts" in body or body.keys() & {"dimensions", "normalize"}:
-        return EMBED
+        return EMBEDDINGS
     if "query" in body and "documents" in body:
         return RERANK
     if "anthropic_version" in body and "prompt" not in body:
@@ -78,10 +76,8 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
 
 
 class _Assembler(Assembler):
-    def __init__(self, content: bool) -> None:
-        super().__init__(content)
-        self._pieces: list[str] = []
-        self._reply: Json = {}
+    _pieces: list[str] = []
+    _reply: Json = {}
 
     def add(self, events: list[Any]) -> None:
         for event in events:
@@ -94,29 +90,4 @@ class _Assembler(Assembler):
         return self._reply | {"text": "".join(self._pieces)}
 
 
-class _Vectors(msgspec.Struct, rename="camel"):
-    input_text_token_count: Any = None
-    embedding: msgspec.Raw = msgspec.Raw()
-    embeddings: list[msgspec.Raw] | dict[str, list[msgspec.Raw]] | None = None
-
-
-def _decode_vectors(body: bytes) -> Json:
-    reply = msgspec.json.decode(body, type=_Vectors)
-    vectors = reply.embeddings.get("float") if isinstance(reply.embeddings, dict) else reply.embeddings
-    length = members.dimensions(bytes(vectors[0] if vectors else reply.embedding))
-    return {"tokens": reply.input_text_token_count, "dimensions": length}
-
-
-def _read_embed_request(record: Embeddings, body: Json, content: bool) -> None:
-    texts = members.strings(body.get("texts", body.get("inputText")))
-    record.input_count = len(texts or ()) or None
-    record.texts = texts if content else None
-
-
-def _read_embed_reply(record: Embeddings, reply: Json, content: bool) -> None:
-    record.input_tokens = record.input_tokens or count(reply["tokens"])
-    record.dimensions = reply["dimensions"]
-
-
 TEXT = Endpoint(partial(Inference, operation="text_completion"), _read_request, _read_reply, _Assembler)
-EMBED = Endpoint(Embeddings, _read_embed_request, _read_embed_reply, decode=_decode_vectors)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from spanloom.formats import evidence, members
-from spanloom.formats.cohere.search import read_usage
+from spanloom.formats.billing import read_billed_units
 from spanloom.formats.members import Assembler, Endpoint, Json, member_table, obj, objs, string, total
-from spanloom.formats.openai.common import tool_calls
+from spanloom.formats.openai.common import content_parts, output_type, tool_calls
 from spanloom_conventions.model import messages
-from spanloom_conventions.model.messages import Document, Message, Part, ToolDefinition
+from spanloom_conventions.model.messages import Document, Message, ToolDefinition
 from spanloom_conventions.model.records import Inference
 
 _PARAMETERS = member_table(
@@ -22,7 +22,6 @@ _PARAMETERS = member_table(
     p="top_p",
     k="top_k",
 )
-_OUTPUT_TYPES = {"text": "text", "json_object": "json"}
 _REASONS = {"error_toxic": "content_filter", "error_limit": "length", "timeout": "error"}
 _V1_TYPES = {
     "str": "string",
@@ -38,7 +37,7 @@ _V1_ROLES = {"USER": "user", "CHATBOT": "assistant", "SYSTEM": "system", "TOOL":
 def _read_request(record: Inference, body: Json, content: bool) -> None:
     members.copy_members(record, body, _PARAMETERS)
     if response_format := body.get("response_format"):
-        record.output_type = _OUTPUT_TYPES.get(str(obj(response_format).get("type")))
+        record.output_type = output_type(response_format)
     if body.get("stream") is True:
         record.stream = True
     if isinstance(given := body.get("documents"), list):
@@ -48,7 +47,7 @@ def _read_request(record: Inference, body: Json, content: bool) -> None:
         ] or None
     if content:
         record.stop_sequences = members.strings(body.get("stop_sequences"))
-        record.system_instructions = _content(body.get("preamble")) or None
+        record.system_instructions = members.text_parts(body.get("preamble")) or None
         record.tool_definitions = [_definition(tool) for tool in objs(body.get("tools"))] or None
         items = body["messages"] if "messages" in body else _history_from_v1(body)
         record.input_messages = messages.history(items, _message)
@@ -88,7 +87,7 @@ def _message(given: Any, default_role: str = "user", reason: str | None = None) 
     if role == "tool":
         result = item["outputs"] if "outputs" in item else _tool_output(item.get("content"))
         return messages.message(role, [messages.tool_result(string(item.get("tool_call_id")), result)])
-    parts = _content(item.get("content"))
+    parts = content_parts(item.get("content"), "cohere")
     if plan := string(item.get("tool_plan")):
         parts.insert(0, messages.reasoning(plan))
     parts += [messages.tool_call(*call) for call in tool_calls(item)]
@@ -97,28 +96,12 @@ def _message(given: Any, default_role: str = "user", reason: str | None = None) 
 
 def _tool_output(content: Any) -> Any:
     documents = [block["document"] for block in objs(content) if "document" in block]
-    return documents or members.joined_text(_content(content))
-
-
-def _content(content: Any) -> list[Part]:
-    if isinstance(content, str):
-        return [messages.text(content)] if content else []
-    parts = []
-    for block in objs(content):
-        if text := string(block.get("text")):
-            parts.append(messages.text(text))
-        elif thought := string(block.get("thinking")):
-            parts.append(messages.reasoning(thought))
-        elif url := string(obj(block.get("image_url")).get("url")):
-            parts.append(messages.media("image", url))
-        elif block.get("type") not in ("text", "thinking"):
-            parts.append(evidence.unknown_part("cohere", block.get("type"), block))
-    return parts
+    return documents or members.joined_text(content_parts(content, "cohere"))
 
 
 def _read_reply(record: Inference, reply: Json, content: bool) -> None:
     record.response_id = string(reply.get("id"))
-    read_usage(record, reply.get("usage"))
+    read_billed_units(record, reply.get("usage"))
     # Cached tokens can be those of the template, which are not among the billed ones.
     cached = total(obj(reply.get("usage")).get("cached_tokens"))
     record.cache_read_tokens = cached if cached and cached <= (record.input_tokens or 0) else None
@@ -171,10 +154,8 @@ def _read_reply_v1(record: Inference, reply: Json, content: bool) -> None:
 class _AssemblerV1(Assembler):
     """The last event holds the whole reply. Fragments matter only if it never comes."""
 
-    def __init__(self, content: bool) -> None:
-        super().__init__(content)
-        self._reply: Json = {}
-        self._texts: list[str] = []
+    _reply: Json = {}
+    _texts: list[str] = []
 
     def add(self, events: list[Any]) -> None:
         for event in events:
@@ -191,12 +172,10 @@ class _AssemblerV1(Assembler):
 
 
 class _AssemblerV2(Assembler):
-    def __init__(self, content: bool) -> None:
-        super().__init__(content)
-        self._reply: Json = {}
-        self._calls: dict[str, Json] = {}
-        self._citations: list[Json] = []
-        self._pieces: dict[tuple[str, str], list[str]] = {}  # by member and index
+    _reply: Json = {}
+    _calls: dict[str, Json] = {}
+    _citations: list[Json] = []
+    _pieces: dict[tuple[str, str], list[str]] = {}  # by member and index
 
     def add(self, events: list[Any]) -> None:
         for event in events:
@@ -227,7 +206,9 @@ class _AssemblerV2(Assembler):
             "citations": self._citations,
             "tool_plan": "".join(text for (member, _), text in whole.items() if member == "tool_plan"),
             "content": [
-                {member: text} for (member, _), text in whole.items() if member in ("text", "thinking")
+                {"type": member, member: text}
+                for (member, _), text in whole.items()
+                if member in ("text", "thinking")
             ],
             "tool_calls": [
                 call

@@ -40,12 +40,10 @@ class _Chunk(msgspec.Struct, gc=False, rename="camel"):
 class GenerateAssembler(Assembler):
     event_type = _Chunk
 
-    def __init__(self, content: bool) -> None:
-        super().__init__(content)
-        self._latest = _Chunk()
-        self._parts: dict[int, list[Json]] = {}
-        self._endings: dict[int, Json] = {}
-        self._metadata: dict[int, dict[str, Json]] = {}
+    _latest: _Chunk = msgspec.field(default_factory=_Chunk)
+    _parts: dict[int, list[Json]] = {}
+    _endings: dict[int, Json] = {}
+    _metadata: dict[int, dict[str, Json]] = {}
 
     def add(self, events: list[_Chunk]) -> None:
         latest = self._latest

@@ -128,10 +128,8 @@ def _read_reply(record: Inference, reply: Json, content: bool) -> None:
 
 
 class _Assembler(Assembler):
-    def __init__(self, content: bool) -> None:
-        super().__init__(content)
-        self._interaction: Json = {}
-        self._steps: dict[str, tuple[Json, list[Json]]] = {}
+    _interaction: Json = {}
+    _steps: dict[str, tuple[Json, list[Json]]] = {}
 
     def add(self, events: list[Any]) -> None:
         for event in events:

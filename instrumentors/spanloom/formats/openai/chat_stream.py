@@ -72,12 +72,11 @@ class _Chunk(msgspec.Struct, gc=False):
     web_search: Any = None
 
 
-class _ToolCall:
-    def __init__(self, index: int | None) -> None:
-        self.index = index
-        self.id: str | None = None
-        self.name: str | None = None
-        self.arguments: list[str] = []
+class _ToolCall(msgspec.Struct):
+    index: int | None
+    id: str | None = None
+    name: str | None = None
+    arguments: list[str] = []
 
     def is_continued_by(self, index: int | None, call_id: str | None, name: str | None) -> bool:
         """Some servers give every call the same index, or none. Then its id or its name tells it apart."""
@@ -88,13 +87,12 @@ class _ToolCall:
         return not (name and self.name) or (name == self.name and index is not None)
 
 
-class _Choice:
-    def __init__(self, content: bool) -> None:
-        self.finish_reason: str | None = None
-        self.pieces: list[Any] = []  # of `content`: strings, or lists of blocks
-        self._content = content
-        self._calls: list[_ToolCall] = []
-        self._extras: list[_Delta] = []
+class _Choice(msgspec.Struct):
+    _content: bool
+    finish_reason: str | None = None
+    pieces: list[Any] = []  # of `content`: strings, or lists of blocks
+    _calls: list[_ToolCall] = []
+    _extras: list[_Delta] = []
 
     def add_extras(self, delta: _Delta) -> None:
         """Add the members of a delta other than `content`."""
@@ -164,10 +162,8 @@ class ChatAssembler(Assembler):
 
     event_type = _Chunk
 
-    def __init__(self, content: bool) -> None:
-        super().__init__(content)
-        self._envelope: Json = {}
-        self._choices: dict[int, _Choice] = {}
+    _envelope: Json = {}
+    _choices: dict[int, _Choice] = {}
 
     def add(self, events: list[_Chunk]) -> None:
         for event in events:

@@ -60,10 +60,10 @@ def read_error(record: Inference, error: Any) -> None:
     note_error(record, details.get("code") or details.get("type"), details.get("message") or error)
 
 
-def content_parts(content: Any) -> list[Part]:
+def content_parts(content: Any, provider: str = "openai") -> list[Part]:
     if isinstance(content, str):
         return [messages.text(content)] if content else []
-    return [part for block in blocks(content) if (part := _part(block)).get("content") != ""]
+    return [part for block in blocks(content) if (part := _part(block, provider)).get("content") != ""]
 
 
 def blocks(content: Any) -> list[Json]:
@@ -79,7 +79,7 @@ def blocks(content: Any) -> list[Json]:
     return found
 
 
-def _part(part: Json) -> Part:
+def _part(part: Json, provider: str) -> Part:
     kind = string(part.get("type")) or "unknown"
     if isinstance(text := part.get("text", part.get("refusal")), str):
         return messages.reasoning(text) if kind == "thinking" else messages.text(text)
@@ -101,7 +101,7 @@ def _part(part: Json) -> Part:
         if url := string(file.get("file_url")) or (data if data.startswith("data:") else None):
             return messages.media("document", url)
         return messages.blob("document", None, data)
-    return unknown_part("openai", kind, part)
+    return unknown_part(provider, kind, part)
 
 
 def tool_output(content: Any) -> Any:

@@ -1,9 +1,9 @@
 """OpenAI's endpoints by their path, for every client that speaks its API. `*` stands for an id."""
 
+from spanloom.formats.embeddings import EMBEDDINGS
 from spanloom.formats.members import UNMETERED
 from spanloom.formats.openai import media
 from spanloom.formats.openai.chat import CHAT, COMPLETIONS
-from spanloom.formats.openai.embeddings import EMBEDDINGS
 from spanloom.formats.openai.responses import COMPACT, RESPONSES, RESPONSES_FETCH
 
 _BILLED_BUT_NOT_TRACED = (

@@ -90,9 +90,7 @@ class _Assembler(Assembler):
 
     event_type = _Event
 
-    def __init__(self, content: bool) -> None:
-        super().__init__(content)
-        self._reply: Json = {}
+    _reply: Json = {}
 
     def add(self, events: list[Any]) -> None:
         for event in events:

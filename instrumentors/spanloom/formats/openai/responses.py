@@ -94,12 +94,10 @@ class _Assembler(Assembler):
 
     event_type = _Event
 
-    def __init__(self, content: bool) -> None:
-        super().__init__(content)
-        self._response: Json = {}
-        self._items: dict[int, Json] = {}
-        self._pieces: dict[int, dict[str, list[str]]] = {}  # of each unfinished item, by member
-        self._latest = -1
+    _response: Json = {}
+    _items: dict[int, Json] = {}
+    _pieces: dict[int, dict[str, list[str]]] = {}  # of each unfinished item, by member
+    _latest: int = -1
 
     def add(self, events: list[Any]) -> None:
         for event in events:

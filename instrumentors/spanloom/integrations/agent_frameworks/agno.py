@@ -77,12 +77,11 @@ class _ToolCall(tool.ToolCall):
         super().read_result("".join(self._pieces) if result is None else result.error or result.result)
 
 
-def _note_caught(call: Invocation) -> None:
-    """Agno calls these functions while it handles an exception that it will not raise."""
-    current = _ToolCall.current() if call.method == "log_exception" else _Run.current()
-    if current is not None and (error := sys.exception()) is not None:
-        current.read_error(error)
-        current.operation.note_error(error)
+def _note_caught(running: extend.Call[Any], _: Invocation) -> None:
+    """Agno calls the hooked functions while it handles an exception that it will not raise."""
+    if (error := sys.exception()) is not None:
+        running.read_error(error)
+        running.operation.note_error(error)
 
 
 def _note_lookup(call: Invocation, found: Any) -> None:
@@ -94,9 +93,9 @@ def _note_lookup(call: Invocation, found: Any) -> None:
 HOOKS: list[extend.Installer] = [
     Hook("agno.{agent.agent:Agent,team.team:Team,workflow.workflow:Workflow}.{,a}{,continue_}run", _Run),
     Hook("agno.tools.function:FunctionCall.{,a}execute", _ToolCall),
-    Listener("agno.tools.function:log_exception", _note_caught),
-    Listener("agno.agent._run:flush_in_flight_messages_on_error", _note_caught),
-    Listener("agno.team._run:flush_in_flight_messages_on_error_team", _note_caught),
+    Listener("agno.tools.function:log_exception", _note_caught, within=_ToolCall.current),
+    Listener("agno.agent._run:flush_in_flight_messages_on_error", _note_caught, within=_Run.current),
+    Listener("agno.team._run:flush_in_flight_messages_on_error_team", _note_caught, within=_Run.current),
     Listener("agno.utils.tools:get_function_call", result=_note_lookup),
     retrieval.hook(
         "agno.knowledge.knowledge:Knowledge.{,a}search",

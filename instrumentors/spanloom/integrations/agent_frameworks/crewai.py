@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from spanloom import extend
-from spanloom.extend import Agent, Hook, Invocation, Listener, Run, Tool, Workflow, as_text, run, tool
+from spanloom.extend import Agent, Hook, Listener, Run, Tool, Workflow, as_text, run, tool
 from spanloom.formats.members import obj, objs
 from spanloom.integrations.agent_frameworks.inputs import sole_text
 
@@ -70,11 +70,6 @@ class _ToolRun(tool.ToolCall):
         return self.calling(self.instance.name, arguments, None, self.instance.description)
 
 
-def _note_step_limit(_: Invocation) -> None:
-    if (current := _AgentRun.enclosing()) is not None:
-        run.note_limit(current.record, "max_iter")
-
-
 _TOOLS = (
     "crewai.tools.base_tool:{Base,}Tool.{,a}run",
     "crewai.tools.structured_tool:CrewStructuredTool.{,a}invoke",
@@ -85,5 +80,7 @@ HOOKS: list[extend.Installer] = [
     Hook("crewai.agents.agent_executor:AgentExecutor._execute_single_native_tool_call", _RequestedCall),
     Listener(_TOOLS, error=lambda _, error: tool.note_caught(error)),
     Hook(_TOOLS, _ToolRun),
-    Listener("crewai.agents.agent_executor:handle_max_iterations_exceeded", _note_step_limit),
+    run.limit_listener(
+        "crewai.agents.agent_executor:handle_max_iterations_exceeded", _AgentRun.enclosing, "max_iter"
+    ),
 ]

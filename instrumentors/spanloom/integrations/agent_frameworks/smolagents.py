@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from spanloom import extend
-from spanloom.extend import Agent, Hook, Invocation, Listener, PoolJobs, Tool, as_text, plain, run, tool
+from spanloom.extend import Agent, Hook, PoolJobs, Tool, as_text, plain, run, tool
 
 _LIBRARY = extend.Framework("smolagents")
 
@@ -55,14 +55,11 @@ class _ToolCall(tool.ToolCall):
         super().raised(error.__cause__ or error if is_wrapped else error)
 
 
-def _note_step_limit(_: Invocation) -> None:
-    if (current := _Run.current()) is not None:
-        run.note_limit(current.record, "max_steps")
-
-
 HOOKS: list[extend.Installer] = [
     Hook("smolagents.agents:MultiStepAgent.run", _Run),
     Hook("smolagents.{agents:ToolCallingAgent.execute_tool_call,tools:Tool.__call__}", _ToolCall),
-    Listener("smolagents.agents:MultiStepAgent._handle_max_steps_reached", _note_step_limit),
+    run.limit_listener(
+        "smolagents.agents:MultiStepAgent._handle_max_steps_reached", _Run.current, "max_steps"
+    ),
     PoolJobs("smolagents"),  # The code that an agent writes runs in a thread.
 ]

@@ -52,9 +52,8 @@ _BILLED_BUT_NOT_TRACED = ("/v1/messages/batches", "/v1/complete", "/v1/sessions/
 _SDK = _Anthropic("anthropic", {"/v1/messages": MESSAGES, **dict.fromkeys(_BILLED_BUT_NOT_TRACED, UNMETERED)})
 
 
-def _note_body(call: Invocation) -> None:
-    if (request := ModelRequest.current()) is not None:
-        request.sending(_SDK.body_of(call.argument("options", "input_options")))
+def _note_body(request: ModelRequest, call: Invocation) -> None:
+    request.sending(_SDK.body_of(call.argument("options", "input_options")))
 
 
 def _begin_further_request(call: Invocation) -> ModelRequest | None:
@@ -104,7 +103,7 @@ def _placeholder_span(request: ModelRequest, tracer: Any) -> NonRecordingSpan | 
 
 HOOKS: list[Installer] = [
     _SDK,
-    Listener(f"{_CLIENTS}._request", _note_body, optional=True),
+    Listener(f"{_CLIENTS}._request", _note_body, within=ModelRequest.current, optional=True),
     Listener(f"{_CLIENTS}._attempt_request", _begin_further_request, optional=True),
     _replace_native_spans,
     *runner.HOOKS,

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 from time import time_ns
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from spanloom.extend import (
@@ -17,6 +17,7 @@ from spanloom.extend import (
     Inference,
     Kwargs,
     ModelRequest,
+    OnReturn,
     Patcher,
     Runtime,
     current_operation,
@@ -26,55 +27,47 @@ from spanloom.formats import ollama
 from spanloom.formats.anthropic.messages import MESSAGES
 from spanloom.formats.bedrock.converse import CONVERSE, CONVERSE_STREAM, model_named
 from spanloom.formats.cohere import chat as cohere_chat
-from spanloom.formats.cohere import search as cohere_search
+from spanloom.formats.embeddings import EMBEDDINGS
 from spanloom.formats.gemini import embeddings as gemini_embeddings
 from spanloom.formats.gemini.generate import GENERATE, GENERATE_STREAM
 from spanloom.formats.members import Json, objs
 from spanloom.formats.openai.chat import CHAT, COMPLETIONS
-from spanloom.formats.openai.embeddings import EMBEDDINGS
 from spanloom.formats.openai.responses import RESPONSES
 from spanloom.formats.rerank import RERANK
 
-# Hugging Face's embeddings come as a bare list, with no counts.
-_FEATURES = Endpoint(
-    Embeddings,
-    lambda record, body, content: EMBEDDINGS.read_request(record, {"input": body["inputs"]}, content),
-    lambda *_: None,
-    decode=lambda _: None,
+
+class _Route(NamedTuple):
+    path: str
+    members: str  # that the body must have
+    endpoint: Endpoint
+    provider: str | None  # whose format it is
+    # Applications have such paths too. At an unknown host, the reply must be a stream or have this member.
+    proof: bytes | None = None
+
+
+# The first that fits wins.
+_ROUTES = (
+    _Route(r"(?:/deployments/([^/]+))?/(?:chat|agents)/completions", "messages", CHAT, "openai"),
+    _Route("/completions", "model prompt", COMPLETIONS, "openai"),
+    _Route("/responses", "model input", RESPONSES, "openai", b'"output"'),
+    _Route("/messages", "model messages max_tokens", MESSAGES, "anthropic", b'"stop_reason"'),
+    _Route("/api/chat", "model messages", ollama.CHAT, "ollama", b'"done"'),
+    _Route("/api/generate", "model prompt", ollama.GENERATE, "ollama", b'"done"'),
+    _Route("/api/embed", "model input", EMBEDDINGS, "ollama", b'"embedding'),
+    _Route("/api/embeddings", "model prompt", EMBEDDINGS, "ollama", b'"embedding'),
+    _Route("/deployments/([^/]+)/embeddings", "input", EMBEDDINGS, "azure.ai.openai"),
+    _Route("/embeddings", "model input", EMBEDDINGS, "openai"),
+    _Route("/rerank", "model query documents", RERANK, None),
+    _Route("/v2/chat", "model messages", cohere_chat.CHAT_V2, "cohere", b'"finish_reason"'),
+    _Route("/v[12]/embed", "model input_type", EMBEDDINGS, "cohere"),
+    _Route("/([^/]+):generateContent", "contents", GENERATE, "gcp.gemini"),
+    _Route("/([^/]+):streamGenerateContent", "contents", GENERATE_STREAM, "gcp.gemini"),
+    _Route("/([^/]+):(?:embedContent|batchEmbedContents)", "", gemini_embeddings.EMBED, "gcp.gemini"),
+    _Route("/model/(.+)/converse", "messages", CONVERSE, "aws.bedrock"),
+    _Route("/model/(.+)/converse-stream", "messages", CONVERSE_STREAM, "aws.bedrock"),
+    _Route("/models/(.+)/pipeline/feature-extraction", "inputs", EMBEDDINGS, "huggingface"),
 )
-# The path, the members that the body must have, the format, and whose format it is. The first that fits wins.
-_ROUTES: list[tuple[str, str, Endpoint, str | None]] = [
-    (r"(?:/deployments/([^/]+))?/(?:chat|agents)/completions", "messages", CHAT, "openai"),
-    ("/completions", "model prompt", COMPLETIONS, "openai"),
-    ("/responses", "model input", RESPONSES, "openai"),
-    ("/messages", "model messages max_tokens", MESSAGES, "anthropic"),
-    ("/api/chat", "model messages", ollama.CHAT, "ollama"),
-    ("/api/generate", "model prompt", ollama.GENERATE, "ollama"),
-    ("/api/embed", "model input", ollama.EMBED, "ollama"),
-    ("/api/embeddings", "model prompt", ollama.EMBED, "ollama"),
-    ("/deployments/([^/]+)/embeddings", "input", EMBEDDINGS, "azure.ai.openai"),
-    ("/embeddings", "model input", EMBEDDINGS, "openai"),
-    ("/rerank", "model query documents", RERANK, None),
-    ("/v2/chat", "model messages", cohere_chat.CHAT_V2, "cohere"),
-    ("/v[12]/embed", "model input_type", cohere_search.EMBED, "cohere"),
-    ("/([^/]+):generateContent", "contents", GENERATE, "gcp.gemini"),
-    ("/([^/]+):streamGenerateContent", "contents", GENERATE_STREAM, "gcp.gemini"),
-    ("/([^/]+):(?:embedContent|batchEmbedContents)", "", gemini_embeddings.EMBED, "gcp.gemini"),
-    ("/model/(.+)/converse", "messages", CONVERSE, "aws.bedrock"),
-    ("/model/(.+)/converse-stream", "messages", CONVERSE_STREAM, "aws.bedrock"),
-    ("/models/(.+)/pipeline/feature-extraction", "inputs", _FEATURES, "huggingface"),
-]
-_PATTERNS = [
-    (re.compile(path + "$"), set(needed.split()), endpoint, by) for path, needed, endpoint, by in _ROUTES
-]
-# Applications have such paths too. At an unknown host the reply must have this type, or this member.
-_PROOFS = {
-    MESSAGES: ("event-stream", b'"stop_reason"'),
-    RESPONSES: ("event-stream", b'"output"'),
-    cohere_chat.CHAT_V2: ("event-stream", b'"finish_reason"'),
-    **dict.fromkeys((ollama.CHAT, ollama.GENERATE), ("ndjson", b'"done"')),
-    ollama.EMBED: ("ndjson", b'"embedding'),
-}
+_PATTERNS = [(re.compile(route.path + "$"), set(route.members.split()), route) for route in _ROUTES]
 _PROVIDERS_BY_AGENT = {
     "mistral": "mistral",
     "ollama": "ollama",
@@ -103,14 +96,16 @@ def recognise(runtime: Runtime, sent: Any, provider: str | None = None) -> CallO
     body = CHAT.parse(document) if isinstance(document, (bytes, str)) else None
     if body is None or not all("role" in message for message in objs(body.get("messages"))[:1]):
         return None
-    for pattern, needed, endpoint, usual_provider in _PATTERNS:
+    for pattern, needed, route in _PATTERNS:
         if needed <= body.keys() and (match := pattern.search(unquote(url))):
             named = (name for word, name in _PROVIDERS_BY_AGENT.items() if word in agent.lower())
             origin = origin_of(url, provider or next(named, None))
             model = (model_named(match[1]) if match.lastindex else None) or body.get("model")
-            start = partial(_start, runtime, endpoint, origin, usual_provider, model, body)
+            start = partial(_start, runtime, route, origin, model, body)
             is_sure = origin["provider"] or "anthropic-version" in sent.headers or _is_inside_model_call()
-            return start() if is_sure or endpoint not in _PROOFS else _Unproven(start, *_PROOFS[endpoint])
+            if is_sure or route.proof is None:
+                return start()
+            return OnReturn(partial(_start_if_proven, route, route.proof, partial(start, time_ns())))
     return None
 
 
@@ -121,34 +116,21 @@ def _is_inside_model_call() -> bool:
 
 
 def _start(
-    runtime: Runtime,
-    endpoint: Endpoint,
-    origin: Any,
-    guess: Any,
-    model: Any,
-    body: Json,
-    at: int | None = None,
+    runtime: Runtime, route: _Route, origin: Any, model: Any, body: Json, at: int | None = None
 ) -> ModelRequest | None:
-    request = ModelRequest.start(
-        runtime, endpoint, {**origin, "provider": origin["provider"] or guess}, model, body, start_time=at
-    )
-    if request is not None:
+    named = {**origin, "provider": origin["provider"] or route.provider}
+    if (
+        request := ModelRequest.start(runtime, route.endpoint, named, model, body, start_time=at)
+    ) is not None:
         if not origin["provider"]:
             request.prefer_frameworks_provider()
         request.sending(body)
     return request
 
 
-class _Unproven(CallObserver):
-    """A request that gets its span only once the reply has shown that a model answered."""
-
-    def __init__(self, start: Callable[[int], ModelRequest | None], content_type: str, member: bytes) -> None:
-        super().__init__(None)
-        self._start, self._content_type, self._member = start, content_type, member
-        self._sent_at = time_ns()
-
-    def returned(self, result: Any) -> None:
-        is_stream = self._content_type in result.headers.get("content-type", "")
-        is_proven = is_stream or self._member in (getattr(result, "_content", None) or b"")
-        if is_proven and (request := self._start(self._sent_at)) is not None:
-            request.returned(result)
+def _start_if_proven(route: _Route, proof: bytes, start: Callable[[], Any], response: Any) -> None:
+    """Give a request its span only once the reply has shown that a model answered."""
+    stream_type = "ndjson" if route.provider == "ollama" else "event-stream"
+    is_stream = stream_type in response.headers.get("content-type", "")
+    if (is_stream or proof in (getattr(response, "_content", None) or b"")) and (request := start()):
+        request.returned(response)

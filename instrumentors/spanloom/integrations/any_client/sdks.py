@@ -13,17 +13,13 @@ from spanloom.extend import (
     load_prices,
     note_unmetered,
     origin_of,
+    speakeasy_retries,
 )
-from spanloom.formats.openai.embeddings import EMBEDDINGS
+from spanloom.formats.embeddings import EMBEDDINGS
 from spanloom.formats.rerank import RERANK
 from spanloom.integrations.any_client.recognition import recognise
 
 _MISTRAL_UNTRACED = ("/ocr", "/conversations", "/audio/", "/moderations", "/classifications", "/batch/jobs")
-
-
-def _begin_try(call: Invocation) -> None:
-    if (request := ModelRequest.current()) is not None:
-        request.trying()
 
 
 def _begin_mistral(call: Invocation) -> CallObserver | None:
@@ -35,45 +31,38 @@ def _begin_mistral(call: Invocation) -> CallObserver | None:
     return recognise(call.runtime, sent, "mistral")
 
 
-def _note_mistral_retry(call: Invocation) -> None:
-    if (request := ModelRequest.current()) is not None:
-        request.retrying(None, call.first_argument)
-
-
 def _begin_voyage(call: Invocation) -> ModelRequest | None:
     origin = origin_of(call.instance._params["base_url"] or "", "voyageai")
     endpoint = RERANK if call.method == "rerank" else EMBEDDINGS
     return ModelRequest.start(call.runtime, endpoint, origin, call.argument("model"))
 
 
-def _begin_voyage_try(call: Invocation) -> None:
-    if (request := ModelRequest.current()) is not None:
-        request.trying()
-        body = call.argument("params") or {}
-        request.sending({"input": body.get("inputs"), **body})
+def _begin_voyage_try(request: ModelRequest, call: Invocation) -> None:
+    request.trying()
+    request.sending(call.argument("params"))
 
 
-def _note_voyage_failure(call: Invocation, error: BaseException) -> None:
-    if (request := ModelRequest.current()) is not None:
-        request.try_failed(error)
-
-
-def _note_voyage_reply(call: Invocation, result: object) -> None:
-    if (request := ModelRequest.current()) is not None:
-        request.received_document(call.argument("rbody"), call.argument("rheaders"))
+def _note_voyage_reply(request: ModelRequest, call: Invocation, result: object) -> None:
+    request.received_document(call.argument("rbody"), call.argument("rheaders"))
 
 
 GROQ: list[Installer] = [Stainless("groq", OPENAI_ENDPOINTS, prefix="/openai/v1")]
 MISTRAL: list[Installer] = [
     Listener("mistralai.client.basesdk:BaseSDK.do_request{,_async}", _begin_mistral),
-    Listener("mistralai.client.utils.retries:_get_sleep_interval", _note_mistral_retry),
-    Listener("mistralai.client._hooks.sdkhooks:SDKHooks.before_request", _begin_try),
+    *speakeasy_retries("mistralai.client"),
     load_prices,
 ]
 _REQUESTOR = "voyageai.api_resources.api_requestor:APIRequestor"
 VOYAGE: list[Installer] = [
     Listener("voyageai:{,Async}Client.{embed,contextualized_embed,multimodal_embed,rerank}", _begin_voyage),
-    Listener(f"{_REQUESTOR}.{{,a}}request", _begin_voyage_try, error=_note_voyage_failure),
-    Listener(f"{_REQUESTOR}._interpret_response_line", result=_note_voyage_reply),
+    Listener(
+        f"{_REQUESTOR}.{{,a}}request",
+        _begin_voyage_try,
+        error=lambda request, _, error: request.try_failed(error),
+        within=ModelRequest.current,
+    ),
+    Listener(
+        f"{_REQUESTOR}._interpret_response_line", result=_note_voyage_reply, within=ModelRequest.current
+    ),
     load_prices,
 ]

@@ -10,6 +10,7 @@ from spanloom.extend import (
     CallObserver,
     Kwargs,
     ModelRequest,
+    OnReturn,
     Patcher,
     Runtime,
     note_unmetered,
@@ -92,17 +93,11 @@ def _rerank_body(given: Json, top_n: Any) -> Json:
     }
 
 
-class _Try(CallObserver):
-    def __init__(self, request: ModelRequest) -> None:
-        super().__init__(None)
-        self._request = request
-        request.trying()
-
-    def returned(self, result: Any) -> None:
-        answer, error = result
-        self._request.try_failed(error, answer and answer[0])  # It counts only if another try follows.
-
-
-def begin_try(runtime: Runtime, patcher: Patcher, endpoint: Any, args: Args, kwargs: Kwargs) -> _Try | None:
-    request = ModelRequest.current()
-    return _Try(request) if isinstance(request, BedrockRequest) else None
+def begin_try(
+    runtime: Runtime, patcher: Patcher, endpoint: Any, args: Args, kwargs: Kwargs
+) -> OnReturn | None:
+    if not isinstance(request := ModelRequest.current(), BedrockRequest):
+        return None
+    request.trying()
+    # The result is a response and an error. The try counts as failed only if another follows.
+    return OnReturn(lambda result: request.try_failed(result[1], result[0] and result[0][0]))

@@ -18,7 +18,7 @@ from spanloom.extend import (
     observe_object,
 )
 from spanloom.formats.bedrock import converse, frames
-from spanloom.formats.members import Json, obj, objs
+from spanloom.formats.members import Json, obj
 
 _COUNT_HEADERS = {
     "inputTokens": "x-amzn-bedrock-input-token-count",
@@ -52,10 +52,7 @@ class BedrockRequest(ModelRequest):
         """Whether the rest of the reply is still to be read."""
         record, headers = self.operation.record, self._read_headers(result)
         if (body := result.get("stream", result.get("body"))) is None:
-            ranked = [
-                each | {"relevance_score": each.get("relevanceScore")} for each in objs(result.get("results"))
-            ]
-            self.endpoint.read_reply(record, result | {"results": ranked}, self.operation.wants_content)
+            self.endpoint.read_reply(record, result, self.operation.wants_content)
             return False
         # The counts in the headers are used unless the vendor's own reply has some.
         counts = {

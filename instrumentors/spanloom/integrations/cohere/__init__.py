@@ -23,15 +23,16 @@ from spanloom.extend import (
     origin_of,
 )
 from spanloom.formats.cohere.chat import CHAT_V1, CHAT_V2
-from spanloom.formats.cohere.search import EMBED, RERANK, RERANK_FOR_FRAMEWORK
+from spanloom.formats.embeddings import EMBEDDINGS
 from spanloom.formats.members import UNMETERED, obj
+from spanloom.formats.rerank import RERANK
 
 _HTTP = "cohere.core.http_client"
 _ENDPOINTS = {
     "v1/chat": CHAT_V1,
     "v2/chat": CHAT_V2,
-    "v1/embed": EMBED,
-    "v2/embed": EMBED,
+    "v1/embed": EMBEDDINGS,
+    "v2/embed": EMBEDDINGS,
     "v1/rerank": RERANK,
     "v2/rerank": RERANK,
     **dict.fromkeys(("v1/generate", "v1/classify", "v1/summarize"), UNMETERED),
@@ -47,10 +48,7 @@ def _begin(runtime: Runtime, client: Any, args: Args, kwargs: Kwargs) -> ModelRe
             outer.trying()
         return None
     origin, body = _origin(client, kwargs), obj(kwargs.get("json"))
-    request = ModelRequest.start(runtime, endpoint, origin, body.get("model"), body)
-    if request is not None and endpoint is RERANK and request.operation.is_merged:
-        request.endpoint = RERANK_FOR_FRAMEWORK
-    return request
+    return ModelRequest.start(runtime, endpoint, origin, body.get("model"), body)
 
 
 def _origin(client: Any, kwargs: Kwargs) -> Mapping[str, Any]:
@@ -77,15 +75,13 @@ def _follow_streams(patcher: Patcher, runtime: Runtime) -> None:
         patcher.wrap(f"{_HTTP}:{client}.stream", stream)
 
 
-def _note_body(call: Invocation, result: Any) -> None:
+def _note_body(request: ModelRequest, call: Invocation, result: Any) -> None:
     """`get_request_body` turns the caller's models and generators into the JSON that is sent."""
-    if (request := ModelRequest.current()) is not None:
-        request.sending(result[0])
+    request.sending(result[0])
 
 
-def _note_retry(call: Invocation) -> None:
-    if (request := ModelRequest.current()) is not None:
-        request.retrying(call.kwargs.get("response"), sys.exception())
+def _note_retry(request: ModelRequest, call: Invocation) -> None:
+    request.retrying(call.kwargs.get("response"), sys.exception())
 
 
 HOOKS: list[Installer] = [
@@ -94,9 +90,9 @@ HOOKS: list[Installer] = [
         lambda call: _begin(call.runtime, call.instance, call.args, call.kwargs),
     ),
     _follow_streams,
-    Listener(f"{_HTTP}:get_request_body", result=_note_body),
-    Listener(f"{_HTTP}:_retry_timeout", _note_retry),
-    Listener(f"{_HTTP}:_retry_timeout_from_retries", _note_retry, optional=True),
+    Listener(f"{_HTTP}:get_request_body", result=_note_body, within=ModelRequest.current),
+    Listener(f"{_HTTP}:_retry_timeout", _note_retry, within=ModelRequest.current),
+    Listener(f"{_HTTP}:_retry_timeout_from_retries", _note_retry, within=ModelRequest.current, optional=True),
     PoolJobs("cohere"),  # Version 1 embeds its batches on threads.
     load_prices,
 ]

@@ -17,6 +17,7 @@ from spanloom.extend import (
     load_prices,
     note_unmetered,
     origin_of,
+    speakeasy_retries,
 )
 from spanloom.formats.gemini.embeddings import EMBED
 from spanloom.formats.gemini.generate import GENERATE, GENERATE_STREAM
@@ -68,15 +69,13 @@ class _Request(ModelRequest):
         super().returned(result)
 
 
-def _note_try(call: Invocation) -> None:
-    if isinstance(request := ModelRequest.current(), _Request):
-        request.trying()
-        request.sending(call.argument("http_request").data)
+def _current_request() -> _Request | None:
+    return request if isinstance(request := ModelRequest.current(), _Request) else None
 
 
-def _note_failed_try(call: Invocation, error: BaseException) -> None:
-    if isinstance(request := ModelRequest.current(), _Request):
-        request.try_failed(error)
+def _note_try(request: _Request, call: Invocation) -> None:
+    request.trying()
+    request.sending(call.argument("http_request").data)
 
 
 def _begin_interaction(call: Invocation) -> ModelRequest | None:
@@ -102,16 +101,6 @@ def _origin(url: Any) -> Mapping[str, Any]:
     )
 
 
-def _note_interaction_retry(call: Invocation) -> None:
-    if (request := ModelRequest.current()) is not None:
-        request.retrying(None, call.args[0])
-
-
-def _note_interaction_try(call: Invocation) -> None:
-    if (request := ModelRequest.current()) is not None:
-        request.trying()
-
-
 class _OlderInteractions(Stainless):
     """Stainless generated this client until early in version 2."""
 
@@ -126,15 +115,19 @@ class _OlderInteractions(Stainless):
 
 HOOKS: list[Installer] = [
     Listener(f"{_API_CLIENT}.{{,async_}}request{{,_streamed}}", _begin_request),
-    Listener(f"{_API_CLIENT}._{{,async_}}request_once", _note_try, error=_note_failed_try),
+    Listener(
+        f"{_API_CLIENT}._{{,async_}}request_once",
+        _note_try,
+        error=lambda request, _, error: request.try_failed(error),
+        within=_current_request,
+    ),
     Listener(
         f"{_GENERATED}.basesdk:{{BaseSDK.do_request,BaseSDK.do_request_async,AsyncBaseSDK.do_request_async}}",
         _begin_interaction,
         result=_note_fetch,
         optional=True,
     ),
-    Listener(f"{_GENERATED}.utils.retries:_get_sleep_interval", _note_interaction_retry, optional=True),
-    Listener(f"{_GENERATED}._hooks.sdkhooks:SDKHooks.before_request", _note_interaction_try, optional=True),
+    *speakeasy_retries(_GENERATED, optional=True),
     after_import(f"{_STAINLESS}._base_client", _OlderInteractions(_STAINLESS, {})),
     Listener("google.genai.live:AsyncSession.receive", note_unmetered, optional=True),
     load_prices,

@@ -41,11 +41,9 @@ class _Review(Marker):
         for asked in self.tool_calls if pauses.is_interrupt(error) else ():
             _record_held_back(self._runtime, asked, error)
 
-
-def _note_request(call: Invocation) -> None:
-    review, asked = _Review.current(), call.first_argument
-    if review is not None and all(asked is not known for known in review.tool_calls):
-        review.tool_calls.append(asked)
+    def note_request(self, call: Invocation) -> None:
+        if all(call.first_argument is not known for known in self.tool_calls):
+            self.tool_calls.append(call.first_argument)
 
 
 def _note_decision(call: Invocation) -> None:
@@ -60,7 +58,7 @@ HOOKS = [
     after_import(  # LangChain 0.3 has no middleware.
         _MODULE,
         Listener(_MIDDLEWARE + "after_model", _Review),
-        Listener(_MIDDLEWARE + "_create_action_and_config", _note_request),
+        Listener(_MIDDLEWARE + "_create_action_and_config", _Review.note_request, within=_Review.current),
         Listener(_MIDDLEWARE + "_process_decision", _note_decision),
         Listener(
             _MIDDLEWARE + "_resolve_per_call",

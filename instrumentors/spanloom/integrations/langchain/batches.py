@@ -33,9 +33,9 @@ class _Batch(Marker):
         self._unnumbered = iter(runs)
         self._by_id: dict[object, Chain | None] = {}
 
-    def note_run(self, manager: Any) -> None:
+    def note_run(self, call: Invocation) -> None:
         """The first step asks each input's run manager for a child, in the order of the inputs."""
-        if manager.run_id not in self._by_id:
+        if (manager := call.instance).run_id not in self._by_id:
             self._by_id[manager.run_id] = self._by_id.get(manager.parent_run_id) or next(
                 self._unnumbered, None
             )
@@ -80,14 +80,13 @@ def _enter_input(call: Invocation) -> CallObserver | None:
     return CallObserver(context) if context else None
 
 
-def _note_run(call: Invocation) -> None:
-    if (running := _Batch.current()) is not None:
-        running.note_run(call.instance)
-
-
 _STEP_HOOKS = (
     Listener(f"{RUNNABLES}.base:Runnable.{{,a}}invoke", _enter_input, subclasses=True),
-    Listener("langchain_core.callbacks.manager:{,Async}ParentRunManager.get_child", _note_run),
+    Listener(
+        "langchain_core.callbacks.manager:{,Async}ParentRunManager.get_child",
+        _Batch.note_run,
+        within=_Batch.current,
+    ),
 )
 _TARGETS = [
     RUNNABLES + ".base:Runnable._{,a}batch_with_config",
@@ -101,8 +100,8 @@ def _follow_steps(patcher: Patcher, runtime: Runtime) -> None:
     steps, pending, lock = Patcher(), list(_STEP_HOOKS), Lock()
     patcher.on_undo(steps.undo)
 
-    def patch(_: Invocation) -> None:
-        if pending and _Batch.current() is not None:
+    def patch(*_: object) -> None:
+        if pending:
             is_locked = lock.acquire(timeout=_PATCHING_SECONDS)
             for hook in pending:
                 guarded(hook, steps, runtime)
@@ -110,7 +109,7 @@ def _follow_steps(patcher: Patcher, runtime: Runtime) -> None:
             if is_locked:
                 lock.release()
 
-    Listener(_TARGETS, patch)(patcher, runtime)
+    Listener(_TARGETS, patch, within=_Batch.current)(patcher, runtime)
 
 
 HOOKS = [_follow_steps, Hook(_TARGETS, _BatchCall)]

@@ -77,13 +77,18 @@ class GraphRun(ConfiguredCall[Run]):
         if self.wants_content:
             content.read_input(self.record, self.argument("input"))
 
-    def enter_loop(self, loop: Any) -> None:
-        self.loop = loop
+    def enter_loop(self, call: Invocation) -> None:
+        if self.loop is not None:
+            return
+        self.loop = loop = call.instance
         if not loop.is_nested and loop.checkpointer is not None:
             self.pauses.load(loop, self.operation)
             self.record.turn_index = turns.index_of(loop)
 
-    def leave_loop(self, loop: Any, error: BaseException | None) -> None:
+    def leave_loop(self, call: Invocation) -> None:
+        loop, error = call.instance, call.args[1]
+        if loop is not self.loop:
+            return
         writes = loop.checkpoint_pending_writes
         asked = [value for task, channel, value in writes if channel == "__interrupt__" and task in self.ran]
         # A reader that stops on seeing the interrupt closes the loop before the interrupt reaches it.
@@ -137,16 +142,6 @@ def _node_name(graph: Any, config: dict[str, Any]) -> str | None:
     return name if node is not None and node.bound is graph else None
 
 
-def _enter_loop(call: Invocation) -> None:
-    if (graph := GraphRun.enclosing()) is not None and graph.loop is None:
-        graph.enter_loop(call.instance)
-
-
-def _leave_loop(call: Invocation) -> None:
-    if (graph := GraphRun.enclosing()) is not None and graph.loop is call.instance:
-        graph.leave_loop(call.instance, call.args[1])
-
-
 def in_engine(*hooks: Hook | Listener) -> Installer:
     """Installs hooks whose targets are in `langgraph.pregel`, whose modules are private since 0.6."""
 
@@ -165,7 +160,11 @@ HOOKS = [
     ControlFlow({f"langgraph.errors.{name}": ending for name, ending in _CONTROL_FLOW.items()}),
     Hook("langgraph.pregel.protocol:PregelProtocol.{,a}stream", GraphRun, subclasses=True),
     in_engine(
-        Listener("loop:PregelLoop._first", _enter_loop),
-        Listener("loop:{SyncPregelLoop.__exit__,AsyncPregelLoop.__aexit__}", _leave_loop),
+        Listener("loop:PregelLoop._first", GraphRun.enter_loop, within=GraphRun.enclosing),
+        Listener(
+            "loop:{SyncPregelLoop.__exit__,AsyncPregelLoop.__aexit__}",
+            GraphRun.leave_loop,
+            within=GraphRun.enclosing,
+        ),
     ),
 ]

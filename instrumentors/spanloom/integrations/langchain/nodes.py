@@ -79,6 +79,11 @@ class _Node(ConfiguredCall[Step]):
         if self._limit is not None:
             self._limit.raised(error)
 
+    def note_retry(self, call: Invocation, is_retryable: bool) -> None:
+        policy, error = call.args
+        if is_retryable and (self.record.retry_count or 0) + 1 < policy.max_attempts:
+            self.operation.attempt_failed(error)
+
 
 def _process(wrapped: Any, _: None, args: Args, kwargs: Kwargs) -> Any:
     """It is called twice for each step, and nearly always with no processor, so it has no `Listener`."""
@@ -110,20 +115,10 @@ class _LimitNode(CallObserver):
             run.note_limit(self._graph, self._reason)
 
 
-def _note_retry(call: Invocation, is_retryable: bool) -> None:
-    policy, error = call.args
-    if (
-        is_retryable
-        and (node := _Node.current())
-        and (node.record.retry_count or 0) + 1 < policy.max_attempts
-    ):
-        node.operation.attempt_failed(error)
-
-
 HOOKS = [
     in_engine(
         Hook("runner:{,a}run_with_retry", _Node),
-        Listener("retry:_should_retry_on", result=_note_retry),
+        Listener("retry:_should_retry_on", result=_Node.note_retry, within=_Node.current),
     ),
     lambda patcher, _: patcher.wrap("langgraph._internal._runnable:_trace_payload", _process, optional=True),
 ]

@@ -91,8 +91,7 @@ def _follow_choices(patcher: Patcher, cls: Any, name: str) -> None:
                 fallbacks.in_use = True
             yield choice
 
-    setattr(cls, name, property(choices, doc=original.__doc__))
-    patcher.on_undo(lambda: setattr(cls, name, original))
+    patcher.replace(cls, name, property(choices, doc=original.__doc__))
 
 
 def _patch(patcher: Patcher, runtime: Runtime) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from spanloom.extend import Call, CallObserver, Hook, Layer, Retrieval, guarded, retrieval
+from spanloom.extend import Call, CallObserver, Hook, Layer, OnReturn, Retrieval, guarded, retrieval
 from spanloom.formats.members import first_string, obj, string
 from spanloom.integrations.langchain import configs, objects
 from spanloom.integrations.langchain.calls import RetriableCall
@@ -84,21 +84,12 @@ class _StoreSearch(_Search):
         if not outer.operation.observed:
             return None
         guarded(retrieval.read_request, outer.operation, None, self.argument("k"), self.argument(*_FILTERS))
-        return _Scores(outer)
+        return OnReturn(outer.note_scores)
 
     def read_request(self) -> None:
         retrieval.read_request(
             self.operation, self.first_argument, self.argument("k"), self.argument(*_FILTERS)
         )
-
-
-class _Scores(CallObserver):
-    def __init__(self, search: _Search) -> None:
-        self.context = None
-        self._search = search
-
-    def returned(self, result: Any) -> None:
-        self._search.note_scores(result)
 
 
 HOOKS = [

@@ -53,15 +53,12 @@ class _ToolRun(RetriableCall[Tool]):
         guarded(pauses.note_pause, self.operation, error)
         super().raised(error)
 
+    def note_validation(self, call: Invocation, outcome: object) -> None:
+        if self.instance is call.instance:
+            self.record.args_valid = not isinstance(outcome, BaseException)
 
-def _note_validation(call: Invocation, outcome: object) -> None:
-    if (running := _ToolRun.current()) is not None and running.instance is call.instance:
-        running.record.args_valid = not isinstance(outcome, BaseException)
-
-
-def _note_handled(call: Invocation) -> None:
-    if (running := _ToolRun.current()) is not None:
-        running.handled = call.first_argument
+    def note_handled(self, call: Invocation) -> None:
+        self.handled = call.first_argument
 
 
 def _note_unknown(call: Invocation, complaint: Any) -> None:
@@ -72,7 +69,12 @@ def _note_unknown(call: Invocation, complaint: Any) -> None:
 
 HOOKS = [
     Hook(_BASE + "BaseTool.{,a}run", _ToolRun),
-    Listener(_BASE + "BaseTool._parse_input", result=_note_validation, error=_note_validation),
-    Listener(_BASE + "_handle_{tool,validation}_error", _note_handled),
+    Listener(
+        _BASE + "BaseTool._parse_input",
+        result=_ToolRun.note_validation,
+        error=_ToolRun.note_validation,
+        within=_ToolRun.current,
+    ),
+    Listener(_BASE + "_handle_{tool,validation}_error", _ToolRun.note_handled, within=_ToolRun.current),
     Listener("langgraph.prebuilt.tool_node:ToolNode._validate_tool_call", result=_note_unknown),
 ]

@@ -17,8 +17,8 @@ from spanloom.extend import (
     self_tracing,
 )
 from spanloom.formats.anthropic.messages import MESSAGES
+from spanloom.formats.embeddings import EMBEDDINGS
 from spanloom.formats.openai.chat import CHAT, COMPLETIONS
-from spanloom.formats.openai.embeddings import EMBEDDINGS
 from spanloom.formats.openai.responses import RESPONSES
 from spanloom.formats.rerank import RERANK
 from spanloom.integrations.litellm.calls import LiteLLMCall, MessagesCall, RerankCall, Route

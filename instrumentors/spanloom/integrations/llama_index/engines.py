@@ -12,6 +12,7 @@ from spanloom.extend import (
     Hook,
     Invocation,
     Listener,
+    OnReturn,
     Record,
     Run,
     Step,
@@ -84,7 +85,7 @@ class _Engine(AnsweringCall):
         if self.runtime.settings.detail == "steps":
             return Step(name=name)
         # An engine above either reads this one's stream at once, or has it followed as its own.
-        return None if outer is not None and is_a(outer.instance, "BaseQueryEngine") else _InnerEngine(None)
+        return None if outer and is_a(outer.instance, "BaseQueryEngine") else OnReturn(_follow_inner_stream)
 
     def identity_sources(self) -> list[Any]:
         memory = vars(self.instance).get("_memory")
@@ -95,12 +96,10 @@ class _Engine(AnsweringCall):
             self.read_question(query_text(self.first_argument) or self.first_argument)
 
 
-class _InnerEngine(CallObserver):
-    """An engine with no span. The model call behind its stream still belongs where the engine was called."""
-
-    def returned(self, result: Any) -> None:
-        if (stream := _stream_of(result)) is not None:
-            result.response_gen = follow(CallObserver(current_context()), stream)
+def _follow_inner_stream(result: Any) -> None:
+    """For an engine with no span. The model call behind its stream belongs where the engine was called."""
+    if (stream := _stream_of(result)) is not None:
+        result.response_gen = follow(CallObserver(current_context()), stream)
 
 
 def _follow_chat(call: Invocation) -> None:

@@ -8,7 +8,7 @@ from opentelemetry import propagate, trace
 from opentelemetry.context import Context, get_current
 from opentelemetry.trace import Link, SpanKind
 
-from spanloom.extend import Invocation, Operation, Tool, tool
+from spanloom.extend import Invocation, Listener, Operation, Tool, tool
 from spanloom.formats.members import Json, string
 from spanloom.integrations.mcp.calls import TOOLS_CALL, McpToolCall
 
@@ -42,21 +42,21 @@ class ServedCall(McpToolCall):
         return self.runtime.start(record, context, links=links, name=name, kind=SpanKind.SERVER)
 
 
-def _served_by(call: Invocation) -> ServedCall | None:
-    served = ServedCall.current()
-    return served if served is not None and served.record.name == call.instance.name else None
+def function_listener(target: str) -> Listener:
+    """For the method with which the high-level server runs a tool's function."""
+    return Listener(target, _note_function, error=_note_function_error, within=ServedCall.current)
 
 
-def note_function(call: Invocation) -> None:
-    if (served := _served_by(call)) is not None:
+def _note_function(served: ServedCall, call: Invocation) -> None:
+    if served.record.name == call.instance.name:
         served.record.declared = True
         if served.wants_content:
             served.record.description = string(call.instance.description)
 
 
-def note_function_error(call: Invocation, error: BaseException) -> None:
+def _note_function_error(served: ServedCall, call: Invocation, error: BaseException) -> None:
     """The high-level server turns a function's exception into text. This keeps where it came from."""
-    if isinstance(error, Exception) and (served := _served_by(call)) is not None:
+    if isinstance(error, Exception) and served.record.name == call.instance.name:
         cause = error.__cause__ or error
         tool.note_cause(served.operation, cause)
         # The model of a function's arguments has this name in every release.

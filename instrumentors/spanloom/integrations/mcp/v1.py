@@ -75,7 +75,5 @@ HOOKS: list[extend.Installer] = [
     lambda patcher, _: patcher.wrap("mcp.client.session:ClientSession.send_request", _send_with_context),
     Hook("mcp.server.lowlevel.server:Server._handle_request", _Request),
     Listener("mcp.shared.session:RequestResponder.respond", _note_response),
-    Listener(
-        "mcp.server.fastmcp.tools.base:Tool.run", server.note_function, error=server.note_function_error
-    ),
+    server.function_listener("mcp.server.fastmcp.tools.base:Tool.run"),
 ]

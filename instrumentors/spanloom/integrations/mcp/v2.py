@@ -6,7 +6,7 @@ from typing import Any
 
 from opentelemetry.trace import SpanKind
 
-from spanloom.extend import Hook, Installer, Listener, NativeTracer, Operation, Patcher, Runtime, Tool
+from spanloom.extend import Hook, Installer, NativeTracer, Operation, Patcher, Runtime, Tool
 from spanloom.formats.members import obj
 from spanloom.integrations.mcp import server
 from spanloom.integrations.mcp.calls import TOOLS_CALL
@@ -30,10 +30,8 @@ def _covering_operation(name: str, kind: SpanKind) -> Operation[Any] | None:
 
 def _replace_tracer(patcher: Patcher, runtime: Runtime) -> None:
     def replace(module: Any, name: str) -> None:
-        original = getattr(module, name)
-        ours = NativeTracer(original, "mcp-python-sdk", runtime, _covering_operation)
-        setattr(module, name, ours)
-        patcher.on_undo(lambda: setattr(module, name, original) if getattr(module, name) is ours else None)
+        ours = NativeTracer(getattr(module, name), "mcp-python-sdk", runtime, _covering_operation)
+        patcher.replace(module, name, ours)
 
     patcher.resolve("mcp.shared._otel:_tracer", replace)
 
@@ -41,7 +39,5 @@ def _replace_tracer(patcher: Patcher, runtime: Runtime) -> None:
 HOOKS: list[Installer] = [
     _replace_tracer,
     Hook("mcp.server._otel:OpenTelemetryMiddleware.__call__", _Request),
-    Listener(
-        "mcp.server.mcpserver.tools.base:Tool.run", server.note_function, error=server.note_function_error
-    ),
+    server.function_listener("mcp.server.mcpserver.tools.base:Tool.run"),
 ]

@@ -51,16 +51,22 @@ class _Run(Call[Agent]):
             RESPONSES.read_request(request, {"input": getattr(question, "_original_input", question)}, True)
             self.record.input_messages = request.input_messages
 
-    def switch_to(self, name: str | None) -> None:
+    def switch_agent(self, call: Invocation) -> None:
         """Called in the run's own loop, whose context is reset as a whole when the run ends."""
         if not self._has_agent:
             self._has_agent = True
             return
         if self._successor is not None:
             self._successor.end()
-        self._successor = self.runtime.start(Agent(name=name), self.operation.context())
+        self._successor = self.runtime.start(
+            Agent(name=string(call.argument("name"))), self.operation.context()
+        )
         # What the loop's context has gained since the run began is kept.
         attach(Context(get_current() | (self._successor or self.operation).context()))
+
+    def note_run_error(self, call: Invocation) -> None:
+        if call.argument("error_kind") == "max_turns":
+            self.record.step_limit_hit, self.step_limit_error = True, call.argument("error")
 
     def returned(self, result: Any) -> None:
         streamed = self.argument("streamed_result")
@@ -111,18 +117,9 @@ def _current_run() -> _Run | None:
     return None if extend.is_suppressed(get_current()) else _Run.enclosing()
 
 
-def _note_agent(call: Invocation) -> None:
-    if (current := _current_run()) is not None:
-        current.switch_to(string(call.argument("name")))
-
-
-def _note_step_limit(call: Invocation) -> None:
-    if call.argument("error_kind") == "max_turns" and (current := _current_run()) is not None:
-        current.record.step_limit_hit, current.step_limit_error = True, call.argument("error")
-
-
+_LOOPS = "agents.{run,run_internal.run_loop}"
 HOOKS: list[Installer] = [
     Hook("agents.run:{AgentRunner.run,start_streaming}", _Run),
-    Listener("agents.{run,run_internal.run_loop}:agent_span", _note_agent),
-    Listener("agents.{run,run_internal.run_loop}:resolve_run_error_handler_result", _note_step_limit),
+    Listener(f"{_LOOPS}:agent_span", _Run.switch_agent, within=_current_run),
+    Listener(f"{_LOOPS}:resolve_run_error_handler_result", _Run.note_run_error, within=_current_run),
 ]

@@ -44,6 +44,16 @@ class AgentsToolCall(tool.ToolCall):
             is_wrapped = is_function_result or _SDK.is_a(result, "ToolCallOutputItem")
             super().read_result(result.output if is_wrapped else result)
 
+    def note_caught(self, call: Invocation) -> None:
+        error = call.argument("error", "exc")
+        tool.failed(self.operation, error)
+        # An agent that is used as a tool raises this for its own model's faults.
+        if _SDK.is_a(error, "ModelBehaviorError") and not self.is_agent:
+            self.record.args_valid = False
+
+    def note_timeout(self, call: Invocation) -> None:
+        self.record.error_type, self.record.ended_early = type_name(type(call.instance)), None
+
 
 class _Handoff(tool.ToolCall):
     def start(self) -> Tool:
@@ -58,19 +68,6 @@ class _Handoff(tool.ToolCall):
             tool.failed(self.operation)
         elif self.wants_content:
             self.record.output = successor.name
-
-
-def _note_error(error: BaseException) -> None:
-    if (running := AgentsToolCall.current()) is not None:
-        tool.failed(running.operation, error)
-        # An agent that is used as a tool raises this for its own model's faults.
-        if _SDK.is_a(error, "ModelBehaviorError") and not running.is_agent:
-            running.record.args_valid = False
-
-
-def _note_timeout(call: Invocation) -> None:
-    if (running := AgentsToolCall.current()) is not None:
-        running.record.error_type, running.record.ended_early = type_name(type(call.instance)), None
 
 
 def _note_rejection(call: Invocation) -> None:
@@ -100,6 +97,10 @@ def _note_refused_reply(call: Invocation, error: BaseException) -> None:
 
 
 _INTERNAL = "agents.run_internal"
+_ERROR_HANDLERS = (
+    "agents.{tool,run_internal.tool_execution}:maybe_invoke_function_tool_failure_error_function",
+    f"{_INTERNAL}.tool_actions:log_tool_action_error",
+)
 HOOKS: list[Installer] = [
     Hook(f"{_INTERNAL}.tool_execution:_FunctionToolBatchExecutor._run_single_tool", AgentsToolCall),
     Hook(
@@ -107,12 +108,12 @@ HOOKS: list[Installer] = [
         AgentsToolCall,
     ),
     Hook(f"{_INTERNAL}.turn_resolution:execute_handoffs", _Handoff),
+    Listener(_ERROR_HANDLERS, AgentsToolCall.note_caught, within=AgentsToolCall.current),
     Listener(
-        "agents.{tool,run_internal.tool_execution}:maybe_invoke_function_tool_failure_error_function",
-        lambda call: _note_error(call.argument("error")),
+        "agents.exceptions:ToolTimeoutError.__init__",
+        AgentsToolCall.note_timeout,
+        within=AgentsToolCall.current,
     ),
-    Listener(f"{_INTERNAL}.tool_actions:log_tool_action_error", lambda call: _note_error(call.args[1])),
-    Listener("agents.exceptions:ToolTimeoutError.__init__", _note_timeout),
     Listener(
         _INTERNAL + ".{tool_execution,tool_actions,turn_resolution}:resolve_approval_rejection_message",
         _note_rejection,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
@@ -18,9 +17,8 @@ def _switch_on(patcher: Patcher, runtime: Runtime) -> None:
         if getattr(owner, name) is False:  # Otherwise the application has chosen.
             make = resolve_name("pydantic_ai.models.instrumented:InstrumentationSettings")
             settings = make(**self_tracing.options(runtime), include_binary_content=False)
-            setattr(owner, name, settings)
+            patcher.replace(owner, name, settings)
             ours.append(settings)
-            patcher.on_undo(partial(_switch_off, owner, name, settings))
 
     def is_stale(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
         """It would warn an application that edits its history, and that never asked for these spans."""
@@ -28,11 +26,6 @@ def _switch_on(patcher: Patcher, runtime: Runtime) -> None:
 
     patcher.wrap(f"{_TRACING}:has_stale_message_json", is_stale, optional=True)
     patcher.resolve("pydantic_ai.agent:Agent._instrument_default", set_default)
-
-
-def _switch_off(owner: Any, name: str, settings: object) -> None:
-    if getattr(owner, name) is settings:
-        setattr(owner, name, False)
 
 
 def _identify(call: Invocation) -> None:

@@ -46,18 +46,13 @@ class _Hooks:
     ) -> None:
         if not connection._allow_autobegin:
             return  # The dialect is asking a new server for its version and settings.
-        database = self._databases.get(connection.engine) or self._describe_once(connection.engine)
-        context = args[1]
-        if isinstance(context, str):  # a query for a column's default
-            sql, batch_size, rows = context, None, None
-        else:
-            sql, batch_size = context.statement, len(context.parameters) if context.executemany else None
-            rows = None if error is not None else _row_count(context, result, database.system)
-        if error is None:
-            statement.succeeded(self._runtime, database, sql, batch_size, rows, started)
-        else:
-            is_text = getattr(context, "compiled", None) is None or context.is_text
-            self._record(statement.record(database, sql, batch_size), started, error, is_text)
+        context, (record, error) = args[1], self._outcome(connection.engine, error)
+        is_free_text = getattr(context, "compiled", None) is None or context.is_text
+        if not isinstance(context, str):  # A text is a query for a column's default.
+            record.batch_size = len(context.parameters) if context.executemany else None
+            record.row_count = None if error is not None else _row_count(context, result, record.system)
+        sql = getattr(context, "statement", context)
+        statement.ran(self._runtime, record, sql, started, error, is_free_text=is_free_text)
 
     def time_if_notable(self, verb: str, wrapped: Any, owner: Any, args: Args, kwargs: Kwargs) -> Any:
         """Connecting and committing get a span only when they fail, or hold up a turn."""
@@ -71,25 +66,20 @@ class _Hooks:
             guarded(self._report_notable, verb, owner, started, None)
         return result
 
-    def _report_notable(self, verb: str, owner: Any, started: int, error: Exception | None) -> None:
-        record = describe(owner.engine)
+    def _report_notable(self, verb: str, owner: Any, started: int, error: BaseException | None) -> None:
+        record, error = self._outcome(owner.engine, error)
         record.summary = record.verb = verb
-        self._record(record, started, error, False)
+        statement.ran(self._runtime, record, None, started, error)
 
-    def _describe_once(self, engine: Any) -> Sql:
-        return self._databases.setdefault(engine, describe(engine))
-
-    def _record(self, record: Sql, started: int, error: BaseException | None, is_text: bool) -> None:
-        # The driver's own error is recorded, because SQLAlchemy's quotes the bound parameters.
-        cause = getattr(error, "orig", None)
-        if isinstance(cause, BaseException):
-            error = cause
+    def _outcome(self, engine: Any, error: BaseException | None) -> tuple[Sql, BaseException | None]:
+        """A new record, and the driver's own error: SQLAlchemy's quotes the bound parameters."""
+        record = Sql(
+            **vars(self._databases.get(engine) or self._databases.setdefault(engine, describe(engine)))
+        )
         if error is not None:
+            error = cause if isinstance(cause := getattr(error, "orig", None), BaseException) else error
             record.status_code = status_code(error)
-            if is_text:
-                statement.refused(record, error)
-        if (operation := self._runtime.start(record, start_time=started)) is not None:
-            operation.end(error)
+        return record, error
 
 
 def _row_count(context: Any, result: Any, system: str | None) -> int | None:

@@ -20,6 +20,7 @@ from spanloom_conventions.model import records
 from spanloom_conventions.model.values import dumps, parsed, plain
 from spanloom_conventions.tables import key_classes, neutral
 from spanloom_conventions.tables.key_classes import Holds, KeyClass
+from spanloom_conventions.translation.field_types import check_for
 
 Attributes = dict[str, Any]
 
@@ -33,6 +34,7 @@ _FRAME = re.compile(r'^[ |]{0,20}File "[^"\n]{1,500}", line \d+, in [\w<>.]+$', 
 _QUERY_VALUE = re.compile(r"=[^&]+")
 _is_uuid = re.compile(r"(?:[a-z]{1,8}[-_])?[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}").fullmatch
 _MAX_KEY_LENGTH = 512
+_SHAPED_FIELDS = ("input_messages", "output_messages", "system_instructions", "tool_definitions")
 
 
 def frames_of(stack_trace: object) -> str:
@@ -243,14 +245,4 @@ def _like(given: Any, clean: Any) -> Any:
 
 
 def _has_our_shape(field: str, data: Any) -> bool:
-    def is_list_of(items: Any, *members: str) -> bool:
-        return isinstance(items, list) and all(
-            isinstance(item, dict) and all(isinstance(item.get(name), str) for name in members)
-            for item in items
-        )
-
-    if field.endswith("_messages"):
-        return is_list_of(data, "role") and all(is_list_of(item.get("parts"), "type") for item in data)
-    if field == "tool_definitions":
-        return is_list_of(data, "type", "name")
-    return field == "system_instructions" and is_list_of(data, "type")
+    return field in _SHAPED_FIELDS and check_for(records.Dialogue.annotations[field])(data) is not None

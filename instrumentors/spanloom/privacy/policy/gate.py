@@ -75,6 +75,9 @@ class Gate(Scrubber):
             return None
         return self.config.tenants.get(str(tenant).strip().casefold())
 
+    def for_tenants(self, policy: Policy, tenants: Iterable[str]) -> Policy:
+        return reduce(Policy.narrowed, map(self.tenant_limit, tenants), policy)
+
     def for_any_tenant(self, policy: Policy) -> Policy:
         """The policy for a text that could be any tenant's."""
         return reduce(Policy.narrowed, self.config.tenants.values(), policy)
@@ -95,8 +98,6 @@ class Gate(Scrubber):
             for name in self.hiding.parameters:
                 fields.pop(name, None)
         if wants_content := policy.wants_content:
-            # The tenant may have been named since the operation started.
-            policy = policy.narrowed(self.tenant_limit(origin.scope.identity.tenant))
             if isinstance(record, Evaluation) and not origin.scope.identity.tenant:
                 policy = self.for_any_tenant(policy)  # Its explanation may quote the turn that it judges.
             seen = origin.memo.get(__name__) or origin.memo.setdefault(__name__, Provenance())
