@@ -3,6 +3,7 @@ import logging
 import os
 import sys
 import tempfile
+from collections import Counter
 
 import pytest
 from hypothesis import settings
@@ -90,3 +91,14 @@ def telemetry(request, caplog, monkeypatch):
 @pytest.fixture(params=[False, True], ids=["sync", "async"])
 def is_async(request):
     return request.param
+
+
+@pytest.fixture
+def backend():
+    """The environment for a launched application, and how to count the spans that arrived."""
+    from examples.scripted_server import scripted_server
+    from tests.support import reference, servers
+
+    with scripted_server() as model, reference.otlp_receiver() as (endpoint, bodies):
+        environment = servers.environment_for(model.base_url, endpoint)
+        yield environment, lambda: Counter(span.name for span in reference.decode(bodies))

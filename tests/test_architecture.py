@@ -17,6 +17,7 @@ ATTRIBUTE_NAME = re.compile(
 INTERNALS = {
     *("set_attribute", "set_attributes", "add_event", "set_status", "update_name", "start_span"),
     *("span", "scope", "policy", "memo", "pipeline", "gate", "merged_call", "merged_fields", "billed_below"),
+    *("policy_at_start", "_site"),
 }
 
 

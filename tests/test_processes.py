@@ -3,13 +3,11 @@
 import signal
 import subprocess
 import sys
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
-from examples.scripted_server import scripted_server
 from tests.support import reference
 from tests.support.servers import SERVERS, environment_for, serving
 
@@ -47,16 +45,6 @@ if __name__ == "__main__":
     pool.join()
     ask("after")
 """
-
-
-@pytest.fixture
-def backend():
-    """The environment for an application, and how to count the spans that arrived."""
-    with scripted_server() as model, reference.otlp_receiver() as (endpoint, bodies):
-        yield (
-            environment_for(model.base_url, endpoint),
-            lambda: Counter(s.name for s in reference.decode(bodies)),
-        )
 
 
 def run(tmp_path, environment, code, *arguments):

@@ -47,7 +47,7 @@ _DRAINED_BEFORE = (
 Finish = Callable[[Any, int], None]
 
 queue: deque[tuple[Finish, Any, int]] = deque()
-installed: list[Patcher] = []  # No job may wait unless a flush would find it.
+is_installed = False  # No job may wait unless a flush would find it.
 
 
 class _Worker:
@@ -113,13 +113,18 @@ def install(patcher: Patcher) -> None:
     atexit.register(drain)  # for work in the application's own exit handlers, which run before this one
     patcher.on_undo(partial(atexit.unregister, drain))
     patcher.on_undo(drain)
-    installed.append(patcher)
-    patcher.on_undo(installed.clear)
+    _set_installed(True)
+    patcher.on_undo(partial(_set_installed, False))
+
+
+def _set_installed(value: bool) -> None:
+    global is_installed
+    is_installed = value
 
 
 def switch_off() -> None:
     """From now on each operation is finished as it ends."""
-    installed.clear()
+    _set_installed(False)
     _worker.stop()
 
 

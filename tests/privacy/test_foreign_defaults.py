@@ -148,6 +148,30 @@ def test_a_tenants_rules_and_a_limit_reach_an_ai_librarys_spans(telemetry):
     assert [span.name for span in telemetry.spans if "input.value" in span.attributes] == ["other"]
 
 
+@pytest.mark.parametrize(("tenant", "is_kept"), [("acme", False), ("other", True)])
+@pytest.mark.parametrize("writer", ["library", "error"])
+def test_a_tenant_named_by_one_part_of_a_turn_rules_what_others_write_later(
+    telemetry, tenant, is_kept, writer
+):
+    telemetry.instrument(capture_content=True, privacy={"tenants": {"acme": {"user_content": "drop"}}})
+    text = f"The {MARKER} could not be served to {tenant}"
+
+    with spanloom.turn("assistant"):
+        with spanloom.turn("graph", tenant=tenant):
+            pass
+        if writer == "library":
+            telemetry.provider.get_tracer(SUITE).start_span("call", attributes={"input.value": text}).end()
+        else:
+            with pytest.raises(ValueError), spanloom.step("answer"):
+                raise ValueError(text)
+    telemetry.provider.get_tracer("web").start_span(
+        "GET", attributes={"error.message": writer == "error" and text}
+    ).end()
+
+    holders = {span.name for span in telemetry.spans if MARKER in str(dict(span.attributes))}
+    assert holders == ({"call" if writer == "library" else "GET"} if is_kept else set())
+
+
 def chained(error):
     try:
         raise RuntimeError(f"The {MARKER} could not be served") from error

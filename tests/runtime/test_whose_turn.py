@@ -267,3 +267,15 @@ def test_tenant_learnt_late_rules_what_the_application_wrote_on_the_turn(telemet
 
     assert labels(telemetry) == {"outer": tenant, "inner": tenant}
     assert labels(telemetry, "input.value") == {"outer": kept, "inner": None}
+
+
+def test_late_run_stays_under_a_tenant_that_another_part_of_the_earlier_turn_named(telemetry):
+    telemetry.instrument(capture_content="true", privacy={"tenants": {"acme": {"user_content": "drop"}}})
+    with spanloom.turn("outer"):
+        with spanloom.step("start a worker"):
+            worker = contextvars.copy_context()
+        run("inner", tenant="acme")
+
+    worker.run(run, "late", input="MARKER")
+
+    assert ["late"] in traces(telemetry) and b"MARKER" not in telemetry.otlp_bytes()

@@ -86,7 +86,6 @@ class ModelRequest(CallObserver):
             runtime.identities.read_request(record, body)
         if (operation := runtime.start(record, layer=Layer.CLIENT, start_time=start_time)) is None:
             return None
-        operation.started = start_time or operation.started  # A merged call does not take it.
         request, above = cls(operation, endpoint), operation.parent
         # A router uses one vendor's client for many providers, and knows better whom it calls.
         is_routed = above is not None and getattr(above.call, "knows_provider", False)

@@ -14,7 +14,6 @@ from spanloom.privacy.policy.gate import Gate
 from spanloom.privacy.policy.policy import NOTHING
 from spanloom.runtime.lazy_span import started
 from spanloom.runtime.operation import Operation
-from spanloom.runtime.totals import tenants_of
 from spanloom_conventions.model.records import Record
 
 
@@ -36,7 +35,7 @@ def clean(operation: Operation[Any], gate: Gate, own: Mapping[str, Any], is_ai: 
     span._events, span._status = span._new_events(), Status(status.status_code)
 
     source = source_within(operation, Source("", False, operation.trace_id, errors.known(), is_ai=is_ai))
-    policy = gate.for_tenants(operation.policy, tenants_of(operation)) if operation.wants_content else NOTHING
+    policy = operation.policy if operation.wants_content else NOTHING
     result = clean_span(gate, added, events, status.description, source=source._replace(policy=policy))
     span.set_attributes(result.attributes)
     for pair, event in zip(result.events, events, strict=True):

@@ -36,7 +36,7 @@ class Batching:
                 bool(processors) and all(map(_only_batches, processors)),
                 processors,
             )
-        return self._all_batch and bool(finishing.installed)
+        return self._all_batch and finishing.is_installed
 
     def may_start_later(self, context: Context) -> bool:
         """Whether a span in this context is sure to be sampled, and no tail sampler counts its start."""

@@ -17,11 +17,11 @@ _rootless: ContextVar[dict[str, str] | None] = ContextVar("spanloom.requested_ca
 
 
 def remember(operation: Operation[Inference]) -> None:
-    get = operation.record.__dict__.get
-    if get("ended_early"):
+    record = operation.record
+    if record.ended_early:
         return  # The collector may be ending it, in some other request's context.
     calls = None
-    if (ids := get("tool_call_ids")) and (names := get("tool_calls_requested")):
+    if (ids := record.tool_call_ids) and (names := record.tool_calls_requested):
         pairs = zip(names, ids, strict=False)
         calls = {name: call_id for name, call_id in pairs if call_id and names.count(name) == 1}
     if operation.parent is not None:

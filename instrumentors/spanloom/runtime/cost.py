@@ -9,14 +9,13 @@ import sys
 from collections.abc import Mapping
 from functools import lru_cache
 from time import time_ns
-from typing import Any
 
 import msgspec
 
 from spanloom.config.sections import Price, Prices
 from spanloom.runtime import price_list
 from spanloom.runtime.price_list import Listing
-from spanloom_conventions.model.records import ModelCall
+from spanloom_conventions.model.records import Inference, ModelCall
 
 GATEWAY = "gateway"
 # Listed prices change by date and by time of day, on the quarter hour.
@@ -41,6 +40,7 @@ _DEARER_TOKENS = (
 _BREAKDOWNS = ("_tokens", "_audio_seconds")  # endings of the units that are part of another
 _SEARCHES = ("web_searches", "storage_searches", "rerank_searches")
 _NO_UNITS: Mapping[str, float] = {}
+_NO_DETAILS = Inference()
 
 
 class _Tariff(msgspec.Struct, frozen=True):
@@ -60,35 +60,36 @@ class Pricer:
 
     def price(self, record: ModelCall) -> None:
         """Set the record's cost and price version. An unknown model gets neither."""
-        fields = record.__dict__
-        get = fields.get
-        if get("error_type") and get("input_tokens") is None and get("billed_usd") is None:
+        details = _details_of(record)
+        if record.error_type and record.input_tokens is None and record.billed_usd is None:
             return  # A request that was refused is not billed for what it asked.
-        if (billed := get("billed_usd")) is not None:
+        if (billed := record.billed_usd) is not None:
             record.cost_usd, record.price_version = float(billed), GATEWAY
             return
-        units = get("billed_units") or _NO_UNITS
-        if get("input_tokens") is None and get("output_tokens") is None and not units:
+        units = record.billed_units or _NO_UNITS
+        if record.input_tokens is None and record.output_tokens is None and not units:
             return
         tariff = self._tariff(
-            get("provider"),
-            get("server_address"),
-            get("server_path"),
-            get("response_model"),
-            get("request_model"),
-            get("response_service_tier"),
-            tuple(terms.items()) if (terms := get("price_terms")) else (),
+            record.provider,
+            record.server_address,
+            record.server_path,
+            record.response_model,
+            record.request_model,
+            details.response_service_tier,
+            tuple(terms.items()) if (terms := record.price_terms) else (),
             time_ns() // _RATE_LIFETIME_NANOSECONDS,
         )
         if tariff is None:
             return
-        if get("audio_input_tokens") or get("audio_output_tokens"):
-            units = {theirs: n for ours, theirs in _AUDIO_COUNTS.items() if (n := get(ours))} | dict(units)
-        if units or (get("input_tokens") or 0) > tariff.flat_up_to:
-            usd, is_whole = _itemised_cost(tariff, fields, units)
+        if details.audio_input_tokens or details.audio_output_tokens:
+            units = {
+                theirs: n for ours, theirs in _AUDIO_COUNTS.items() if (n := getattr(record, ours))
+            } | dict(units)
+        if units or (record.input_tokens or 0) > tariff.flat_up_to:
+            usd, is_whole = _itemised_cost(tariff, record, units)
         else:
-            usd, is_whole = _flat_cost(tariff.price, fields)
-        for call in get("further_calls") or ():
+            usd, is_whole = _flat_cost(tariff.price, record)
+        for call in record.further_calls or ():
             call.provider, call.server_address = record.provider, record.server_address
             self.price(call)
             usd, is_whole = (
@@ -128,35 +129,40 @@ class Pricer:
         return _Tariff(listing.price, listing.version, listing, False, is_exact, listing.flat_up_to)
 
 
-def _flat_cost(price: Price, fields: dict[str, Any]) -> tuple[float, bool]:
+def _details_of(record: ModelCall) -> Inference:
+    """Embeddings and reranks have no cached, reasoning or audio tokens."""
+    return record if isinstance(record, Inference) else _NO_DETAILS
+
+
+def _flat_cost(price: Price, record: ModelCall) -> tuple[float, bool]:
     """The cost of the tokens, and whether their counts agree with each other."""
-    get = fields.get
-    read, written = get("input_tokens") or 0, get("output_tokens") or 0
+    details = _details_of(record)
+    read, written = record.input_tokens or 0, record.output_tokens or 0
     micro_usd = read * price.input + written * price.output
     # Each breakdown is already inside a total, so only the difference in rate is added.
-    if (cached := get("cache_read_tokens") or 0) and price.cache_read is not None:
+    if (cached := details.cache_read_tokens or 0) and price.cache_read is not None:
         micro_usd += cached * (price.cache_read - price.input)
-    if (stored := get("cache_write_tokens") or 0) and price.cache_write is not None:
+    if (stored := details.cache_write_tokens or 0) and price.cache_write is not None:
         micro_usd += stored * (price.cache_write - price.input)
-    if (reasoning := get("reasoning_tokens") or 0) and price.reasoning is not None:
+    if (reasoning := details.reasoning_tokens or 0) and price.reasoning is not None:
         micro_usd += reasoning * (price.reasoning - price.output)
     return micro_usd / 1e6, cached + stored <= read and reasoning <= written and (read > 0 or written == 0)
 
 
-def _itemised_cost(tariff: _Tariff, fields: dict[str, Any], units: Mapping[str, float]) -> tuple[float, bool]:
+def _itemised_cost(tariff: _Tariff, record: ModelCall, units: Mapping[str, float]) -> tuple[float, bool]:
     """For a call with fees, media or a long prompt: its cost, and whether everything had a rate."""
     listing, price = tariff.listing, tariff.price
     if listing is not None and not listing.rates and not tariff.is_own:
         return 0, True  # The model is free.
     listed = {name: n for name, n in units.items() if listing is not None and listing.has_rate(name)}
     # A model that makes only images or speech has their rate as its plain one.
-    dearer = () if fields.get("output_type") in ("image", "speech") else _DEARER_TOKENS
+    dearer = () if _details_of(record).output_type in ("image", "speech") else _DEARER_TOKENS
     unpriced = {name for name in units.keys() - listed if name in dearer or not name.endswith(_BREAKDOWNS)}
     if listing is not None and not tariff.is_own:
-        counts = {theirs: fields.get(ours) for ours, theirs in _COUNTS.items()}
+        counts = {theirs: getattr(record, ours, None) for ours, theirs in _COUNTS.items()}
         if (usd := listing.cost(counts | listed)) is not None:
             return usd, not unpriced
-    usd, is_whole = _flat_cost(price, fields)
+    usd, is_whole = _flat_cost(price, record)
     if price.searches is not None:
         usd += sum(units.get(name, 0) for name in _SEARCHES) * price.searches / 1000
         unpriced.difference_update(_SEARCHES)

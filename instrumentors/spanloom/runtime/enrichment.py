@@ -89,7 +89,6 @@ class Enricher:
         record = operation.record
         if self._deployment:
             record.__dict__ = self._deployment | record.present()
-        fields = record.__dict__
         totals = existing_totals(operation)
         is_run = isinstance(record, records.Run)
         if is_run and totals is not None:
@@ -101,10 +100,10 @@ class Enricher:
             record.outcome = outcome(record, set(reasons), totals is not None and totals.paused)
         if end_time - operation.started > self._slow_nanoseconds:
             reasons.append("slow")
-        cost = (fields if totals is None else totals.counts).get("cost_usd")
+        cost = getattr(record, "cost_usd", None) if totals is None else totals.counts.get("cost_usd")
         if cost is not None and cost > self._sampling.costly_usd:
             reasons.append("costly")
-        if (ring := fields.get("deployment_ring")) and ring.lower() == "canary":
+        if (ring := record.deployment_ring) and ring.lower() == "canary":
             reasons.append("canary")
         if reasons:
             record.keep_reasons = sorted(set(reasons))

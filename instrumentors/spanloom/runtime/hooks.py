@@ -81,6 +81,11 @@ class Invocation(CallObserver):
         self.kwargs = kwargs
 
     @property
+    def hook(self) -> Any:
+        """The `Hook` or `Listener` that patched the method."""
+        return self._site.hook
+
+    @property
     def method(self) -> str:
         return self._site.name
 

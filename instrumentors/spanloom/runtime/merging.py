@@ -48,7 +48,7 @@ class MergedCall(Operation[R]):
 
     @classmethod
     def inside(cls, outer: Operation[Any], record: R, context: Context, layer: Layer) -> Self:
-        shared = outer.runtime, outer.span, outer, context, outer.scope, outer.policy
+        shared = outer.runtime, outer.span, outer, context, outer.scope, outer.policy_at_start
         call = outer.merged_call = cls(record, *shared, time_ns(), layer, outer.memo)
         call.recording, call.observed, call.wants_content = (
             outer.recording,

@@ -45,6 +45,7 @@ class Starter(Protocol):
     settings: Settings
     finish: Callable[[Operation[Any], int], None]
     pseudonym: Callable[[object], str]
+    policy_of: Callable[[Operation[Any]], Policy]
 
     def start(
         self, record: Other, parent: Context | None = None, *, start_time: int | None = None
@@ -60,7 +61,7 @@ class Operation(msgspec.Struct, Generic[R], eq=False, weakref=True):
     parent: Operation[Any] | None
     parent_context: Context
     scope: Scope
-    policy: Policy
+    policy_at_start: Policy
     started: int  # nanoseconds since the epoch
     layer: Layer | None
     memo: dict[str, Any]  # state that lives as long as the turn, and that all its operations share
@@ -90,6 +91,11 @@ class Operation(msgspec.Struct, Generic[R], eq=False, weakref=True):
     def __repr__(self) -> str:
         """Contexts get printed and logged, so it shows nothing of the record."""
         return object.__repr__(self)
+
+    @property
+    def policy(self) -> Policy:
+        """The privacy policy in force. It tightens as the operation or its turn learns of a tenant."""
+        return self.runtime.policy_of(self)
 
     @property
     def span_context(self) -> SpanContext:

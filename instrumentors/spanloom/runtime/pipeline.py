@@ -14,6 +14,7 @@ from spanloom.config.otel_providers import TAKES_ANY_VALUE, Providers, span_limi
 from spanloom.config.settings import NO_CONTENT, Settings
 from spanloom.diagnostics import contain, guarded, warn_once
 from spanloom.privacy.policy.gate import Gate
+from spanloom.privacy.policy.policy import Policy
 from spanloom.runtime import merging, recent_calls
 from spanloom.runtime.batching import Batching
 from spanloom.runtime.enrichment import Enricher, tell_the_turn
@@ -67,6 +68,12 @@ class Pipeline:
         nested = None if TAKES_ANY_VALUE else False
         return Writer(self.settings.convention, self.settings.genai_version, limits, nested=nested)
 
+    def policy_of(self, operation: Operation[Any]) -> Policy:
+        policy = operation.policy_at_start
+        for tenant in tenants_of(operation) if self.gate.has_tenant_rules else ():
+            policy = policy.narrowed(self.gate.tenant_limit(tenant))
+        return policy
+
     def end(self, operation: Operation[Any], end_time: int) -> None:
         """Do what cannot wait, and have the operation finished: later if no one could tell, and else now."""
         if not operation.observed:
@@ -77,7 +84,7 @@ class Pipeline:
         try:
             merging.complete(operation)
             recent_calls.expect(operation, end_time)
-            self._settle_identity(operation)
+            self._complete_identity(operation)
             tell_the_turn(operation)
             if can_wait and operation.wants_content:
                 can_wait = _copy_content(operation.record)
@@ -133,7 +140,7 @@ class Pipeline:
             own = operation.start_attributes.attributes | operation.scope.attributes(self.writer)
             guarded(additions.clean, operation, self.gate, own)
 
-    def _settle_identity(self, operation: Operation[Any]) -> None:
+    def _complete_identity(self, operation: Operation[Any]) -> None:
         """An operation may learn whose it is after its start, and a turn may learn it from its parts."""
         record, parent, totals = operation.record, operation.parent, existing_totals(operation)
         if parent is None and totals is not None:
@@ -143,13 +150,12 @@ class Pipeline:
             operation.has_late_identity = True
         if parent is not None and operation.scope is not parent.scope:
             totals_of(operation).identities.add(operation.scope.identity)
-        if self.gate.has_tenant_rules:
-            operation.policy = self.gate.for_tenants(operation.policy, tenants := tenants_of(operation))
-            if not tenants and parent is None and isinstance(record, (Run, Inference)):
-                warn_once(
-                    "[privacy.tenants] has rules, but a turn has no tenant, so they do not apply to it. "
-                    "Name the key that holds the tenant in [identity], or pass it to spanloom.turn."
-                )
+        is_turn = self.gate.has_tenant_rules and parent is None and isinstance(record, (Run, Inference))
+        if is_turn and not tenants_of(operation):
+            warn_once(
+                "[privacy.tenants] has rules, but a turn has no tenant, so they do not apply to it. "
+                "Name the key that holds the tenant in [identity], or pass it to spanloom.turn."
+            )
 
     def _write(self, operation: Operation[Any], span: Any) -> None:
         record: Record = operation.record

@@ -12,7 +12,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN, Link, Span, SpanKind
 
 from spanloom.diagnostics import contain, guarded
-from spanloom.privacy.policy.policy import LIMIT_KEY
+from spanloom.privacy.policy.policy import LIMIT_KEY, Policy
 from spanloom.runtime import merging
 from spanloom.runtime.context import is_suppressed, without_trace
 from spanloom.runtime.generator_blocks import VISIT_KEY
@@ -22,6 +22,7 @@ from spanloom.runtime.operation import Layer, Operation, current_context, curren
 from spanloom.runtime.pipeline import Pipeline
 from spanloom.runtime.random_numbers import use_own_random_numbers
 from spanloom.runtime.scope import AMBIENT_KEYS, EMPTY_SCOPE, INHERITED_FIELDS, Source
+from spanloom.runtime.totals import tenants_of
 from spanloom.version import __version__
 from spanloom_conventions.model.records import Inference, Record, Run
 from spanloom_conventions.tables import genai
@@ -41,6 +42,7 @@ class Runtime:
         self.identities = pipeline.identities
         self.finish: Callable[[Operation[Any], int], None] = pipeline.end
         self.pseudonym: Callable[[object], str] = pipeline.gate.pseudonym
+        self.policy_of: Callable[[Operation[Any]], Policy] = pipeline.policy_of
         self._has_provider = False
         self._tracer: trace.Tracer | None = None
 
@@ -91,6 +93,7 @@ class Runtime:
                 if outer is None:
                     self.identities.read_baggage(record, context)
                 elif layer is not None and (merged := merging.merge(outer, record, context, layer)):
+                    merged.started = start_time or merged.started
                     return merged
                 elif _is_new_turn(record, outer, context):
                     links = [*links, Link(outer.span_context)]
@@ -163,9 +166,9 @@ class Runtime:
             key: value for key, value in without_trace(context).items() if key not in stale
         }
         # The run may still be the earlier tenant's work, so that tenant's rules hold unless it names its own.
-        limit = None if record.tenant else self.pipeline.gate.tenant_limit(earlier.scope.identity.tenant)
-        if limit is not None:
-            values[LIMIT_KEY] = limit.narrowed(values.get(LIMIT_KEY))
+        for limit in filter(None, map(self.pipeline.gate.tenant_limit, tenants_of(earlier))):
+            if not record.tenant:
+                values[LIMIT_KEY] = limit.narrowed(values.get(LIMIT_KEY))
         is_baggage_stale = baggage.get_all(context) == baggage.get_all(earlier.root.parent_context)
         if not is_baggage_stale:
             self.identities.read_baggage(record, context)

@@ -70,22 +70,24 @@ class Totals(msgspec.Struct):
             self.used.add(name)
 
     def _add_model_call(self, operation: Operation[Any], record: ModelCall) -> None:
-        counts, get = self.counts, record.__dict__.get
+        counts = self.counts
         for name in _SUMMED:
-            if (amount := get(name)) or (amount is not None and name not in _LEFT_OUT_IF_ZERO):
+            if (amount := getattr(record, name, None)) or (
+                amount is not None and name not in _LEFT_OUT_IF_ZERO
+            ):
                 counts[name] = counts.get(name, 0) + amount
-        if get("background") and get("input_tokens") is None and get("cost_partial"):
+        if record.background and record.input_tokens is None and record.cost_partial:
             self.awaited.setdefault(record.response_id, True)  # A framework's span may end after the fetch.
-        elif get("cost_partial"):
+        elif record.cost_partial:
             self.cost_partial = True
-        if get("fetched"):  # The call was counted when it was made.
-            if get("input_tokens") is not None:
+        if record.fetched:  # The call was counted when it was made.
+            if record.input_tokens is not None:
                 self.awaited[record.response_id] = False
             return
-        self._note_use(f"model {get('request_model')} {get('prompt_version')}")
+        self._note_use(f"model {record.request_model} {getattr(record, 'prompt_version', None)}")
         if isinstance(record, Inference):
             counts["llm_calls"] = counts.get("llm_calls", 0) + 1
-            wait = get("time_to_first_chunk")
+            wait = record.time_to_first_chunk
             if wait is not None and not (
                 self.first_token_stated or record.tool_calls_requested or operation.enclosing(Tool)
             ):
@@ -123,7 +125,7 @@ def totals_of(operation: Operation[Any]) -> Totals:
 
 
 def tenants_of(operation: Operation[Any]) -> list[str]:
-    """Whose rules hold for an operation as it ends. Work with no tenant may quote that of any in its turn."""
+    """Whose rules hold for an operation. Work with no tenant may quote that of any tenant in its turn."""
     totals = None if operation.scope.identity.tenant else existing_totals(operation)
     named = (operation.record, operation.scope.identity, *list(totals.identities if totals else ()))
     return [each.tenant for each in named if each.tenant]

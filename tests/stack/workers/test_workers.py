@@ -4,14 +4,12 @@ import signal
 import subprocess
 import sys
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from examples.scripted_server import scripted_server
 from tests.support import reference
-from tests.support.servers import environment_for, serving
+from tests.support.servers import serving
 
 ASK = """
 from openai import OpenAI
@@ -72,15 +70,6 @@ def app(environ, respond):
     respond("200 OK", [])
     return [b'"%b"' % ask().encode()]
 """
-
-
-@pytest.fixture
-def backend():
-    with scripted_server() as model, reference.otlp_receiver() as (endpoint, bodies):
-        yield (
-            environment_for(model.base_url, endpoint),
-            lambda: Counter(span.name for span in reference.decode(bodies)),
-        )
 
 
 @pytest.mark.parametrize("options", [["--max-tasks-per-child", "2"], []], ids=["recycled", "lasting"])

@@ -187,9 +187,7 @@ def _usage_with_children(record: Metered, below: Usage) -> Usage:
     has_no_price = figures[2] is None and bool(figures[0] or figures[1])
     # A model call's own price covers a second record of that call which has none.
     lacks_price_below = below.cost_partial and not (cost is not None and isinstance(record, ModelCall))
-    return Usage._make(
-        (*figures, has_no_price or lacks_price_below or bool(vars(record).get("cost_partial")))
-    )
+    return Usage._make((*figures, has_no_price or lacks_price_below or bool(record.cost_partial)))
 
 
 def _break_cycles(nodes: list[Node]) -> None:

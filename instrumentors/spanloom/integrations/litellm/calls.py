@@ -54,13 +54,8 @@ class LiteLLMCall(Call[Any]):
     _stand_in: ModelRequest | None = None
     _is_reading = _is_cached = False
 
-    @property
-    def route(self) -> Route:
-        route: Route = self._site.hook
-        return route
-
     def arguments(self) -> Json:
-        return dict(zip(self.route.parameters, self.args, strict=False)) | self.kwargs
+        return dict(zip(self.hook.parameters, self.args, strict=False)) | self.kwargs
 
     def start(self) -> Record | None:
         self._body = body = self.arguments()
@@ -68,7 +63,7 @@ class LiteLLMCall(Call[Any]):
         prefix, _, rest = model.partition("/")
         if rest and provider in (None, prefix) and prefix in sys.modules["litellm"].provider_list:
             provider, model = prefix, rest.split("/", 1)[1] if rest.startswith(_ROUTE_PREFIXES) else rest
-        record: Record = self.route.endpoint.new_record(
+        record: Record = self.hook.endpoint.new_record(
             provider=provider and provider_named(provider), request_model=model or None
         )
         vars(record).pop("api_type", None)  # Only the request shows which API is used.
@@ -96,7 +91,7 @@ class LiteLLMCall(Call[Any]):
             self.end()
         elif isinstance(inner := observer_of(result), LiteLLMCall) and not inner.operation.ended:
             inner._followers.append(self)
-        elif observe_object(self.route.patcher, result, _READS + _CLOSES, self):
+        elif observe_object(self.hook.patcher, result, _READS + _CLOSES, self):
             # The application may add to its history before it has read the stream.
             kept = ((name, value) for name, value in self._body.items() if not name.startswith("litellm_"))
             self._body = {name: list(value) if type(value) is list else value for name, value in kept}
@@ -115,14 +110,16 @@ class LiteLLMCall(Call[Any]):
     def _client_stand_in(self) -> ModelRequest | None:
         """A request made from LiteLLM's own data, for a route whose HTTP request we do not see."""
         if self._stand_in is None and not self.operation.is_filled_in:
-            record = self.route.endpoint.new_record(request_model=self.record.request_model)
+            record = self.hook.endpoint.new_record(request_model=self.record.request_model)
             if isinstance(record, Inference):
                 record.api_type, record.cache_hit = None, self._is_cached or None
             operation = self.operation
             if operation.layer is Layer.FRAMEWORK:
-                operation = self.runtime.start(record, operation.context(), layer=Layer.CLIENT) or operation
-                operation.started = self.operation.started
-            self._stand_in = ModelRequest(operation, self.route.endpoint)
+                beneath = self.runtime.start(
+                    record, operation.context(), layer=Layer.CLIENT, start_time=operation.started
+                )
+                operation = beneath or operation
+            self._stand_in = ModelRequest(operation, self.hook.endpoint)
             self._stand_in.sending(self._body)
         return self._stand_in
 

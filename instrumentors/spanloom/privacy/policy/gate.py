@@ -75,9 +75,6 @@ class Gate(Scrubber):
             return None
         return self.config.tenants.get(str(tenant).strip().casefold())
 
-    def for_tenants(self, policy: Policy, tenants: Iterable[str]) -> Policy:
-        return reduce(Policy.narrowed, map(self.tenant_limit, tenants), policy)
-
     def for_any_tenant(self, policy: Policy) -> Policy:
         """The policy for a text that could be any tenant's."""
         return reduce(Policy.narrowed, self.config.tenants.values(), policy)
