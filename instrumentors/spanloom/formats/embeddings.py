@@ -59,9 +59,10 @@ def _read_request(record: Embeddings, body: Json, content: bool) -> None:
 
 def _read_reply(record: Embeddings, reply: Json, content: bool) -> None:
     usage = obj(reply["usage"])
-    record.response_id, record.response_model = string(reply["id"]), string(reply["model"])
+    record.response_model = string(reply["model"])
     record.dimensions = reply["dimensions"] or record.dimensions
-    if reply["meta"]:
+    if reply["embeddings"] is not None:  # Cohere's shape. OpenAI's has no id.
+        record.response_id = string(reply["id"])
         read_billed_units(record, reply["meta"])
     stated = usage.get("prompt_tokens") or usage.get("total_tokens")
     record.input_tokens = record.input_tokens or count(
