@@ -1,6 +1,7 @@
 """The same tool calls through every framework and the API. tests/stack adds the heavy frameworks."""
 
 import asyncio
+import warnings
 from contextlib import nullcontext
 
 import pytest
@@ -88,7 +89,8 @@ async def openai_agents(function, name, arguments):
 
 
 async def mcp(function, name, arguments):
-    server = mcp_server.Server("weather", log_level="CRITICAL")
+    with warnings.catch_warnings(action="ignore"):  # An old release warns for its first server only.
+        server = mcp_server.Server("weather", log_level="CRITICAL")
     server.tool()(function)
     with spanloom.turn("session") if is_traced() else nullcontext():
         async with mcp_server.connected(server) as session:

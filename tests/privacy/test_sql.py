@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlglot.tokens import TokenType
 
+from spanloom.privacy.sql.errors import message_of
 from spanloom.privacy.sql.sanitiser import MAX_LENGTH, sanitise
 
 SECRET = "wombat"
@@ -272,3 +273,28 @@ def test_hostile_repetition_is_read_to_the_limit(system, unit):
 @pytest.mark.parametrize("table", ['"x@example.com.csv"', '"ada.csv"', 's."/home/ada/x"', '"123-45-6789"'])
 def test_a_quoted_table_that_is_not_a_name_stays_out_of_the_summary(table):
     assert sanitise(f"SELECT * FROM {table} JOIN t", "duckdb")[1:] == ("SELECT t", "SELECT", ("t",))
+
+
+class Error(Exception):
+    """The root of a DB-API driver's exceptions."""
+
+
+class DatabaseError(Error):
+    pass
+
+
+class InterfaceError(Error):
+    pass
+
+
+@pytest.mark.parametrize("kind", [Error, DatabaseError, InterfaceError])
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("Conversion failed for 'wombat'", "Conversion failed for ?"),
+        ("<class 'asyncpg.DataError'>: bad input for $1: 'wombat'", "asyncpg.DataError: bad input for $1: ?"),
+    ],
+)
+def test_any_error_of_a_driver_loses_the_values_that_it_quotes(kind, message, expected):
+    assert message_of(kind(message)) == expected
+    assert message_of(ValueError(message)) == message

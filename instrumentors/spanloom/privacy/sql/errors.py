@@ -13,10 +13,18 @@ _DATABASE_ERRORS = frozenset(("DatabaseError", "StatementError", "PostgresError"
 # the word `value`. The other databases put single quotes round one.
 _DETAILS = re.compile(r"\n(?:DETAIL|CONTEXT|LINE \d+|QUERY):.*", re.DOTALL)
 _VALUE = re.compile(r"""(?:(?<=: )|(?<=value )|(?<=key ))".*"|(?<!\w)'.*'|(?<=\$\d: ).*""", re.DOTALL)
+# SQLAlchemy 2.0 begins asyncpg's messages so. These quotes hold no value.
+_CLASS_NAME = re.compile(r"<class '(asyncpg[\w.]+)'>")
 
 
 def message_of(error: BaseException) -> str:
     message = _ROW.sub(r"\1(?)", str(error).partition(_STATEMENT)[0])
-    if _DATABASE_ERRORS.isdisjoint(kind.__name__ for kind in type(error).__mro__):
+    if not any(map(_is_database_error, type(error).__mro__)):
         return message
-    return _VALUE.sub("?", _DETAILS.sub("", message))
+    return _VALUE.sub("?", _DETAILS.sub("", _CLASS_NAME.sub(r"\1", message, count=1)))
+
+
+def _is_database_error(kind: type) -> bool:
+    """A driver may raise its plain `Error`, which DB-API makes the parent of `DatabaseError`."""
+    children: list[type] = type.__subclasses__(kind) if kind.__name__ == "Error" else []
+    return any(each.__name__ in _DATABASE_ERRORS for each in (kind, *children))
