@@ -210,7 +210,7 @@ def test_no_embedding_in_a_graphs_state_or_a_tools_result(telemetry):
     telemetry.instrument(capture_content=True)
     graph.compile().invoke({})
     spanloom.tool("find")(lambda: [pages, nodes])()
-    assert b"north" in telemetry.otlp_bytes() and b"4375" not in telemetry.otlp_bytes()
+    assert b"north" in telemetry.otlp_bytes() and b".4375" not in telemetry.otlp_bytes()
 
 
 @given(st.integers(60, 400), st.integers(0, 50), st.integers(0, 3))

@@ -20,6 +20,10 @@ _random = Random()
 _OTHER_USES = {
     "opentelemetry.exporter.otlp.common.http:random": _random,
     "opentelemetry.exporter.otlp.proto.grpc.exporter:random": _random,
+    # Older releases draw it in each HTTP exporter.
+    "opentelemetry.exporter.otlp.proto.http.trace_exporter:random": _random,
+    "opentelemetry.exporter.otlp.proto.http.metric_exporter:random": _random,
+    "opentelemetry.exporter.otlp.proto.http._log_exporter:random": _random,
     "opentelemetry.sdk.metrics._internal.exemplar.exemplar_reservoir:randrange": _random.randrange,
 }
 
