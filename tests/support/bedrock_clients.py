@@ -121,6 +121,15 @@ class BedrockContract(Contract):
             None if reading == "never" else 900
         )
 
+    async def test_embeddings_whose_count_is_only_in_a_header(self, telemetry, server, client):
+        telemetry.instrument()
+        server.replies = [json_reply({"id": "e1", "embeddings": [[0.5] * 8]}, headers=COUNTS)]
+        async with client.connect(server.url) as bedrock:
+            request = {"modelId": "cohere.embed-english-v3", "body": json.dumps({"texts": [QUESTION]})}
+            await done((await done(bedrock.invoke_model(**request)))["body"].read())
+        span = telemetry.one("embeddings cohere.embed-english-v3")
+        assert (tokens(span), span.attributes["gen_ai.embeddings.dimension.count"]) == ((23, None), 8)
+
     async def test_error_in_a_stream(self, telemetry, server, client):
         telemetry.instrument()
         server.replies = [client.cut({"throttlingException": {"message": QUESTION}})]

@@ -60,5 +60,6 @@ def read_billed_units(record: ModelCall, usage: Any) -> None:
             if n and name not in _TOKENS
         },
     )
-    record.input_tokens = total(counts.get("input_tokens"), counts.get("image_tokens"))
-    record.output_tokens = total(counts.get("output_tokens"))
+    if counts:  # Bedrock's replies have none, and its headers have already given the count.
+        record.input_tokens = total(counts.get("input_tokens"), counts.get("image_tokens"))
+        record.output_tokens = total(counts.get("output_tokens"))
