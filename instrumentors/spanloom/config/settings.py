@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from spanloom import environment_variables as variables
@@ -161,8 +160,12 @@ class _Resolver:
 def _parse_section(name: str, table: Any) -> Any:
     """The parsers are imported here, so that a program with no config pays nothing for them."""
     if name == "privacy":
-        return resolve_name("spanloom.privacy.policy.config:parse_privacy")(table)
-    return resolve_name("spanloom.config.sections:parse_table")(name, table)
+        from spanloom.privacy.policy.config import parse_privacy
+
+        return parse_privacy(table)
+    from spanloom.config.sections import parse_table
+
+    return parse_table(name, table)
 
 
 def _parse(label: str, option: _Option, given: Any) -> str | None:

@@ -53,8 +53,9 @@ def _read_request(record: Embeddings, body: Json, content: bool) -> None:
     record.dimensions = count(body.get("dimensions") or body.get("output_dimension"))
     record.encoding_formats = strings(body.get("encoding_format") or body.get("embedding_types"))
     if content and given is not body.get("images"):
-        parts = (part for item in objs(given) for part in objs(item.get("content")))
-        record.texts = strings(given) or strings([part.get("text") for part in parts])
+        record.texts = strings(given) or strings(
+            [part.get("text") for item in objs(given) for part in objs(item.get("content"))]
+        )
 
 
 def _read_reply(record: Embeddings, reply: Json, content: bool) -> None:

@@ -28,11 +28,12 @@ def ran(
     is_free_text: bool = False,
 ) -> None:
     """Record a statement that has run or failed. The caller need not wait while a good one's text is read."""
-    prepare = None if sql is None else partial(_describe, statement, sql)
-    if prepare is not None and error is not None and is_free_text:
-        prepare()
-        prepare = None
+    prepare = None
+    if sql is not None and error is not None and is_free_text:
+        _describe(statement, sql)
         _mark_refused(statement, error)
+    elif sql is not None:
+        prepare = partial(_describe, statement, sql)
     if (operation := runtime.start(statement, start_time=started, prepare=prepare)) is not None:
         operation.end(error)
 

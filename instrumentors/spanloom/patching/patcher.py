@@ -55,8 +55,12 @@ class Patcher:
         was_own, before = name in vars(owner), vars(owner).get(name)
 
         def restore() -> None:
-            if vars(owner).get(name) is value:
-                setattr(owner, name, before) if was_own else delattr(owner, name)
+            if vars(owner).get(name) is not value:
+                return
+            if was_own:
+                setattr(owner, name, before)
+            else:
+                delattr(owner, name)
 
         setattr(owner, name, value)
         self.on_undo(restore)

@@ -35,8 +35,9 @@ def clean(operation: Operation[Any], gate: Gate, own: Mapping[str, Any], is_ai: 
     span._events, span._status = span._new_events(), Status(status.status_code)
 
     source = source_within(operation, Source("", False, operation.trace_id, errors.known(), is_ai=is_ai))
-    policy = operation.policy if operation.wants_content else NOTHING
-    result = clean_span(gate, added, events, status.description, source=source._replace(policy=policy))
+    if not operation.wants_content:
+        source = source._replace(policy=NOTHING)
+    result = clean_span(gate, added, events, status.description, source=source)
     span.set_attributes(result.attributes)
     for pair, event in zip(result.events, events, strict=True):
         span._events.append(Event(*pair, event.timestamp))

@@ -150,8 +150,8 @@ class Pipeline:
             operation.has_late_identity = True
         if parent is not None and operation.scope is not parent.scope:
             totals_of(operation).identities.add(operation.scope.identity)
-        is_turn = self.gate.has_tenant_rules and parent is None and isinstance(record, (Run, Inference))
-        if is_turn and not tenants_of(operation):
+        needs_tenant = self.gate.has_tenant_rules and parent is None and isinstance(record, (Run, Inference))
+        if needs_tenant and not tenants_of(operation):
             warn_once(
                 "[privacy.tenants] has rules, but a turn has no tenant, so they do not apply to it. "
                 "Name the key that holds the tenant in [identity], or pass it to spanloom.turn."

@@ -166,8 +166,8 @@ class Runtime:
             key: value for key, value in without_trace(context).items() if key not in stale
         }
         # The run may still be the earlier tenant's work, so that tenant's rules hold unless it names its own.
-        for limit in filter(None, map(self.pipeline.gate.tenant_limit, tenants_of(earlier))):
-            if not record.tenant:
+        if not record.tenant:
+            for limit in filter(None, map(self.pipeline.gate.tenant_limit, tenants_of(earlier))):
                 values[LIMIT_KEY] = limit.narrowed(values.get(LIMIT_KEY))
         is_baggage_stale = baggage.get_all(context) == baggage.get_all(earlier.root.parent_context)
         if not is_baggage_stale:

@@ -86,8 +86,7 @@ class Isolation:
             ),
         }
         for (owner, name), getter in properties.items():
-            patcher.on_undo(partial(setattr, owner, name, vars(owner)[name]))
-            setattr(owner, name, property(getter))
+            patcher.replace(owner, name, property(getter))
         for target in _SILENCED:
             patcher.wrap(target, lambda *_: None, optional=True)
 

@@ -39,8 +39,8 @@ class _ToolCall(tool.ToolCall):
         return self.calling(self.instance.name, self.kwargs, None, self.instance.desc)
 
 
-def _note_bad_arguments(call: Invocation, error: BaseException) -> None:
-    if (current := _ToolCall.current()) is not None and current.instance is call.instance:
+def _note_bad_arguments(current: _ToolCall, call: Invocation, error: BaseException) -> None:
+    if current.instance is call.instance:
         current.record.args_valid = False
 
 
@@ -50,17 +50,21 @@ def _note_unknown_tools(call: Invocation) -> None:
             tool.not_found(call.runtime, request.name, None, request.args)
 
 
-def _note_step_limit(call: Invocation) -> None:
-    if call.argument("break_reason") == "max_iters" and (current := _Program.current()) is not None:
+def _note_step_limit(current: _Program, call: Invocation) -> None:
+    if call.argument("break_reason") == "max_iters":
         run.note_limit(current.record, "max_iters")
 
 
 HOOKS: list[extend.Installer] = [
     Hook("dspy.primitives.module:Module.{__call__,acall}", _Program),
     Hook("dspy.adapters.types.tool:Tool.{__call__,acall}", _ToolCall),
-    Listener("dspy.adapters.types.tool:Tool._validate_and_parse_args", error=_note_bad_arguments),
+    Listener(
+        "dspy.adapters.types.tool:Tool._validate_and_parse_args",
+        error=_note_bad_arguments,
+        within=_ToolCall.current,
+    ),
     Listener("dspy.predict.react:ReAct._{,a}execute_tool_calls", _note_unknown_tools),
-    Listener("dspy.predict.react:ReAct._{,a}forced_submit", _note_step_limit),
+    Listener("dspy.predict.react:ReAct._{,a}forced_submit", _note_step_limit, within=_Program.current),
     *dspy_models.HOOKS,
     extend.PoolJobs("dspy"),
 ]

@@ -78,12 +78,12 @@ def _part(part: Any) -> messages.Part:
     return messages.blob(part.type, getattr(part, "media_type", None), getattr(part, "data", None))
 
 
-def _note_retry(call: Invocation, will_retry: bool) -> None:
-    if will_retry and (current := _ModelCall.current()) is not None:
+def _note_retry(current: _ModelCall, call: Invocation, will_retry: bool) -> None:
+    if will_retry:
         extend.try_again(current.operation, call.argument("exc"))
 
 
 HOOKS: list[extend.Installer] = [
     Hook("dspy.clients.execution:{,a}execute", _ModelCall),
-    Listener("dspy.clients.execution:_retryable", result=_note_retry),
+    Listener("dspy.clients.execution:_retryable", result=_note_retry, within=_ModelCall.current),
 ]

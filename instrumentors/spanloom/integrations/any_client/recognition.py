@@ -119,9 +119,8 @@ def _start(
     runtime: Runtime, route: _Route, origin: Any, model: Any, body: Json, at: int | None = None
 ) -> ModelRequest | None:
     named = {**origin, "provider": origin["provider"] or route.provider}
-    if (
-        request := ModelRequest.start(runtime, route.endpoint, named, model, body, start_time=at)
-    ) is not None:
+    request = ModelRequest.start(runtime, route.endpoint, named, model, body, start_time=at)
+    if request is not None:
         if not origin["provider"]:
             request.prefer_frameworks_provider()
         request.sending(body)

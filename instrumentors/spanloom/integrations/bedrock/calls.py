@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from spanloom.extend import (
@@ -99,5 +100,9 @@ def begin_try(
     if not isinstance(request := ModelRequest.current(), BedrockRequest):
         return None
     request.trying()
-    # The result is a response and an error. The try counts as failed only if another follows.
-    return OnReturn(lambda result: request.try_failed(result[1], result[0] and result[0][0]))
+    return OnReturn(partial(_end_try, request))
+
+
+def _end_try(request: ModelRequest, result: Any) -> None:
+    answer, error = result
+    request.try_failed(error, answer and answer[0])  # It counts only if another try follows.

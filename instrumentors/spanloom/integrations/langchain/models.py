@@ -209,8 +209,8 @@ def _provider(model: Any) -> str | None:
     return _providers[kind]
 
 
-def _note_cache_hit(_: Invocation, found: Any) -> None:
-    if isinstance(found, list) and (call := _Generation.current()) is not None:
+def _note_cache_hit(call: _Generation, _: Invocation, found: Any) -> None:
+    if isinstance(found, list):
         call.record.cache_hit = True
 
 
@@ -231,7 +231,12 @@ HOOKS = [
     Listener([_CHAT + ".{,a}invoke", _COMPLETION + ".{,a}{invoke,batch}"], _keep_config),
     Listener(_COMPLETION + ".{,a}generate", _keep_metadata),
     Listener(_CHAT + "._{,a}chat_model_stream_v3", result=_keep_stream_config, optional=True),
-    Listener("langchain_core.caches:BaseCache.{,a}lookup", result=_note_cache_hit, subclasses=True),
+    Listener(
+        "langchain_core.caches:BaseCache.{,a}lookup",
+        result=_note_cache_hit,
+        within=_Generation.current,
+        subclasses=True,
+    ),
     Hook(
         "langchain_core.embeddings.embeddings:Embeddings.{,a}embed_{query,documents}",
         _Embedding,

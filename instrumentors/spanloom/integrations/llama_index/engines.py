@@ -102,9 +102,9 @@ def _follow_inner_stream(result: Any) -> None:
         result.response_gen = follow(CallObserver(current_context()), stream)
 
 
-def _follow_chat(call: Invocation) -> None:
+def _follow_chat(engine: _Engine, call: Invocation) -> None:
     """Wrap a chat stream as soon as it exists, since a thread or task reads it before the call returns."""
-    if (engine := _Engine.current()) is not None and is_a(engine.instance, "BaseChatEngine"):
+    if is_a(engine.instance, "BaseChatEngine"):
         for name in ("chat_stream", "achat_stream"):
             if (stream := getattr(call.instance, name)) is not None:
                 setattr(call.instance, name, engine.follow_answer(stream))
@@ -117,5 +117,9 @@ _TARGETS = (
 )
 HOOKS = [
     Hook([f"{CORE}.{target}" for target in _TARGETS], _Engine, subclasses=True),
-    Listener(f"{CORE}.chat_engine.types:StreamingAgentChatResponse.__post_init__", _follow_chat),
+    Listener(
+        f"{CORE}.chat_engine.types:StreamingAgentChatResponse.__post_init__",
+        _follow_chat,
+        within=_Engine.current,
+    ),
 ]

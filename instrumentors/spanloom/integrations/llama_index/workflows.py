@@ -144,9 +144,8 @@ class _Ending:
     __del__ = abandon
 
 
-def _note_step_limit(_: Invocation) -> None:
-    if (workflow := WorkflowRun.enclosing()) is not None:
-        workflow.record.step_limit_hit = True
+def _note_step_limit(workflow: WorkflowRun, _: Invocation) -> None:
+    workflow.record.step_limit_hit = True
 
 
 HOOKS = [
@@ -155,6 +154,7 @@ HOOKS = [
     Listener(
         f"{CORE}.agent.workflow.{_AGENTS}._generate_early_stopping_response",
         _note_step_limit,
+        within=WorkflowRun.enclosing,
         optional=True,
     ),
 ]

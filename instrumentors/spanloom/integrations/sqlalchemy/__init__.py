@@ -46,12 +46,14 @@ class _Hooks:
     ) -> None:
         if not connection._allow_autobegin:
             return  # The dialect is asking a new server for its version and settings.
-        context, (record, error) = args[1], self._outcome(connection.engine, error)
-        is_free_text = getattr(context, "compiled", None) is None or context.is_text
-        if not isinstance(context, str):  # A text is a query for a column's default.
+        record, error = self._outcome(connection.engine, error)
+        context = args[1]
+        if isinstance(context, str):  # It is a query for a column's default.
+            sql, is_free_text = context, True
+        else:
+            sql, is_free_text = context.statement, context.compiled is None or context.is_text
             record.batch_size = len(context.parameters) if context.executemany else None
             record.row_count = None if error is not None else _row_count(context, result, record.system)
-        sql = getattr(context, "statement", context)
         statement.ran(self._runtime, record, sql, started, error, is_free_text=is_free_text)
 
     def time_if_notable(self, verb: str, wrapped: Any, owner: Any, args: Args, kwargs: Kwargs) -> Any:
